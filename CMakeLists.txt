@@ -1,0 +1,27 @@
+cmake_minimum_required(VERSION 3.26)
+project(halftile LANGUAGES CXX)
+
+option(HALFTILE_WERROR "Treat warnings as errors" OFF)
+option(HALFTILE_MODEL "Run every x86 kernel on a software model of its instructions (for tests)" OFF)
+set(HALFTILE_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 12)
+  message(FATAL_ERROR "halftile needs GCC 12 or later, or Clang; set CXX to choose a compiler")
+endif()
+
+add_subdirectory(csrc)
+
+if(SKBUILD)
+  add_subdirectory(csrc/bindings)
+else()
+  add_subdirectory(tests/native)
+endif()

@@ -1,0 +1,117 @@
+#include "base/executor.h"
+
+#include <atomic>
+#include <exception>
+#include <thread>
+#include <vector>
+
+#include "base/float_mode.h"
+#include "base/thread_pool.h"
+
+namespace halftile {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+constexpr auto kPollInterval = std::chrono::milliseconds(50);
+
+struct Cancelled {};
+
+}  // namespace
+
+// One loop in flight. It lives on the caller's stack.
+class Job final : public ThreadPool::Work {
+ public:
+  Job(Executor& executor, Size count, int threads, const Executor::Task& task)
+      : executor_(executor), task_(task), count_(count), shares_(threads) {
+    for (int i = 0; i < threads; ++i) {
+      shares_[i].next.store(first_of(i), std::memory_order_relaxed);
+      shares_[i].end = first_of(i + 1);
+    }
+  }
+
+  void work(int slot) noexcept override {
+    const DefaultFloatMode mode;
+    const Worker worker(*this, slot);
+    guarded([&] {
+      for (std::size_t i = 0; i < shares_.size(); ++i) {
+        Share& share = shares_[(slot + i) % shares_.size()];
+        for (Size index; (index = share.take()) < share.end;) {
+          checkpoint(slot);
+          task_(index, worker);
+        }
+      }
+    });
+  }
+
+  void while_waiting() noexcept override {
+    guarded([&] { checkpoint(0); });
+  }
+
+  void checkpoint(int slot) {
+    if (stopped_.load(std::memory_order_relaxed)) throw Cancelled{};
+    if (slot != 0 || !executor_.poll_) return;
+    const auto now = Clock::now();
+    if (now < executor_.next_poll_) return;
+    const bool first = executor_.next_poll_ == Clock::time_point{};
+    executor_.next_poll_ = now + kPollInterval;
+    if (!first) executor_.poll_(share_done());
+  }
+
+  void rethrow() const {
+    if (failure_) std::rethrow_exception(failure_);
+  }
+
+ private:
+  struct alignas(kCacheLine) Share {
+    std::atomic<Size> next;
+    Size end;
+    Size take() { return next.fetch_add(1, std::memory_order_relaxed); }
+  };
+
+  Size first_of(Size share) const { return ceil_div(count_ * share, std::ssize(shares_)); }
+
+  double share_done() const {
+    Size unfinished = std::ssize(shares_);  // each thread has a task in hand
+    for (const Share& share : shares_) {
+      unfinished += std::max<Size>(0, share.end - share.next.load(std::memory_order_relaxed));
+    }
+    return std::max(0.0, 1 - static_cast<double>(unfinished) / count_);
+  }
+
+  template <class Body>
+  void guarded(const Body& body) noexcept {
+    try {
+      body();
+    } catch (...) {
+      if (!stopped_.exchange(true)) failure_ = std::current_exception();
+    }
+  }
+
+  Executor& executor_;
+  const Executor::Task& task_;
+  Size count_;
+  std::vector<Share> shares_;
+  std::atomic<bool> stopped_ = false;
+  std::exception_ptr failure_;
+};
+
+void Worker::checkpoint() const { job_.checkpoint(slot_); }
+
+Executor::Executor(int threads, bool crowded, Poll poll)
+    : threads_(std::clamp(threads, 1, ThreadPool::kMaxThreads)),
+      crowded_(crowded),
+      poll_(std::move(poll)) {}
+
+void Executor::run(Size count, int max_threads, const Task& task) {
+  if (count <= 0) return;
+  const int threads = static_cast<int>(std::min<Size>({count, max_threads, threads_}));
+  Job job(*this, count, threads, task);
+  if (threads == 1) {
+    job.work(0);
+  } else {
+    ThreadPool::shared().run(job, threads, !crowded_);
+  }
+  job.rethrow();
+}
+
+}  // namespace halftile

@@ -1,0 +1,74 @@
+// The one way in which halftile runs work in parallel.
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <functional>
+
+#include "base/types.h"
+
+namespace halftile {
+
+class Job;
+
+// A thread's view of the loop that it works on.
+class Worker {
+ public:
+  Worker(Job& job, int slot) : job_(job), slot_(slot) {}
+
+  // Below the executor's thread count, and held by one thread for the whole loop.
+  int slot() const { return slot_; }
+
+  // Throws if the loop was interrupted or another task failed. A task that may last more than a
+  // few milliseconds calls this now and then.
+  void checkpoint() const;
+
+ private:
+  Job& job_;
+  int slot_;
+};
+
+// Runs loops on the calling thread and on whichever of the process's pooled threads are idle, so
+// it never waits for another caller. Tasks must therefore not wait for each other.
+class Executor {
+ public:
+  using Task = std::function<void(Size index, const Worker& worker)>;
+
+  // Called on the calling thread about twenty times a second, with the share of the current loop
+  // that is done. It interrupts the loop by throwing.
+  using Poll = std::function<void(double done)>;
+
+  // A `crowded` executor has more threads than CPUs, so its threads sleep at once when idle.
+  explicit Executor(int threads, bool crowded = false, Poll poll = {});
+
+  int threads() const { return threads_; }
+
+  // How many threads repay their waking, when each should get at least `grain` of the `work`.
+  int threads_for(double work, double grain) const {
+    return static_cast<int>(std::clamp<double>(work / grain, 1, threads_));
+  }
+
+  // Runs task(0) to task(count - 1) in the default floating-point mode, and rethrows the first
+  // failure. Each thread starts on its own run of consecutive tasks, then helps the others.
+  void run(Size count, int max_threads, const Task& task);
+  void run(Size count, const Task& task) { run(count, threads_, task); }
+
+  // Runs body(begin, end, worker) over [0, count) in pieces of `grain`.
+  template <class Body>
+  void run_ranges(Size count, Size grain, const Body& body) {
+    grain = std::max<Size>(grain, 1);
+    run(ceil_div(count, grain), [&](Size piece, const Worker& worker) {
+      body(piece * grain, std::min(count, (piece + 1) * grain), worker);
+    });
+  }
+
+ private:
+  friend class Job;
+
+  int threads_;
+  bool crowded_;
+  Poll poll_;
+  std::chrono::steady_clock::time_point next_poll_{};
+};
+
+}  // namespace halftile

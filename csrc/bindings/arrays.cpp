@@ -1,0 +1,94 @@
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/pair.h>
+
+#include <vector>
+
+#include "bindings/common.h"
+
+#define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
+#define NPY_TARGET_VERSION NPY_2_0_API_VERSION
+#include <numpy/arrayobject.h>
+
+namespace halftile::bindings {
+namespace {
+
+int bfloat16_number = -1;  // NumPy numbers the types of other packages as they register
+
+PyArrayObject* as_numpy(nb::handle object) { return reinterpret_cast<PyArrayObject*>(object.ptr()); }
+
+Dtype dtype_of(PyArrayObject* array) {
+  require(PyArray_ISNOTSWAPPED(array), "an array in native byte order");
+  switch (PyArray_TYPE(array)) {
+    case NPY_FLOAT64:
+      return Dtype::float64;
+    case NPY_FLOAT32:
+      return Dtype::float32;
+    case NPY_FLOAT16:
+      return Dtype::float16;
+    case NPY_INT8:
+      return Dtype::int8;
+    case NPY_UINT8:
+      return Dtype::uint8;
+    default:
+      require(PyArray_TYPE(array) == bfloat16_number, "an array of a supported type");
+      return Dtype::bfloat16;
+  }
+}
+
+// NumPy's own importer refuses BF16. This gives the tensor's bits as uint16, without a copy.
+nb::object bfloat16_bits(nb::ndarray<nb::ro, nb::device::cpu> tensor) {
+  const nb::dlpack::dtype bfloat16{static_cast<std::uint8_t>(nb::dlpack::dtype_code::Bfloat), 16, 1};
+  if (tensor.dtype() != bfloat16) return nb::none();
+  const std::vector<std::size_t> shape(tensor.shape_ptr(), tensor.shape_ptr() + tensor.ndim());
+  const nb::capsule owner(new auto(tensor),
+                          [](void* held) noexcept { delete static_cast<decltype(tensor)*>(held); });
+  return nb::ndarray<nb::numpy, const std::uint16_t>(tensor.data(), shape.size(), shape.data(),
+                                                     owner, tensor.stride_ptr())
+      .cast();
+}
+
+}  // namespace
+
+void require(bool condition, const char* what) {
+  if (!condition) throw std::invalid_argument(std::string("halftile's core expected ") + what);
+}
+
+Array::Array(nb::handle handle) : object(handle) {
+  require(PyArray_Check(object.ptr()), "a NumPy array");
+  PyArrayObject* array = as_numpy(object);
+  const std::size_t ndim = PyArray_NDIM(array);
+  data = PyArray_BYTES(array);
+  shape = {PyArray_DIMS(array), ndim};
+  strides = {PyArray_STRIDES(array), ndim};
+}
+
+Matrix Array::matrix() const {
+  const Size n = ndim();
+  require(n >= 1, "an array with an axis");
+  const Dtype dtype = dtype_of(as_numpy(object));
+  if (n == 1) return {data, dtype, 1, shape[0], 0, strides[0]};
+  return {data, dtype, shape[n - 2], shape[n - 1], strides[n - 2], strides[n - 1]};
+}
+
+char* Array::writable() const {
+  require(PyArray_ISWRITEABLE(as_numpy(object)), "a writable array");
+  return data;
+}
+
+void Array::check_items(Size count, Size item_size, bool written) const {
+  PyArrayObject* array = as_numpy(object);
+  require(PyArray_ISCARRAY_RO(array) && PyArray_ITEMSIZE(array) == item_size &&
+              PyArray_SIZE(array) == count,
+          "a contiguous array of the right size");
+  if (written) writable();
+}
+
+void bind_arrays(nb::module_& module) {
+  if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
+  const nb::object bfloat16 = nb::module_::import_("ml_dtypes").attr("bfloat16");
+  bfloat16_number = nb::cast<int>(nb::module_::import_("numpy").attr("dtype")(bfloat16).attr("num"));
+
+  module.def("bfloat16_bits", bfloat16_bits);
+}
+
+}  // namespace halftile::bindings

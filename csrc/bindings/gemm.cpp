@@ -1,0 +1,132 @@
+#include "gemm/gemm.h"
+
+#include <nanobind/stl/tuple.h>
+
+#include "bindings/kernels.h"
+#include "gemm/convert.h"
+
+namespace halftile::bindings {
+namespace {
+
+Matrix operand(const Array& array) {
+  const Matrix matrix = array.matrix();
+  require(matrix.dtype == Dtype::float32 || matrix.dtype == Dtype::bfloat16, "float32 or BF16");
+  return matrix;
+}
+
+// The stride of an operand along the batch axis that is `back` axes before the result's last.
+Size batch_stride(const Array& array, Size back, Size count) {
+  const Size axis = array.ndim() - 1 - back;
+  if (axis < 0 || array.shape[axis] == 1) return 0;
+  require(array.shape[axis] == count, "batch axes that broadcast");
+  return array.strides[axis];
+}
+
+Weights weights_of(nb::handle object, const Multiplier& kernel) {
+  if (!nb::isinstance<Panels>(object)) return {operand(Array(object))};
+  const Panels& panels = nb::cast<const Panels&>(object);
+  require(panels.layout() == Layout::of(kernel), "panels in the kernel's layout");
+  return {{.rows = panels.rows(), .cols = panels.cols()}, &panels};
+}
+
+Problem describe(const Multiplier& kernel, const Array& a, nb::handle b, nb::handle b_up,
+                 const Array& out) {
+  Problem p;
+  p.a = operand(a);
+  p.b[0] = weights_of(b, kernel);
+  if (!b_up.is_none()) p.b[p.operands++] = weights_of(b_up, kernel);
+  for (int i = 0; i < p.operands; ++i) {
+    require(p.b[i].plain.rows == p.n() && p.b[i].plain.cols == p.k(), "(N, K) right operands");
+  }
+
+  const Matrix result = operand(out);
+  require(result.rows == p.m() && result.cols == p.n(), "an (M, N) result");
+  require(result.has_dense_rows() || std::ranges::count(out.shape, 0), "a result with dense rows");
+  p.out = out.writable();
+  p.out_dtype = result.dtype;
+  p.out_stride = result.row_stride;
+
+  for (Size back = out.ndim() - 1; back >= 2; --back) {
+    const Size count = out.shape[out.ndim() - 1 - back];
+    const Size b_stride = p.b[0].panels ? 0 : batch_stride(Array(b), back, count);
+    require(b_stride == 0 || p.operands == 1, "one right operand in a batch");
+    p.batch.push_back(
+        {count, batch_stride(a, back, count), b_stride, batch_stride(out, back, count)});
+  }
+  return p;
+}
+
+nb::object multiply(const Multiplier& kernel, std::tuple<Size, Size, Size> blocking, nb::handle a,
+                    nb::handle b, nb::handle b_up, nb::handle out, nb::handle bias, float scale,
+                    int activation, bool restart_sums, int threads, bool timed) {
+  Problem p = describe(usable(kernel), Array(a), b, b_up, Array(out));
+  if (!bias.is_none()) p.bias = Array(bias).items<const float>(p.n());
+  require(activation >= 0 && activation <= static_cast<int>(Activation::silu), "an activation");
+  p.scale = scale;
+  p.activation = static_cast<Activation>(activation);
+  p.restart_sums = restart_sums;
+  const auto [mc, nc, kc] = blocking;
+  require(mc > 0 && nc > 0 && kc > 0, "a positive blocking");
+
+  Zones zones;
+  Executor executor = interruptible(threads);
+  {
+    const nb::gil_scoped_release release;
+    gemm(std::move(p), kernel, {mc, nc, kc}, executor, timed ? &zones : nullptr);
+  }
+  return timed ? nb::make_tuple(zones.convert, zones.pack, zones.multiply) : nb::object(nb::none());
+}
+
+// Converts between float32 and BF16, into a C-contiguous array.
+void convert(const Multiplier& kernel, nb::handle source, nb::handle target, int threads) {
+  const Matrix from = operand(Array(source)), to = operand(Array(target));
+  require(from.rows == to.rows && from.cols == to.cols && to.has_dense_rows(), "equal shapes");
+  char* const out = Array(target).writable();
+  constexpr Size kPiece = 1 << 16;
+  const Size pieces = ceil_div(from.cols, kPiece), rows = ceil_div(kPiece, from.cols + 1);
+  Executor executor = interruptible(threads);
+  const nb::gil_scoped_release release;
+  executor.run(ceil_div(from.rows, rows) * pieces, [&](Size task, const Worker&) {
+    const Size i = task / pieces * rows, j = task % pieces * kPiece;
+    copy_rows(from.block(i, j, std::min(rows, from.rows - i), std::min(kPiece, from.cols - j)),
+              to.dtype, out + i * to.row_stride + j * size_of(to.dtype), to.row_stride,
+              *usable(kernel).routines);
+  });
+}
+
+void bind_panels(nb::module_& module) {
+  nb::class_<Panels>(module, "Panels")
+      .def("__init__",
+           [](Panels* self, const Multiplier& kernel, nb::handle weight, int threads) {
+             const Matrix matrix = operand(Array(weight));
+             Executor executor = interruptible(threads);
+             const nb::gil_scoped_release release;
+             new (self) Panels(matrix, usable(kernel), executor);
+           })
+      .def("unpack",
+           [](const Panels& self, nb::handle out, int threads) {
+             const Size bytes = self.rows() * self.cols() * size_of(self.layout().dtype);
+             char* const to = Array(out).items<char>(bytes);
+             Executor executor = interruptible(threads);
+             const nb::gil_scoped_release release;
+             self.unpack(to, executor);
+           })
+      .def_prop_ro("nbytes", &Panels::bytes);
+}
+
+}  // namespace
+
+void bind_gemm(nb::module_& module) {
+  bind_kernel(module, "MatmulKernel", "matmul_kernels", multipliers())
+      .def("memory_rate", [](const Multiplier& kernel, Size bytes, double seconds, int threads) {
+        Executor executor = interruptible(threads);
+        const nb::gil_scoped_release release;
+        return memory_rate(*usable(kernel).routines, bytes, seconds, executor);
+      });
+  bind_panels(module);
+  module.def("multiply", multiply, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
+             nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg());
+  module.def("convert", convert);
+}
+
+}  // namespace halftile::bindings

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <nanobind/stl/string.h>
+
+#include "bindings/common.h"
+#include "kernels/ceilings.h"
+
+namespace halftile::bindings {
+
+inline const char* name_of(Dtype dtype) {
+  constexpr const char* kNames[] = {"float64", "float32", "float16", "bfloat16", "int8", "uint8"};
+  return kNames[static_cast<int>(dtype)];
+}
+
+template <class Kernel>
+const Kernel& usable(const Kernel& kernel) {
+  require(kernel.obstacle.empty(), "a kernel that this machine can run");
+  return kernel;
+}
+
+// Binds what all kernels have in common, and a function that lists the registry's.
+template <class Kernel>
+nb::class_<Kernel> bind_kernel(nb::module_& module, const char* class_name, const char* list_name,
+                               const std::vector<Kernel>& all) {
+  module.def(list_name, [&all] {
+    nb::list list;
+    for (const Kernel& kernel : all) list.append(nb::cast(&kernel, nb::rv_policy::reference));
+    return list;
+  });
+  return nb::class_<Kernel>(module, class_name)
+      .def_prop_ro("name", [](const Kernel& k) { return k.name; })
+      .def_prop_ro("isa", [](const Kernel& k) { return k.isa; })
+      .def_prop_ro("obstacle", [](const Kernel& k) { return k.obstacle; })
+      .def_prop_ro("a", [](const Kernel& k) { return name_of(k.a); })
+      .def_prop_ro("b", [](const Kernel& k) { return name_of(k.b); })
+      .def_prop_ro("mr", [](const Kernel& k) { return k.mr; })
+      .def_prop_ro("nr", [](const Kernel& k) { return k.nr; })
+      .def_prop_ro("k_step", [](const Kernel& k) { return k.k_step; })
+      .def("peak", [](const Kernel& k, double seconds, int threads) {
+        Executor executor = interruptible(threads);
+        const nb::gil_scoped_release release;
+        return arithmetic_rate(usable(k).peak, seconds, executor);
+      });
+}
+
+}  // namespace halftile::bindings

@@ -1,0 +1,10 @@
+#include "bindings/common.h"
+
+NB_MODULE(_core, module) {
+  using namespace halftile::bindings;
+  // Kernels and packed weights live in module-level caches until the interpreter exits.
+  nb::set_leak_warnings(false);
+  bind_arrays(module);
+  bind_machine(module);
+  bind_gemm(module);
+}

@@ -1,0 +1,55 @@
+// How a product is cut into tasks. A task owns a block of the result and all of its K, so threads
+// never share a sum and never wait for each other.
+#pragma once
+
+#include "gemm/problem.h"
+
+namespace halftile {
+
+// Merges batch axes into M where the right operand is the same along them.
+void fold_batch(Problem& problem);
+
+struct Block {
+  Size a_offset;  // of this member of the batch, in bytes
+  Size b_offset;
+  Size out_offset;
+  Size row;
+  Size rows;
+  Size col;
+  Size cols;
+};
+
+class Grid {
+ public:
+  Grid(const Problem& problem, const MatmulKernel& kernel, Blocking limits,
+       const Executor& executor);
+
+  int threads() const { return threads_; }
+  Size tasks() const { return members_ * row_blocks_ * col_blocks_; }
+  Block block(Size task) const;
+
+  Size max_rows() const { return ceil_div(row_tiles_, row_blocks_) * mr_; }
+  Size max_cols() const { return ceil_div(col_units_, col_blocks_) * col_unit_; }
+  Size kc() const { return kc_; }
+
+  // Consecutive tasks share one operand's block, and a thread keeps its converted copy between
+  // them. That is the right operand if it needs packing, and else the left one.
+  bool keeps_a() const { return keeps_a_; }
+  bool keeps_b() const { return keeps_b_; }
+
+ private:
+  const Problem& problem_;
+  Size mr_;
+  Size col_unit_;
+  Size row_tiles_;
+  Size col_units_;
+  Size members_ = 1;
+  Size row_blocks_;
+  Size col_blocks_;
+  Size kc_;
+  int threads_;
+  bool keeps_a_ = false;
+  bool keeps_b_ = false;
+};
+
+}  // namespace halftile

@@ -1,0 +1,23 @@
+// AVX-512 BF16. It reads the same panels as the widening AVX-512 kernel, so one packed matrix serves
+// both. The instruction treats subnormal inputs and sums as zero.
+#include "kernels/instruction_set.h"
+#include "kernels/simd/matmul_tile.h"
+
+namespace halftile {
+namespace {
+
+struct PairProduct : WordProduct<Floats, Dtype::bfloat16> {
+  static Sum add(Sum sum, Words a, Words b) {
+    return as<Sum>(_mm512_dpbf16_ps(as<__m512>(sum), as<__m512bh>(b), as<__m512bh>(a)));
+  }
+};
+
+}  // namespace
+
+extern constexpr InstructionSet kAvx512Bf16 = {
+    .name = "avx512_bf16",
+    .needs = feature::avx512 | feature::avx512_bf16,
+    .matmul = {matmul_kernel<PairProduct, 6, 64>("bf16_6x64_avx512bf16")},
+};
+
+}  // namespace halftile

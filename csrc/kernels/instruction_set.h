@@ -1,0 +1,22 @@
+#pragma once
+
+#include "base/cpu.h"
+#include "kernels/kernel.h"
+#include "kernels/routines.h"
+
+namespace halftile {
+
+// What one kernel file offers. It must be a constant: code that ran at start-up to fill it in would
+// run on CPUs that lack the instructions.
+struct InstructionSet {
+  const char* name;  // a value of the max_isa setting
+  Features needs;
+
+  // Unused entries have no name.
+  MatmulKernel matmul[2] = {};
+
+  // Null in a set that only adds instructions to an earlier one of the same width.
+  const MatmulRoutines* matmul_routines = nullptr;
+};
+
+}  // namespace halftile

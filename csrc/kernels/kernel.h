@@ -1,0 +1,59 @@
+// The contract between a matmul kernel and everything else.
+//
+// A kernel multiplies one tile. It does not allocate, schedule or know Python. The left operand is
+// row-major. The right one is packed in panels of `nr` columns of the result. A panel is a sequence
+// of rows of `nr` 32-bit words, and a word holds consecutive elements along K: one float32, two
+// BF16 or four int8. Both operands are padded with zeros along K, to a multiple of `k_step`.
+//
+// Each element of the result is one chain of operations in the order of K, and the chain is the
+// same for every `rows` and `panels`. That is what keeps a row's bits independent of its batch.
+#pragma once
+
+#include "base/types.h"
+
+namespace halftile {
+
+struct Tile {
+  int rows;    // 1 to mr
+  int panels;  // with few rows, a kernel streams several panels at once
+  Size depth;  // elements along K
+
+  const char* a;
+  Size a_stride;  // in bytes, as are all strides here
+  const char* b;
+  Size panel_stride;
+
+  // The sums of the earlier K blocks, or null. It may be `c` itself. The chain goes on from them,
+  // unless `restart` is set: then it starts at zero and they are added last, which rounds less.
+  const char* carry;
+  Size carry_stride;
+  bool restart;
+  char* c;  // float32, rows by panels * nr
+  Size c_stride;
+
+  // For each cache line of `b` that it reads, the kernel prefetches `ahead` and moves it on by
+  // `ahead_step`. The address is a hint, and need not be mapped.
+  std::uintptr_t ahead;
+  Size ahead_step;
+};
+
+// Runs nothing but a kernel's product instructions, and returns how many multiply-adds that was.
+using PeakLoop = Size (*)(Size rounds);
+
+struct MatmulKernel {
+  const char* name;
+  Dtype a;  // as the kernel reads them; the driver converts
+  Dtype b;
+  int mr;
+  int nr;
+  int k_step;
+  void (*multiply)(const Tile& tile);
+  PeakLoop peak;
+
+  // Called around each run of tiles, for kernels that keep state in the thread, as AMX does its tile
+  // configuration.
+  void (*enter)() = nullptr;
+  void (*leave)() = nullptr;
+};
+
+}  // namespace halftile

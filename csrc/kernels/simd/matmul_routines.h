@@ -1,0 +1,157 @@
+// MatmulRoutines at this file's vector width.
+#pragma once
+
+#include "kernels/routines.h"
+#include "kernels/simd/activations.h"
+#include "kernels/simd/vector.h"
+
+namespace halftile {
+namespace {
+
+void widen_row(const char* from, char* to, Size count) {
+  for_each_vector(count, [&](Size i, auto lanes) {
+    store_part(to + 4 * i, widen(load_part<Halves>(from + 2 * i, 2 * lanes)), 4 * lanes);
+  });
+}
+
+void narrow_row(const char* from, char* to, Size count) {
+  for_each_vector(count, [&](Size i, auto lanes) {
+    store_part(to + 2 * i, narrow(load_part<Floats>(from + 4 * i, 4 * lanes)), 2 * lanes);
+  });
+}
+
+// Four words from every fourth row, side by side.
+template <int kCount = kLanes>
+HALFTILE_INLINE auto load_quads(const char* from, Size stride) {
+  if constexpr (kCount == 4) {
+    return load<Vector<std::uint32_t, 4>>(from);
+  } else {
+    return shuffle<kCount, [](int i) { return i; }>(
+        load_quads<kCount / 2>(from, stride),
+        load_quads<kCount / 2>(from + kCount / 2 * stride, stride));
+  }
+}
+
+// Zips units of kUnit words from one half of each group of four lanes.
+template <int kUnit, int kHalf>
+constexpr int zip_source(int lane) {
+  const int unit = lane % 4 / kUnit;
+  return lane / 4 * 4 + unit % 2 * kLanes + 2 * kHalf + unit / 2 + lane % kUnit;
+}
+
+// Transposes kLanes rows of four words. The loads do the part that would cross 128-bit lanes.
+HALFTILE_INLINE void transpose_quads(const char* from, Size stride, char* to, Size to_stride) {
+  Words rows[4];
+  HALFTILE_UNROLL
+  for (int i = 0; i < 4; ++i) rows[i] = load_quads(from + i * stride, stride);
+  const auto put = [&](int word, Words upper, Words lower) {
+    store(to + word * to_stride, shuffle<kLanes, zip_source<2, 0>>(upper, lower));
+    store(to + (word + 1) * to_stride, shuffle<kLanes, zip_source<2, 1>>(upper, lower));
+  };
+  put(0, shuffle<kLanes, zip_source<1, 0>>(rows[0], rows[1]),
+      shuffle<kLanes, zip_source<1, 0>>(rows[2], rows[3]));
+  put(2, shuffle<kLanes, zip_source<1, 1>>(rows[0], rows[1]),
+      shuffle<kLanes, zip_source<1, 1>>(rows[2], rows[3]));
+}
+
+void pack_transposing(const PanelCopy& copy) {
+  const auto [source, stride, panels, words, nr, target, panel_stride] = copy;
+  for (Size n = 0; n < panels * nr; n += kLanes) {
+    const char* from = source + n * stride;
+    char* to = target + n / nr * panel_stride + n % nr * 4;
+    Size w = 0;
+    for (; w + 4 <= words; w += 4) {
+      // Rows are often too short for the hardware to follow, so ask for the next ones.
+      HALFTILE_UNROLL
+      for (int i = 0; i < kLanes / 4; ++i) {
+        __builtin_prefetch(from + (kLanes + w / 4 % 4 + 4 * i) * stride + 4 * w, 0, 2);
+      }
+      transpose_quads(from + 4 * w, stride, to + 4 * w * nr, 4 * nr);
+    }
+    for (; w < words; ++w) {
+      for (int i = 0; i < kLanes; ++i) {
+        store(to + 4 * (w * nr + i), load<std::uint32_t>(from + i * stride + 4 * w));
+      }
+    }
+  }
+}
+
+// For a source in which each of a word's kPerWord elements comes from a row of its own.
+template <int kPerWord>
+void pack_interleaving(const PanelCopy& copy) {
+  const auto [source, stride, panels, words, nr, target, panel_stride] = copy;
+  constexpr Size kWordsAtOnce = 4;  // so that each visit to a panel writes several cache lines
+  for (Size first = 0; first < words; first += kWordsAtOnce) {
+    const Size last = lesser(first + kWordsAtOnce, words);
+    for (Size p = 0; p < panels; ++p) {
+      for (Size w = first; w < last; ++w) {
+        const char* from = source + w * kPerWord * stride + p * nr * 4 / kPerWord;
+        char* to = target + p * panel_stride + w * nr * 4;
+        for (int i = 0; i < nr; i += kLanes) {
+          const char* at = from + i * 4 / kPerWord;
+          __builtin_prefetch(at + 2 * kWordsAtOnce * kPerWord * stride, 0, 2);
+          if constexpr (kPerWord == 1) {
+            store(to + 4 * i, load<Words>(at));
+          } else {
+            __builtin_prefetch(at + (2 * kWordsAtOnce * kPerWord + 1) * stride, 0, 2);
+            store(to + 4 * i,
+                  zero_extend(load<Halves>(at)) | zero_extend(load<Halves>(at + stride)) << 16);
+          }
+        }
+      }
+    }
+  }
+}
+
+template <Activation kActivation>
+void finish_with(const Epilogue row) {
+  for_each_vector(row.count, [&](Size i, auto lanes) {
+    Floats x = load_part<Floats>(row.sums + i, 4 * lanes) * row.scale;
+    if (row.bias) x += load_part<Floats>(row.bias + i, 4 * lanes);
+    x = activate<kActivation>(x);
+    if (row.factors) x *= load_part<Floats>(row.factors + i, 4 * lanes);
+    if (row.dtype == Dtype::bfloat16) {
+      store_part(row.out + 2 * i, narrow(x), 2 * lanes);
+    } else {
+      store_part(row.out + 4 * i, x, 4 * lanes);
+    }
+  });
+}
+
+void finish(const Epilogue& row) {
+  switch (row.activation) {
+    case Activation::none:
+      return finish_with<Activation::none>(row);
+    case Activation::relu:
+      return finish_with<Activation::relu>(row);
+    case Activation::gelu:
+      return finish_with<Activation::gelu>(row);
+    case Activation::gelu_tanh:
+      return finish_with<Activation::gelu_tanh>(row);
+    case Activation::silu:
+      return finish_with<Activation::silu>(row);
+  }
+}
+
+// One stream leaves a core's miss buffers half empty, so this reads several.
+std::uint32_t read_streams(const char* from, Size bytes) {
+  constexpr int kStreams = 4;
+  const Size length = bytes / (kStreams * kCacheLine) * kCacheLine;
+  Words seen{};
+  for (Size i = 0; i < length; i += kCacheLine) {
+    HALFTILE_UNROLL
+    for (int s = 0; s < kStreams; ++s) {
+      __builtin_prefetch(from + s * length + i + 1024, 0, 2);
+      seen |= load<Words>(from + s * length + i);
+    }
+  }
+  return seen[0];
+}
+
+constexpr MatmulRoutines kMatmulRoutines = {
+    widen_row, narrow_row,   pack_transposing, pack_interleaving<1>, pack_interleaving<2>,
+    finish,    read_streams,
+};
+
+}  // namespace
+}  // namespace halftile

@@ -1,0 +1,113 @@
+// The inner loop of every SIMD kernel, and the products that it can be built on.
+//
+// A product says how one step along K is done: it takes kDepth elements from each operand, in
+// kParts rounds of `add(sum, left(a, part), right(b, part))`.
+#pragma once
+
+#include "kernels/kernel.h"
+#include "kernels/simd/vector.h"
+
+namespace halftile {
+namespace {
+
+struct Float32Product {
+  using Sum = Floats;
+  static constexpr Dtype kA = Dtype::float32, kB = Dtype::float32;
+  static constexpr int kDepth = 1, kParts = 1;
+
+  static Floats left(const char* a, int part) { return splat<Floats>(load<float>(a + 4 * part)); }
+  static Floats right(const char* b, Size, int) { return load<Floats>(b); }
+  static Sum add(Sum sum, Floats a, Floats b) { return multiply_add(a, b, sum); }
+};
+
+// BF16 without BF16 instructions. A shift gives the even element of a pair, and a mask the odd one.
+struct WidenedProduct : Float32Product {
+  static constexpr Dtype kB = Dtype::bfloat16;
+  static constexpr int kDepth = 2, kParts = 2;
+
+  static Floats right(const char* b, Size, int part) {
+    const Words pairs = load<Words>(b);
+    return as<Floats>(part == 0 ? pairs << 16 : pairs & 0xffff0000);
+  }
+};
+
+// Products that take whole words from both operands as they are.
+template <class SumType, Dtype kType>
+struct WordProduct {
+  using Sum = SumType;
+  static constexpr Dtype kA = kType, kB = kType;
+  static constexpr int kDepth = 4 / size_of(kType), kParts = 1;
+
+  static Words left(const char* a, int) { return splat<Words>(load<std::uint32_t>(a)); }
+  static Words right(const char* b, Size, int) { return load<Words>(b); }
+};
+
+// Adds the product of kRows rows and kPanels panels, each kVectors wide, to `sums`.
+// `on_step` is called once for each step.
+template <class Product, int kRows, int kVectors, int kPanels, class OnStep>
+HALFTILE_INLINE void accumulate(typename Product::Sum (&sums)[kRows][kPanels * kVectors],
+                                const char* const (&a)[kRows], const char* b, Size panel_stride,
+                                Size depth, const OnStep& on_step) {
+  constexpr Size kWordRow = kVectors * kVectorBytes;
+  constexpr Size kStepA = Product::kDepth * size_of(Product::kA);
+  constexpr Size kStepB = Product::kDepth * size_of(Product::kB) / 4 * kWordRow;
+  const Size end = depth * size_of(Product::kA);
+#pragma GCC unroll 2
+  for (Size k = 0; k < end; k += kStepA, b += kStepB) {
+    on_step();
+    HALFTILE_UNROLL
+    for (int part = 0; part < Product::kParts; ++part) {
+      if (part > 0) b = opaque(b);
+      HALFTILE_UNROLL
+      for (int p = 0; p < kPanels; ++p) {
+        decltype(Product::right(b, 0, 0)) right[kVectors];
+        HALFTILE_UNROLL
+        for (int v = 0; v < kVectors; ++v) {
+          right[v] = Product::right(b + p * panel_stride + v * kVectorBytes, kWordRow, part);
+        }
+        HALFTILE_UNROLL
+        for (int r = 0; r < kRows; ++r) {
+          const auto left = Product::left(a[r] + k, part);
+          HALFTILE_UNROLL
+          for (int v = 0; v < kVectors; ++v) {
+            auto& sum = sums[r][p * kVectors + v];
+            sum = Product::add(sum, left, right[v]);
+          }
+        }
+      }
+    }
+  }
+}
+
+// Makes the optimiser forget a register's value, at no cost.
+template <class V>
+HALFTILE_INLINE void forget(V& v) {
+#if defined(HALFTILE_MODEL)
+  asm volatile("" : "+m"(v));
+#elif defined(__x86_64__)
+  asm volatile("" : "+v"(v));
+#else
+  asm volatile("" : "+w"(v));
+#endif
+}
+
+template <class Product>
+Size peak_loop(Size rounds) {
+  constexpr int kChains = kVectorBytes == 64 ? 20 : 10;
+  alignas(kCacheLine) const char zeros[2 * kVectorBytes] = {};
+  auto left = Product::left(opaque(zeros), 0);
+  const auto right = Product::right(opaque(zeros), kVectorBytes, 0);
+  typename Product::Sum sums[kChains] = {};
+  for (Size round = 0; round < rounds; ++round) {
+    HALFTILE_UNROLL
+    for (auto& sum : sums) {
+      forget(left);
+      sum = Product::add(sum, left, right);
+      forget(sum);
+    }
+  }
+  return rounds * kChains * kLanes * Product::kDepth / Product::kParts;
+}
+
+}  // namespace
+}  // namespace halftile

@@ -1,0 +1,138 @@
+// Vectors of the width that the including kernel file is built for (HALFTILE_VECTOR_BYTES).
+//
+// The compiler's vector extensions give most operations at any width. Only the rest are spelled
+// with intrinsics. Everything in simd/ lives in an anonymous namespace and calls no inline function
+// of the standard library: the linker keeps one copy of each, and might keep the AVX-512 one.
+#pragma once
+
+#include <utility>
+
+#include "base/types.h"
+
+#if HALFTILE_VECTOR_BYTES > 16
+#include <immintrin.h>
+#endif
+
+#define HALFTILE_INLINE [[gnu::always_inline]] inline
+#define HALFTILE_UNROLL _Pragma("GCC unroll 32")
+
+namespace halftile {
+namespace {
+
+constexpr int kVectorBytes = HALFTILE_VECTOR_BYTES;
+constexpr int kLanes = kVectorBytes / 4;
+
+template <class T, int kCount>
+using Vector [[gnu::vector_size(sizeof(T) * kCount)]] = T;
+
+using Floats = Vector<float, kLanes>;
+using Ints = Vector<std::int32_t, kLanes>;
+using Words = Vector<std::uint32_t, kLanes>;
+using Halves = Vector<std::uint16_t, kLanes>;
+
+template <class To, class From>
+HALFTILE_INLINE To as(From from) {
+  return __builtin_bit_cast(To, from);
+}
+
+template <class To, class From>
+HALFTILE_INLINE To convert(From from) {
+  return __builtin_convertvector(from, To);
+}
+
+template <class V, class T>
+HALFTILE_INLINE V splat(T value) {
+  return value - V{};
+}
+
+template <class T>
+HALFTILE_INLINE T lesser(T a, T b) {
+  return a < b ? a : b;
+}
+
+template <class T>
+HALFTILE_INLINE T greater(T a, T b) {
+  return a > b ? a : b;
+}
+
+// Lane i of the result is lane kSource(i) of `a` followed by `b`.
+template <int kCount, auto kSource, class V>
+HALFTILE_INLINE auto shuffle(V a, V b) {
+  return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
+    return __builtin_shufflevector(a, b, kSource(kLane)...);
+  }(std::make_integer_sequence<int, kCount>());
+}
+
+// Hides a pointer's value from the optimiser, so that it loads through it again in place of
+// keeping the data in registers that the sums need.
+HALFTILE_INLINE const char* opaque(const char* pointer) {
+  asm volatile("" : "+r"(pointer));
+  return pointer;
+}
+
+#if HALFTILE_VECTOR_BYTES == 64
+
+HALFTILE_INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
+  return as<Floats>(_mm512_fmadd_ps(as<__m512>(a), as<__m512>(b), as<__m512>(c)));
+}
+
+HALFTILE_INLINE Words zero_extend(Halves h) {
+  return as<Words>(_mm512_maskz_cvtepu16_epi32(0xffff, as<__m256i>(h)));
+}
+
+#elif HALFTILE_VECTOR_BYTES == 32
+
+HALFTILE_INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
+  return as<Floats>(_mm256_fmadd_ps(as<__m256>(a), as<__m256>(b), as<__m256>(c)));
+}
+
+HALFTILE_INLINE Words zero_extend(Halves h) {
+  return as<Words>(_mm256_cvtepu16_epi32(as<__m128i>(h)));
+}
+
+#else
+
+HALFTILE_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return a * b + c; }
+HALFTILE_INLINE Words zero_extend(Halves h) { return convert<Words>(h); }
+
+#endif
+
+HALFTILE_INLINE Floats widen(Halves bits) { return as<Floats>(zero_extend(bits) << 16); }
+
+// To nearest even, in integers, since the hardware's conversion flushes subnormals.
+HALFTILE_INLINE Halves narrow(Floats x) {
+  const Words bits = as<Words>(x);
+  const Words rounded = bits + 0x7fff + (bits >> 16 & 1);
+  const Words quiet_nan = bits | 0x400000;
+  return convert<Halves>((x == x ? rounded : quiet_nan) >> 16);
+}
+
+// The first `bytes` of a vector, and zeros. Tails go through the same arithmetic as the rest.
+template <class V>
+HALFTILE_INLINE V load_part(const void* from, Size bytes) {
+  V v{};
+  __builtin_memcpy(&v, from, bytes);
+  return v;
+}
+
+template <class V>
+HALFTILE_INLINE void store_part(void* to, V v, Size bytes) {
+  __builtin_memcpy(to, &v, bytes);
+}
+
+// A number that converts to Size, and that the compiler knows.
+template <Size kValue>
+struct Constant {
+  constexpr operator Size() const { return kValue; }
+};
+
+// Calls body(first, lanes) over [0, count). All but the last call have a constant `lanes`.
+template <int kStep = kLanes, class Body>
+HALFTILE_INLINE void for_each_vector(Size count, const Body& body) {
+  Size i = 0;
+  for (; i + kStep <= count; i += kStep) body(i, Constant<kStep>());
+  if (i < count) body(i, count - i);
+}
+
+}  // namespace
+}  // namespace halftile

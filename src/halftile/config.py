@@ -1,0 +1,173 @@
+"""Settings: from the environment, for the process, or for one thread or task."""
+
+import contextlib
+import dataclasses
+import functools
+import operator
+import os
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from halftile.system import limits
+
+# Each name allows the ones before it.
+X86_LEVELS = ("portable", "avx2", "avx_vnni", "avx512", "avx512_vnni", "avx512_bf16", "amx")
+ARM_LEVELS = ("portable", "neon", "neon_dot", "neon_bf16")
+
+MAX_THREADS = 1024
+
+_CHOICES: dict[str, tuple[Any, ...]] = {
+    "precision": ("strict", "allow_bf16", "require_bf16"),
+    "backend": ("auto", "native", "brgemm", "onednn"),
+    "max_isa": (None, *X86_LEVELS, *ARM_LEVELS[1:]),
+    "autotune": (True, False),
+    "progress": (None, True, False),
+}
+_SPELLINGS = {True: ("on", "1", "true"), False: ("off", "0", "false"), None: ("none", "auto")}
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Settings:
+    """Hashed by identity, which keeps a plan's lookup cheap. `_interned` makes equal ones one."""
+
+    precision: str = "strict"
+    backend: str = "auto"
+    threads: int | None = None
+    max_isa: str | None = None
+    autotune: bool = True
+    progress: bool | None = None
+
+    def thread_count(self) -> int:
+        return self.threads or limits.cpus()
+
+
+_NAMES = tuple(field.name for field in dataclasses.fields(Settings))
+_interned = functools.lru_cache(maxsize=256)(Settings)
+
+
+def _checked(name: str, value: Any) -> Any:
+    if name not in _NAMES:
+        raise TypeError(f"unknown setting {name!r}; the settings are {', '.join(_NAMES)}")
+    if name == "threads":
+        return None if value is None else _thread_count(value, name)
+    value = value.item() if isinstance(value, np.generic) else value
+    if not any(type(value) is type(choice) and value == choice for choice in _CHOICES[name]):
+        known = ", ".join(map(repr, _CHOICES[name]))
+        raise ValueError(f"{name} must be one of {known}; got {value!r}")
+    return value
+
+
+def _thread_count(value: Any, name: str) -> int:
+    whole = isinstance(value, int | np.integer) and not isinstance(value, bool)
+    if not whole or not 1 <= value <= MAX_THREADS:
+        raise ValueError(f"{name} must be a whole number from 1 to {MAX_THREADS}; got {value!r}")
+    return operator.index(value)
+
+
+def _parsed(name: str, variable: str, text: str) -> Any:
+    if name == "threads":
+        return _thread_count(int(text) if text.isdecimal() else text, variable)
+    spellings = {choice: _SPELLINGS.get(choice, (choice,)) for choice in _CHOICES[name]}
+    for choice, words in spellings.items():
+        if text.lower() in words:
+            return choice
+    known = ", ".join(words[0] for words in spellings.values())
+    raise ValueError(f"{variable} must be one of {known}; got {text!r}")
+
+
+def _changed(settings: Settings, changes: dict[str, Any]) -> Settings:
+    values = vars(settings) | {name: _checked(name, value) for name, value in changes.items()}
+    return _interned(**values)
+
+
+def strict(settings: Settings) -> Settings:
+    """The same settings, with no rounding allowed."""
+    return _changed(settings, {"precision": "strict"})
+
+
+def _from_environment() -> Settings:
+    values: dict[str, Any] = {}
+    # OpenMP's variable may list a count for each level of nesting. It is not ours to reject.
+    openmp = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if openmp.isdecimal() and int(openmp) > 0:
+        values["threads"] = min(int(openmp), MAX_THREADS)
+    for name in _NAMES:
+        variable = f"HALFTILE_{name.upper()}"
+        if text := os.environ.get(variable, "").strip():
+            values[name] = _parsed(name, variable, text)
+    return _changed(Settings(), values)
+
+
+_process: Settings | None = None  # read at first use, so that a bad variable cannot break import
+_local: ContextVar[Settings | None] = ContextVar("halftile_settings", default=None)
+
+
+def current() -> Settings:
+    """The settings in force on this thread or task."""
+    global _process
+    if settings := _local.get() or _process:
+        return settings
+    _process = _from_environment()
+    return _process
+
+
+def get_config() -> dict[str, Any]:
+    """Return the settings in force, by name.
+
+    Examples
+    --------
+    >>> import halftile as ht
+    >>> sorted(ht.get_config())
+    ['autotune', 'backend', 'max_isa', 'precision', 'progress', 'threads']
+    """
+    settings = current()
+    return vars(settings) | {"threads": settings.threads or limits.refresh().cpus}
+
+
+def set_config(**settings: Any) -> None:
+    """Change settings for the whole process, from the next call on.
+
+    Inside a `config_context`, the change is local to it and ends with it.
+
+    Parameters
+    ----------
+    precision : {"strict", "allow_bf16", "require_bf16"}
+        Whether float32 operands may be rounded to BF16.
+    backend : {"auto", "native", "brgemm", "onednn"}
+        The back end to try first. The native one takes the calls that another declines.
+    threads : int or None
+        None is as many as the affinity mask and the cgroup's quota allow.
+    max_isa : str or None
+        The newest instruction set to use. None is no limit.
+    autotune : bool
+        Whether repeated products try several cache blockings and keep the fastest.
+    progress : bool or None
+        Whether searches show a bar. None shows one on a terminal, after two seconds.
+    """
+    global _process
+    changed = _changed(current(), settings)
+    if _local.get() is None:
+        _process = changed
+    else:
+        _local.set(changed)
+
+
+@contextlib.contextmanager
+def config_context(**settings: Any) -> Iterator[None]:
+    """Change settings inside a ``with`` block, for this thread or task only.
+
+    Examples
+    --------
+    >>> import halftile as ht
+    >>> with ht.config_context(precision="allow_bf16"):
+    ...     ht.get_config()["precision"]
+    'allow_bf16'
+    """
+    token = _local.set(_changed(current(), settings))
+    try:
+        yield
+    finally:
+        _local.reset(token)

@@ -1,0 +1,126 @@
+"""The kernels that this CPU can run, and how fast it runs them."""
+
+import platform
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from halftile import _core, config, system
+
+Kernel = TypeVar("Kernel", bound="_core._Kernel")
+
+MATMUL_KERNELS = _core.matmul_kernels()
+
+_LEVELS = config.X86_LEVELS if platform.machine() == "x86_64" else config.ARM_LEVELS
+_rates: dict[str, float] = {}
+
+
+def obstacle(kernel: "_core._Kernel", max_isa: str | None) -> str | None:
+    """Why a kernel may not run, if there is a reason."""
+    if kernel.obstacle or max_isa is None:
+        return kernel.obstacle or None
+    # A limit from another architecture names none of this one's instruction sets.
+    limit = _LEVELS.index(max_isa) if max_isa in _LEVELS else 0
+    return f"max_isa is {max_isa}" if _LEVELS.index(kernel.isa) > limit else None
+
+
+def usable(kernels: Sequence[Kernel], max_isa: str | None) -> list[Kernel]:
+    """The kernels that may run, the newest instruction set first."""
+    return [kernel for kernel in reversed(kernels) if obstacle(kernel, max_isa) is None]
+
+
+def rate(kernel: "_core._Kernel") -> float:
+    """One thread's multiply-adds a second with a kernel's instructions, measured once.
+
+    A feature flag does not say what is fast: ``vdpbf16ps`` has twice the rate of FMA on some CPUs
+    and half of it on others. The best of a few short runs is enough to tell those apart.
+    """
+    if kernel.name not in _rates:
+        _rates.setdefault(kernel.name, max(kernel.peak(1e-4, 1) for _ in range(7)))
+    return _rates[kernel.name]
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What halftile can use here, under the current settings.
+
+    Attributes
+    ----------
+    isa : str
+        The newest instruction set with a usable kernel, named as `max_isa` names it.
+    has_amx_bf16, has_bf16 : bool
+        Whether a usable kernel multiplies BF16 with AMX, and with BF16 instructions of any kind.
+    threads : int
+    backends : tuple of str
+        The back ends in this build.
+    """
+
+    isa: str
+    has_amx_bf16: bool
+    has_bf16: bool
+    threads: int
+    backends: tuple[str, ...]
+
+
+BACKENDS = ("native",)
+
+
+def machine() -> Machine:
+    """Describe what halftile can use on this machine, under the current settings.
+
+    Examples
+    --------
+    >>> import halftile as ht
+    >>> with ht.config_context(max_isa="portable"):
+    ...     ht.machine().isa
+    'portable'
+    """
+    settings = config.get_config()
+    kernels = usable(MATMUL_KERNELS, settings["max_isa"])
+    bf16 = [kernel.isa for kernel in kernels if kernel.a == "bfloat16"]
+    return Machine(
+        isa=max((kernel.isa for kernel in kernels), key=_LEVELS.index),
+        has_amx_bf16="amx" in bf16,
+        has_bf16=bool(bf16),
+        threads=settings["threads"],
+        backends=BACKENDS,
+    )
+
+
+@dataclass(frozen=True)
+class KernelStatus:
+    name: str
+    isa: str
+    role: str
+    obstacle: str | None
+
+
+@dataclass(frozen=True)
+class Report:
+    model: str
+    features: tuple[str, ...]
+    kernels: tuple[KernelStatus, ...]
+    threads: int
+    threads_source: str
+    huge_pages: str
+    caches: system.Caches
+
+
+def report() -> Report:
+    """Everything that ``halftile info`` shows."""
+    settings = config.current()
+    allowance = system.limits.refresh()
+    roles: dict[str, Sequence[_core._Kernel]] = {"matmul": MATMUL_KERNELS}
+    return Report(
+        model=system.cpu_model(),
+        features=tuple(_core.cpu_features()),
+        kernels=tuple(
+            KernelStatus(kernel.name, kernel.isa, role, obstacle(kernel, settings.max_isa))
+            for role, kernels in roles.items()
+            for kernel in kernels
+        ),
+        threads=settings.thread_count(),
+        threads_source="the threads setting" if settings.threads else allowance.source,
+        huge_pages=system.huge_pages(),
+        caches=system.caches(),
+    )

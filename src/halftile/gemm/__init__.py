@@ -1,0 +1,1 @@
+"""Matrix products: Python plans a call, and the C++ driver runs it."""

@@ -1,0 +1,26 @@
+"""Cache blockings worth trying for a product, the most likely first."""
+
+from halftile import _core, system
+
+Blocking = tuple[int, int, int]  # the most rows, columns and depth in a task's slice
+
+_ITEM_SIZE = {"float32": 4, "bfloat16": 2}
+
+
+def candidates(kernel: _core.MatmulKernel, m: int, packed: bool, along_k: bool) -> list[Blocking]:
+    """`along_k` says that an unpacked right operand is dense along K, as (N, K) weights are."""
+    l1, l2, _ = system.caches()
+    a_size, b_size = _ITEM_SIZE[kernel.a], _ITEM_SIZE[kernel.b]
+    if packed and m <= kernel.mr:
+        return [(kernel.mr, 1024, 16384)]  # one pass over the weights: nothing to block for
+    if not packed and m <= 4 * kernel.mr:
+        # Packing sets the pace, so read the source in long runs and keep its panels in L2.
+        run, across = 4096 // b_size, max(64, l2 // 2 // 4096)
+        return [(m, 64, run) if along_k else (m, run, across)]
+
+    # A panel's slice takes half of L1, unless that makes the tile's loop too short to pay for
+    # loading and storing its sums. The rows' slice takes half of L2.
+    kc = min(max(l1 // 2 // (kernel.nr * b_size), 256), 512)
+    mc = min(l2 // 2 // (kc * a_size), 512)
+    nc = 256 if packed else 1024
+    return [(mc, nc, kc), (mc // 2, nc, 2 * kc), (2 * mc, nc, kc // 2), (2 * mc, 2 * nc, kc)]

@@ -1,0 +1,233 @@
+"""A model's layers: `linear` and `gated_linear`."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from halftile import config
+from halftile.arrays import F32, F64, Array, Dtype, as_array, is_float, is_torch
+from halftile.gemm import activations, results
+from halftile.gemm.packed import PackedWeight
+from halftile.gemm.plan import PLAIN, Epilogue, Plan, Weight, make_plan
+
+Shape = tuple[int, ...]
+
+_WEIGHT_NAMES = {"linear": ("w",), "gated_linear": ("w_gate", "w_up")}
+
+
+def linear(
+    x: Any,
+    w: Any,
+    bias: Any = None,
+    *,
+    scale: float = 1.0,
+    activation: str | None = None,
+    out: Any = None,
+    out_dtype: Any = None,
+) -> Any:
+    """Compute ``activation(scale * x @ w.T + bias)`` in one pass.
+
+    Scale, bias and activation act on the float32 sums, and the result is rounded once. With packed
+    weights, a row's bits do not depend on the other rows or on the thread count.
+
+    Parameters
+    ----------
+    x : array_like or torch.Tensor of shape (..., K)
+    w : PackedWeight or array_like of shape (N, K)
+    bias : array_like of shape (N,), optional
+    scale : float
+    activation : {"relu", "gelu", "gelu_tanh", "silu"}, optional
+    out, out_dtype
+        As for `matmul`. The bias plays no part in the result's dtype.
+
+    Returns
+    -------
+    ndarray or torch.Tensor of shape (..., N)
+
+    Examples
+    --------
+    >>> import halftile as ht, numpy as np
+    >>> w = ht.pack(np.array([[1, 2], [-3, -4]], np.float32), dtype=ht.bfloat16)
+    >>> ht.linear(np.ones(2, np.float32), w, [0.5, 0.5], activation="relu")
+    array([3.5, 0. ], dtype=float32)
+    """
+    return _layer("linear", x, w, None, bias, scale, activation, out, out_dtype)
+
+
+def gated_linear(
+    x: Any, w_gate: Any, w_up: Any, *, activation: str | None, out: Any = None, out_dtype: Any = None
+) -> Any:
+    """Compute ``activation(x @ w_gate.T) * (x @ w_up.T)`` in one pass.
+
+    Neither product is written to memory, or rounded, before they are multiplied.
+
+    Parameters
+    ----------
+    x : array_like or torch.Tensor of shape (..., K)
+    w_gate, w_up : PackedWeight or array_like of shape (N, K)
+    activation : {"relu", "gelu", "gelu_tanh", "silu"} or None
+    out, out_dtype
+        As for `matmul`.
+
+    Returns
+    -------
+    ndarray or torch.Tensor of shape (..., N)
+
+    Examples
+    --------
+    >>> import halftile as ht, numpy as np
+    >>> w = ht.pack(np.array([[1, 2], [-3, -4]], np.float32))
+    >>> ht.gated_linear(np.ones(2, np.float32), w, w, activation="relu")
+    array([ 9., -0.], dtype=float32)
+    """
+    if w_up is None:
+        raise TypeError("gated_linear: w_up is None; for one weight matrix use linear")
+    return _layer("gated_linear", x, w_gate, w_up, None, 1.0, activation, out, out_dtype)
+
+
+def _layer(
+    op: str,
+    x: Any,
+    w: Any,
+    w_up: Any,
+    bias: Any,
+    scale: Any,
+    activation: str | None,
+    out: Any,
+    out_dtype: Any,
+) -> Any:
+    rows = as_array(x, op, "x")
+    gate = w if isinstance(w, PackedWeight) else as_array(w, op, _WEIGHT_NAMES[op][0])
+    up = w_up if w_up is None or isinstance(w_up, PackedWeight) else as_array(w_up, op, "w_up")
+    target = None if out is None else results.view_of_out(op, out)
+    shape, sizes, natural, dtype, plan = _prepare(
+        op,
+        rows.shape,
+        rows.dtype,
+        (_describe(gate),) if up is None else (_describe(gate), _describe(up)),
+        None if out is None and out_dtype is None else results.requested_dtype(op, target, out_dtype),
+        config.current(),
+    )
+    results.check_out_shape(op, target, shape)
+    if bias is not None:
+        bias = _checked_bias(bias, shape[-1])
+    if type(scale) is not float:
+        scale = _checked_scale(scale)
+    code = 0 if activation is None else activations.code_of(op, activation)
+
+    plain = bias is None and scale == 1 and not code
+    if plan is None:
+        if not plain and natural.kind in "biu":
+            natural = F64
+            dtype = results.result_dtype(op, F64, results.requested_dtype(op, target, out_dtype))
+        if code and natural.kind == "c":
+            raise TypeError(f"{op}: activations take real numbers, and the operands are {natural}")
+        result = results.with_numpy(
+            op, sizes, natural, lambda: _in_numpy(rows, gate, up, bias, scale, activation, natural)
+        )
+    else:
+        if bias is not None:
+            bias = np.require(bias, F32, "CA")
+        result = results.native_target(shape, dtype, target, (rows, gate, up, bias))
+        plan.run(rows, gate, up, result, PLAIN if plain else Epilogue(bias, scale, code))
+    return results.deliver(result, dtype, out, target, rows is not x and is_torch(x))
+
+
+def _checked_bias(value: Any, n: int) -> Array:
+    bias = as_array(value, "linear", "bias")
+    if bias.shape != (n,):
+        raise ValueError(
+            f"linear: bias has shape {bias.shape}; it must be ({n},), a value for each row of w"
+        )
+    if bias.dtype.kind == "c":
+        raise TypeError(f"linear: bias is {bias.dtype}; it must be real")
+    return bias
+
+
+def _checked_scale(value: Any) -> float:
+    scale = as_array(value, "linear", "scale")
+    if scale.ndim or scale.dtype.kind == "c":
+        raise TypeError(f"linear: scale must be one real number, got {value!r}")
+    return float(scale)
+
+
+def _in_numpy(
+    x: Array,
+    gate: Weight,
+    up: Weight | None,
+    bias: Array | None,
+    scale: float,
+    activation: str | None,
+    natural: Dtype,
+) -> Any:
+    dtype = np.result_type(natural, F32) if is_float(natural) else natural
+
+    def product(w: Weight) -> Any:
+        weight = w._unpack() if isinstance(w, PackedWeight) else w
+        return x.astype(dtype, copy=False) @ weight.astype(dtype, copy=False).T
+
+    result = product(gate) if scale == 1 else scale * product(gate)
+    if bias is not None:
+        result += bias.astype(dtype)
+    result = activations.FUNCTIONS[activation](result)
+    return result if up is None else result * product(up)
+
+
+# A weight's shape and dtype, whether it is packed, and whether it is dense along K.
+_Description = tuple[Shape, Dtype, bool, bool]
+
+
+def _describe(w: Weight) -> _Description:
+    if isinstance(w, PackedWeight):
+        return w._shape, w._dtype, True, True
+    return w.shape, w.dtype, False, w.ndim != 2 or abs(w.strides[1]) <= abs(w.strides[0])
+
+
+class _Prepared(NamedTuple):
+    shape: Shape  # of the result
+    sizes: Shape  # M, N and K
+    natural: Dtype
+    dtype: Dtype
+    plan: Plan | None  # None for NumPy
+
+
+@functools.lru_cache(maxsize=1024)
+def _prepare(
+    op: str,
+    x: Shape,
+    x_dtype: Dtype,
+    weights: tuple[_Description, ...],
+    requested: Dtype | None,
+    settings: config.Settings,
+) -> _Prepared:
+    shapes, dtypes, packed, along_k = zip(*weights, strict=True)
+    _check_shapes(op, x, shapes)
+    sizes = (math.prod(x[:-1]), *shapes[0])
+    natural = results.natural_dtype(x_dtype, *dtypes)
+    plan = None
+    if all(dtype in results.NATIVE for dtype in (x_dtype, *dtypes)):
+        b = results.natural_dtype(*dtypes)
+        plan = make_plan(
+            op, sizes, x_dtype, b, settings, packed=all(packed), along_k=along_k[0], shared=True
+        )
+    dtype = results.result_dtype(op, natural, requested)
+    return _Prepared((*x[:-1], shapes[0][0]), sizes, natural, dtype, plan)
+
+
+def _check_shapes(op: str, x: Shape, shapes: tuple[Shape, ...]) -> None:
+    if not x:
+        raise ValueError(f"{op}: x is a scalar; it must have shape (..., in_features)")
+    k = x[-1]
+    for name, shape in zip(_WEIGHT_NAMES[op], shapes, strict=True):
+        if len(shape) != 2 or shape[1] != k:
+            hint = f". Pass {name}.T?" if len(shape) == 2 and shape[0] == k else ""
+            raise ValueError(
+                f"{op}: x has {k} columns but {name} has shape {shape}; {name} must be "
+                f"(out_features, {k}){hint}"
+            )
+    if shapes[0] != shapes[-1]:
+        raise ValueError(
+            f"{op}: w_gate has shape {shapes[0]} but w_up has shape {shapes[1]}; they must be equal"
+        )

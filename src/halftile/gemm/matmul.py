@@ -1,0 +1,121 @@
+"""`matmul`, with NumPy's shapes and broadcasting."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from halftile import config
+from halftile.arrays import Dtype, as_array, is_torch
+from halftile.gemm import results
+from halftile.gemm.packed import PackedWeight
+from halftile.gemm.plan import PLAIN, Plan, make_plan
+
+Shape = tuple[int, ...]
+
+
+def matmul(a: Any, b: Any, *, out: Any = None, out_dtype: Any = None) -> Any:
+    """Multiply matrices, or stacks of them, with float32 sums.
+
+    Parameters
+    ----------
+    a, b : array_like or torch.Tensor
+        Shaped and broadcast as for `numpy.matmul`. float32 and BF16 run on halftile's kernels, and
+        other types go to NumPy.
+    out : ndarray or torch.Tensor, optional
+        Where to write the result, in its own dtype. It may overlap an operand.
+    out_dtype : dtype, optional
+        By default BF16 for two BF16 operands, and float32 when either is float32.
+
+    Returns
+    -------
+    ndarray or torch.Tensor
+        `out` if given, and otherwise a tensor if either operand is one.
+
+    Examples
+    --------
+    >>> import halftile as ht, numpy as np
+    >>> ones = np.ones((1, 3000), ht.bfloat16)
+    >>> ht.matmul(ones, ones.T, out_dtype=np.float32)
+    array([[3000.]], dtype=float32)
+    """
+    if isinstance(a, PackedWeight) or isinstance(b, PackedWeight):
+        raise TypeError("matmul: a and b must be arrays; for packed weights use linear(x, w)")
+    left, right = as_array(a, "matmul", "a"), as_array(b, "matmul", "b")
+    target = None if out is None else results.view_of_out("matmul", out)
+    shape, sizes, natural, dtype, plan = _prepare(
+        left.shape,
+        left.dtype,
+        right.shape,
+        right.dtype,
+        right.ndim < 2 or abs(right.strides[-2]) < abs(right.strides[-1]),
+        results.requested_dtype("matmul", target, out_dtype),
+        config.current(),
+    )
+    results.check_out_shape("matmul", target, shape)
+
+    if plan is None:
+        result = results.with_numpy(
+            "matmul",
+            sizes,
+            natural,
+            lambda: left.astype(natural, copy=False) @ right.astype(natural, copy=False),
+        )
+    else:
+        result = matrices = results.native_target(shape, dtype, target, (left, right))
+        if right.ndim == 1:
+            matrices = matrices[..., np.newaxis]
+        if left.ndim == 1:
+            matrices = matrices[..., np.newaxis, :]
+        plan.run(left, right.mT if right.ndim > 1 else right, None, matrices, PLAIN)
+
+    as_torch = (left is not a and is_torch(a)) or (right is not b and is_torch(b))
+    value = results.deliver(result, dtype, out, target, as_torch)
+    return value if shape or as_torch or out is not None else value[()]
+
+
+class _Prepared(NamedTuple):
+    shape: Shape  # of the result
+    sizes: Shape  # batch axes, then M, N and K
+    natural: Dtype
+    dtype: Dtype
+    plan: Plan | None  # None for NumPy
+
+
+@functools.lru_cache(maxsize=1024)
+def _prepare(
+    a: Shape,
+    a_dtype: Dtype,
+    b: Shape,
+    b_dtype: Dtype,
+    along_k: bool,
+    requested: Dtype | None,
+    settings: config.Settings,
+) -> _Prepared:
+    if not a or not b:
+        raise ValueError(f"matmul: {'b' if a else 'a'} is a scalar; multiply by it with *")
+    k, depth = a[-1], b[-2] if len(b) > 1 else b[0]
+    if k != depth:
+        raise ValueError(
+            f"matmul: a has shape {a} and b has shape {b}; b must have {k} rows, one for each "
+            f"column of a{'. Pass b.mT?' if b[-1] == k else ''}"
+        )
+    try:
+        batch = np.broadcast_shapes(a[:-2], b[:-2])
+    except ValueError:
+        raise ValueError(
+            f"matmul: the batch axes of a, {a[:-2]}, and of b, {b[:-2]}, do not broadcast; each "
+            "pair must be equal, or one of them 1"
+        ) from None
+    m, n = a[-2:-1], b[-1:] if len(b) > 1 else ()
+    sizes = (*batch, *(m or (1,)), *(n or (1,)), k)
+
+    natural = results.natural_dtype(a_dtype, b_dtype)
+    plan = None
+    if a_dtype in results.NATIVE and b_dtype in results.NATIVE:
+        shared = all(size == 1 for size in b[:-2])
+        plan = make_plan(
+            "matmul", sizes, a_dtype, b_dtype, settings, packed=False, along_k=along_k, shared=shared
+        )
+    dtype = results.result_dtype("matmul", natural, requested)
+    return _Prepared((*batch, *m, *n), sizes, natural, dtype, plan)

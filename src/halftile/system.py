@@ -1,0 +1,124 @@
+"""What the operating system allows this process: CPUs, huge pages, and the caches' sizes."""
+
+import functools
+import math
+import os
+import platform
+import time
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from halftile import _core
+
+_ROOT = Path("/")
+_RECHECK_SECONDS = 1.0
+
+
+def _read(path: Path) -> str:
+    """A system file's text, or nothing where the system has no such file."""
+    try:
+        return path.read_text(errors="replace").strip()
+    except OSError:
+        return ""
+
+
+def _cpu_cgroups(root: Path) -> Iterator[Path]:
+    """The folders of this process's CPU cgroups and their ancestors, in versions 1 and 2."""
+    groups = {}
+    for line in _read(root / "proc/self/cgroup").splitlines():
+        controllers, _, path = line.partition(":")[2].partition(":")
+        if not controllers or "cpu" in controllers.split(","):
+            groups["cgroup" if controllers else "cgroup2"] = PurePosixPath(path)
+    for line in _read(root / "proc/self/mountinfo").splitlines():
+        if " - cgroup" not in line:
+            continue
+        mount, _, filesystem = (part.split() for part in line.partition(" - "))
+        kind, options = filesystem[0], filesystem[-1].split(",")
+        if kind not in groups or (kind == "cgroup" and "cpu" not in options):
+            continue
+        top, group = root / mount[4].lstrip("/"), groups[kind]
+        inside = group.relative_to(mount[3]) if group.is_relative_to(mount[3]) else PurePosixPath()
+        yield from (top / part for part in (inside, *inside.parents))
+
+
+def cgroup_quota(root: Path = _ROOT) -> int | None:
+    """The tightest CPU quota on this process, rounded up to whole CPUs."""
+    quotas = []
+    for folder in _cpu_cgroups(root):
+        fields = _read(folder / "cpu.max").split() or [
+            _read(folder / "cpu.cfs_quota_us"),
+            _read(folder / "cpu.cfs_period_us"),
+        ]
+        if len(fields) == 2 and all(field.isdecimal() and int(field) > 0 for field in fields):
+            quotas.append(math.ceil(int(fields[0]) / int(fields[1])))
+    return min(quotas, default=None)
+
+
+class Allowance(NamedTuple):
+    cpus: int
+    source: str
+
+
+class _Limits:
+    """The CPUs that we may use. Affinity can change at any time, so it is read again."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._quota = cgroup_quota()
+        self.refresh()
+
+    def refresh(self) -> Allowance:
+        if hasattr(os, "sched_getaffinity"):
+            allowance = Allowance(len(os.sched_getaffinity(0)), "the affinity mask")
+        else:
+            allowance = Allowance(os.cpu_count() or 1, "the CPU count")
+        if self._quota is not None and self._quota < allowance.cpus:
+            allowance = Allowance(self._quota, "the cgroup's CPU quota")
+        _core.set_allowed_cpus(allowance.cpus)
+        self._cpus, self._expiry = allowance.cpus, time.monotonic() + _RECHECK_SECONDS
+        return allowance
+
+    def cpus(self) -> int:
+        return self._cpus if time.monotonic() < self._expiry else self.refresh().cpus
+
+
+limits = _Limits()
+os.register_at_fork(after_in_child=limits.reset)
+
+
+class Caches(NamedTuple):
+    """Bytes in one instance of each data cache."""
+
+    l1: int
+    l2: int
+    l3: int
+
+
+@functools.cache
+def caches() -> Caches:
+    """This CPU's caches, or modest ones where the system does not say."""
+    sizes = {"1": 32 << 10, "2": 512 << 10, "3": 32 << 20}
+    for folder in (_ROOT / "sys/devices/system/cpu/cpu0/cache").glob("index*"):
+        kib = _read(folder / "size").removesuffix("K")
+        if kib.isdecimal() and int(kib) > 0 and _read(folder / "type") != "Instruction":
+            sizes[_read(folder / "level")] = int(kib) << 10
+    return Caches(sizes["1"], sizes["2"], sizes["3"])
+
+
+def huge_pages() -> str:
+    """Whether packed weights get huge pages, in words."""
+    modes = _read(_ROOT / "sys/kernel/mm/transparent_hugepage/enabled")
+    mode = modes.partition("[")[2].partition("]")[0]
+    if not mode:
+        return "not used: the system has no transparent huge pages"
+    return f"{'not used' if mode == 'never' else 'used'}: transparent huge pages are set to {mode}"
+
+
+def cpu_model() -> str:
+    for line in _read(_ROOT / "proc/cpuinfo").splitlines():
+        if line.startswith("model name"):
+            return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
