@@ -25,9 +25,12 @@ struct WidenedProduct : Float32Product {
   static constexpr Dtype kB = Dtype::bfloat16;
   static constexpr int kDepth = 2, kParts = 2;
 
+  // Volatile, so that it is loaded at each use. Held in a register, it pushes a sum out to memory.
+  static constinit inline const volatile Words kOdd = Words{} + 0xffff0000;
+
   static Floats right(const char* b, Size, int part) {
     const Words pairs = load<Words>(b);
-    return as<Floats>(part == 0 ? pairs << 16 : pairs & 0xffff0000);
+    return as<Floats>(part == 0 ? pairs << 16 : pairs & kOdd);
   }
 };
 
@@ -41,6 +44,19 @@ struct WordProduct {
   static Words left(const char* a, int) { return splat<Words>(load<std::uint32_t>(a)); }
   static Words right(const char* b, Size, int) { return load<Words>(b); }
 };
+
+// Makes the optimiser compute a value here, in a register, and then forget what it is.
+template <class V>
+HALFTILE_INLINE V pinned(V v) {
+#if defined(HALFTILE_MODEL)
+  asm volatile("" : "+m"(v));
+#elif defined(__x86_64__)
+  asm volatile("" : "+v"(v));
+#else
+  asm volatile("" : "+w"(v));
+#endif
+  return v;
+}
 
 // Adds the product of kRows rows and kPanels panels, each kVectors wide, to `sums`.
 // `on_step` is called once for each step.
@@ -79,18 +95,6 @@ HALFTILE_INLINE void accumulate(typename Product::Sum (&sums)[kRows][kPanels * k
   }
 }
 
-// Makes the optimiser forget a register's value, at no cost.
-template <class V>
-HALFTILE_INLINE void forget(V& v) {
-#if defined(HALFTILE_MODEL)
-  asm volatile("" : "+m"(v));
-#elif defined(__x86_64__)
-  asm volatile("" : "+v"(v));
-#else
-  asm volatile("" : "+w"(v));
-#endif
-}
-
 template <class Product>
 Size peak_loop(Size rounds) {
   constexpr int kChains = kVectorBytes == 64 ? 20 : 10;
@@ -101,9 +105,8 @@ Size peak_loop(Size rounds) {
   for (Size round = 0; round < rounds; ++round) {
     HALFTILE_UNROLL
     for (auto& sum : sums) {
-      forget(left);
-      sum = Product::add(sum, left, right);
-      forget(sum);
+      left = pinned(left);
+      sum = pinned(Product::add(sum, left, right));
     }
   }
   return rounds * kChains * kLanes * Product::kDepth / Product::kParts;
