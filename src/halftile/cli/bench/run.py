@@ -1,0 +1,169 @@
+"""One run of a benchmark: its contenders' processes, its footnotes and its JSON file."""
+
+import argparse
+import json
+import platform
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import halftile as ht
+from halftile import cpu
+from halftile.cli.bench import footprint, options
+from halftile.cli.bench.contender import Contender
+from halftile.cli.bench.outcome import Outcomes
+from halftile.cli.bench.race import Lane, Schedule
+from halftile.cli.bench.targets import Target, print_summary
+from halftile.cli.bench.worker import WorkerError
+from halftile.cli.errors import CommandError
+from halftile.cli.tables import print_paragraph
+
+T = TypeVar("T")
+
+FORMAT_VERSION = 1
+
+
+class Run:
+    """The state that a benchmark's suites share. Use it as a context manager.
+
+    Leaving the context ends the processes and saves what was measured, after Ctrl-C too.
+
+    Attributes
+    ----------
+    schedule : Schedule
+        The benchmark's schedule, adjusted by the options.
+    facts : dict
+        What the JSON file says besides the results.
+    status : int
+        The exit status: 1 once halftile itself has failed a job.
+    """
+
+    def __init__(
+        self,
+        benchmark: str,
+        args: argparse.Namespace,
+        contenders: Sequence[Contender],
+        schedule: Schedule,
+    ) -> None:
+        self._path: Path | None = args.json
+        if self._path is not None:
+            _check_writable(self._path)
+        self._chosen: list[str] | None = args.contenders
+        wanted = [c for c in contenders if self._chosen is None or c.name in self._chosen]
+        self._installed = {c.name: c for c in wanted if c.is_installed()}
+        self._lanes: dict[str, Lane] = {}
+        self._notes: list[str] = []
+        self._results: list[dict[str, Any]] = []
+        self.schedule = options.adjust(schedule, args)
+        self.status = 0
+        report = cpu.report()
+        self.facts: dict[str, Any] = {
+            "format": FORMAT_VERSION,
+            "benchmark": benchmark,
+            "date": datetime.now().astimezone().isoformat(timespec="seconds"),
+            "quick": args.quick,
+            "cpu": report.model,
+            "isa": ht.machine().isa,
+            "threads": report.threads,
+            "python": platform.python_version(),
+            "settings": ht.get_config(),
+            "schedule": asdict(self.schedule),
+            "versions": {c.package: c.version() for c in self._installed.values()},
+            "missing": sorted({c.package for c in wanted if c.name not in self._installed}),
+        }
+
+    def __enter__(self) -> Self:
+        facts = self.facts
+        versions = ", ".join(f"{name} {version}" for name, version in facts["versions"].items())
+        print(f"## halftile bench {facts['benchmark']}")
+        threads = f"{facts['threads']} thread{'' if facts['threads'] == 1 else 's'}"
+        print_paragraph(f"{facts['cpu']} ({facts['isa']}), {threads}. {versions}")
+        if facts["missing"]:
+            print_paragraph(f"Not installed, so left out: {', '.join(facts['missing'])}.")
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for lane in self._lanes.values():
+            lane.close()
+        if self._path is not None and self._results:
+            _save(self._path, {**self.facts, "results": self._results})
+
+    def lanes(self, peers: Iterable[str], job_type: type) -> list[Lane]:
+        """Return the lanes of halftile and `peers`, or of the contenders that the user chose."""
+        names = dict.fromkeys(["halftile", *peers, *(self._chosen or ())])
+        able = [c for name in names if (c := self._installed.get(name)) and job_type in c.ways]
+        for contender in able:
+            if contender.name not in self._lanes:
+                self._lanes[contender.name] = Lane(contender)
+        lanes = [self._lanes[contender.name] for contender in able]
+        for lane in lanes:
+            lane.wait_until_idle()
+        return lanes
+
+    def alone(self, function: Callable[..., T], *args: Any) -> T | None:
+        """Measure halftile in a fresh process. A failure becomes a footnote and None."""
+        if "halftile" not in self._installed:
+            return None
+        try:
+            return footprint.in_fresh_process(function, *args)
+        except WorkerError as error:
+            self.note(f"halftile {error.kind}: {error}")
+            self.status = 1
+            return None
+
+    def record(self, suite: str, outcomes: Outcomes | None = None, **facts: Any) -> None:
+        """Keep a row for the JSON file, and a footnote for each contender that failed in it."""
+        row = {"suite": suite, **facts}
+        for name, outcome in (outcomes or {}).items():
+            seconds = None if outcome.failure else outcome.seconds
+            row.setdefault("contenders", {})[name] = {"seconds": seconds, **asdict(outcome)}
+            label = self._installed[name].label
+            if outcome.failure == "stopped":
+                self.note(f"{label} was stopped when far behind; `--patience` gives it longer.")
+            elif outcome.failure:
+                self.note(f"{label} {outcome.failure}: {outcome.reason}")
+            if outcome.failure and name == "halftile":
+                self.status = 1
+        self._results.append(row)
+
+    def note(self, text: str) -> None:
+        """Add a footnote to the table being printed."""
+        if text not in self._notes:
+            self._notes.append(text)
+
+    def print_notes(self) -> None:
+        """Print the footnotes gathered since the last table."""
+        if self._notes:
+            print("\n" + "\n".join(f"- {note}" for note in self._notes), flush=True)
+        self._notes.clear()
+
+    def summarise(self, targets: Sequence[Target], machine: str, *, with_goals: bool) -> None:
+        """Print the summary, and keep it for the JSON file."""
+        print_summary(targets, machine, with_goals=with_goals)
+        self.facts["summary"] = [
+            {"work": t.work, "cells": t.cells, "value": t.value}
+            | ({"goal": t.goal, "at_most": t.at_most} if with_goals else {})
+            for t in targets
+        ]
+
+
+def _check_writable(path: Path) -> None:
+    """Fail now rather than after the run, and leave the file as it was."""
+    try:
+        existed = path.exists()
+        path.open("a").close()
+        if not existed:
+            path.unlink()
+    except OSError as error:
+        raise CommandError(f"cannot write {path}: {error.strerror}") from error
+
+
+def _save(path: Path, document: dict[str, Any]) -> None:
+    # JSON has no NaN or infinity, so they become null.
+    portable = json.loads(json.dumps(document), parse_constant=lambda constant: None)
+    try:
+        path.write_text(json.dumps(portable, indent=1) + "\n")
+    except OSError as error:
+        raise CommandError(f"cannot write {path}: {error.strerror}") from error

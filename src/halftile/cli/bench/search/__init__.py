@@ -1,0 +1,1 @@
+"""``halftile bench knn`` and ``halftile bench dbscan``, and what they share."""

@@ -1,0 +1,134 @@
+"""Find and read the matrices of a safetensors checkpoint, on disk or on the Hugging Face Hub."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes  # noqa: F401  (registers bfloat16 with NumPy, which safetensors relies on)
+from numpy.typing import NDArray
+
+from halftile.cli.errors import CommandError, first_line
+
+_INDEX = "model.safetensors.index.json"
+_FLOAT_TYPES = ("BF16", "F16", "F32", "F64")
+_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
+_FILE_SUFFIXES = (".safetensors", ".json", ".bin", ".pt", ".pth", ".gguf", ".npy", ".npz")
+
+
+@dataclass(frozen=True)
+class StoredMatrix:
+    """A 2-D floating-point tensor in a safetensors file."""
+
+    path: Path
+    name: str
+    shape: tuple[int, int]
+
+    def read(self) -> NDArray[Any]:
+        """Return the values, in the type they are stored in."""
+        with _open(self.path) as file:
+            values: NDArray[Any] = file.get_tensor(self.name)
+        return values
+
+
+def find_matrices(source: str) -> list[StoredMatrix]:
+    """List a checkpoint's matrices, without reading their values.
+
+    Parameters
+    ----------
+    source : str
+        A safetensors file, the index of a sharded checkpoint, a folder that holds either, or the
+        name of a model on the Hugging Face Hub, which is downloaded to the Hub's usual cache.
+
+    Returns
+    -------
+    list of StoredMatrix
+        Every non-empty 2-D tensor of 16 bits or more.
+
+    Raises
+    ------
+    CommandError
+        If the checkpoint is missing or damaged, or holds no such tensor.
+    """
+    try:
+        files = _files(source)
+    except OSError as error:
+        raise CommandError(f"cannot read {source}: {error.strerror}") from error
+    matrices = [matrix for path in files for matrix in _matrices_in(path)]
+    if not matrices:
+        raise CommandError(f"{source} holds no 2-D matrices of type {', '.join(_FLOAT_TYPES)}")
+    return matrices
+
+
+def _files(source: str) -> list[Path]:
+    path = Path(source).expanduser()
+    if not source or not path.exists():
+        if source.lower().endswith(_FILE_SUFFIXES) or not _HUB_NAME.fullmatch(source):
+            raise CommandError(f"cannot read {source!r}: no such file or folder")
+        path = _download(source)
+    if not path.is_dir():
+        return _shards(path) if path.suffix.lower() == ".json" else [path]
+    if (path / _INDEX).exists():
+        return _shards(path / _INDEX)
+    files = sorted(path.glob("[!.]*.safetensors"))
+    if not files:
+        raise CommandError(f"{source} has no safetensors weights")
+    return files
+
+
+def _shards(index: Path) -> list[Path]:
+    try:
+        names = json.loads(index.read_bytes())["weight_map"].values()
+        return sorted({index.parent / name for name in names})
+    except ValueError as error:
+        raise CommandError(f"{index} is not valid JSON: {first_line(error)}") from error
+    except (KeyError, TypeError, AttributeError) as error:
+        raise CommandError(
+            f"{index} is not a safetensors index: it needs a weight_map from tensors to files"
+        ) from error
+
+
+def _download(name: str) -> Path:
+    try:
+        from huggingface_hub import snapshot_download
+    except ImportError as error:
+        raise CommandError(
+            f"{name} is not a file, and downloading it needs huggingface_hub: "
+            "pip install 'halftile[bench]'"
+        ) from error
+    try:
+        return Path(snapshot_download(name, allow_patterns=["model*.safetensors", _INDEX]))
+    except Exception as error:  # The Hub's client lets its HTTP library's own errors through.
+        raise CommandError(
+            f"{name} is neither a file nor a Hugging Face model that can be downloaded: "
+            f"{first_line(error)}"
+        ) from error
+
+
+def _matrices_in(path: Path) -> Iterator[StoredMatrix]:
+    with _open(path) as file:
+        for name in file.keys():  # noqa: SIM118  (the file is not iterable)
+            tensor = file.get_slice(name)
+            shape = tensor.get_shape()
+            if len(shape) == 2 and all(shape) and tensor.get_dtype() in _FLOAT_TYPES:
+                yield StoredMatrix(path, name, (shape[0], shape[1]))
+
+
+@contextmanager
+def _open(path: Path) -> Iterator[Any]:
+    try:
+        from safetensors import SafetensorError, safe_open
+    except ImportError as error:
+        raise CommandError("reading weights needs safetensors: pip install safetensors") from error
+    try:
+        with safe_open(path, framework="numpy") as file:
+            yield file
+    except OSError as error:
+        raise CommandError(f"cannot read {path}: {first_line(error)}") from error
+    except SafetensorError as error:
+        raise CommandError(
+            f"{path} is truncated or is not a safetensors file ({first_line(error)})"
+        ) from error
