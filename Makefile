@@ -1,0 +1,75 @@
+# Every target does its own set-up, in .venv.
+#
+#   make run      describe this machine, and run two short benchmarks
+#   make test     every lane of .ci/lanes, or some: make test LANES="host python"
+#   make lint     check style and types
+#   make format   fix what can be fixed of the style
+#   make clean    remove .venv and build
+
+PYTHON ?= python3
+LANES ?=
+
+BIN := .venv/bin
+DONE := .venv/done
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+CXX_FILES = $(shell find csrc tests -name '*.cpp' -o -name '*.h')
+BUILD_INPUTS := pyproject.toml CMakeLists.txt $(shell find csrc -type f)
+
+# An editable install records where each module is, so a change in the set of files outdates it too.
+FILE_SET := $(firstword $(shell find csrc src -type f ! -name '*.pyc' ! -name '.*' | sort | cksum))
+BUILT := $(DONE)/built-$(FILE_SET)
+
+.PHONY: run test lint format clean
+.NOTPARALLEL:
+
+run: $(DONE)/extra-sklearn $(BUILT)
+	$(BIN)/halftile info
+	$(BIN)/halftile bench matmul --quick
+	$(BIN)/halftile bench knn --quick
+
+test: $(DONE)/extra-test $(BUILT)-werror
+	bash .ci/lanes $(LANES)
+
+# mypy reads the types of the optional packages, which the test extra has.
+lint: $(DONE)/extra-lint $(DONE)/extra-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	@echo "clang-format --dry-run -Werror"
+	@$(BIN)/clang-format --dry-run -Werror $(CXX_FILES)
+
+format: $(DONE)/extra-lint
+	$(BIN)/ruff check --fix --exit-zero .
+	$(BIN)/ruff format .
+	@$(BIN)/clang-format -i $(CXX_FILES)
+
+clean:
+	rm -rf .venv build
+
+$(DONE)/venv:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+	  { echo "halftile needs Python 3.11 or later: make PYTHON=python3.11 ..."; exit 1; }
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@mkdir -p $(DONE) && touch $@
+
+# The build tools live in .venv as well. In a fresh, isolated environment their headers would move
+# each time, and everything would be compiled again.
+$(DONE)/base: pyproject.toml $(DONE)/venv
+	$(BIN)/python .ci/requirements.py > $@.txt
+	$(PIP) -r $@.txt 'cmake>=3.26' ninja
+	@touch $@
+
+$(DONE)/extra-%: $(DONE)/base
+	$(BIN)/python .ci/requirements.py $* > $@.txt
+	$(PIP) -r $@.txt
+	@touch $@
+
+# Warnings fail the tests, but should not stop a user whose compiler has new ones. A build without
+# warnings serves both.
+$(BUILT) $(BUILT)-werror: $(BUILD_INPUTS) $(DONE)/base
+	@rm -f $(DONE)/built-*
+	$(PIP) --no-build-isolation --no-deps --editable . --config-settings=build-dir=build/python \
+	  --config-settings=cmake.define.HALFTILE_WERROR=$(if $(filter %-werror,$@),ON,OFF)
+	@touch $(BUILT) $@

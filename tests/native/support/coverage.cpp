@@ -1,0 +1,56 @@
+#include "support/coverage.h"
+
+#include <cstdio>
+#include <set>
+#include <sstream>
+
+namespace halftile::test {
+namespace {
+
+struct Record {
+  std::string name;
+  std::string isa;
+  std::string obstacle;
+};
+
+std::vector<Record> records;
+
+}  // namespace
+
+void record_kernel(const char* name, const char* isa, const std::string& obstacle) {
+  for (const Record& record : records) {
+    if (record.name == name) return;
+  }
+  records.push_back({name, isa, obstacle});
+}
+
+void print_coverage() {
+  for (const auto& [name, isa, obstacle] : records) {
+    if (obstacle.empty()) {
+      std::printf("ran      %s\n", name.c_str());
+    } else {
+      std::printf("skipped  %s: %s\n", name.c_str(), obstacle.c_str());
+    }
+  }
+}
+
+bool ran_exactly(const std::string& wanted) {
+  std::set<std::string> ran, required;
+  for (const Record& record : records) {
+    if (record.obstacle.empty()) ran.insert(record.isa);
+  }
+  std::istringstream list(wanted);
+  for (std::string isa; std::getline(list, isa, ',');) required.insert(isa);
+
+  for (const std::string& isa : required) {
+    if (!ran.contains(isa)) std::printf("FAILED: no %s kernel ran\n", isa.c_str());
+  }
+  for (const std::string& isa : ran) {
+    if (!required.contains(isa)) {
+      std::printf("FAILED: %s kernels ran, but --require does not list them\n", isa.c_str());
+    }
+  }
+  return ran == required;
+}
+
+}  // namespace halftile::test

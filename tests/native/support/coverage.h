@@ -1,0 +1,43 @@
+// Which kernels the tests reached. A kernel that this CPU cannot run is skipped, so without this
+// record a lane could pass having tested nothing.
+#pragma once
+
+#include <doctest.h>
+
+#include <string>
+#include <vector>
+
+#include "kernels/registry.h"
+
+namespace halftile::test {
+
+void record_kernel(const char* name, const char* isa, const std::string& obstacle);
+void print_coverage();
+
+// Whether the instruction sets that ran are those of a comma-separated list. If not, says so.
+bool ran_exactly(const std::string& wanted);
+
+// Calls body(kernel) for each of a registry's kernels that this machine can run.
+template <class Kernel, class Body>
+void for_each_kernel(const std::vector<Kernel>& registry, const Body& body) {
+  for (const Kernel& kernel : registry) {
+    record_kernel(kernel.name, kernel.isa, kernel.obstacle);
+    if (!kernel.obstacle.empty()) continue;
+    INFO("kernel ", std::string(kernel.name));
+    body(kernel);
+  }
+}
+
+// Calls body(routines) once for each set of routines that those kernels share.
+template <class Kernel, class Body>
+void for_each_routines(const std::vector<Kernel>& registry, const Body& body) {
+  const void* previous = nullptr;
+  for (const Kernel& kernel : registry) {
+    if (!kernel.obstacle.empty() || kernel.routines == previous) continue;
+    previous = kernel.routines;
+    INFO("routines of ", std::string(kernel.isa));
+    body(*kernel.routines);
+  }
+}
+
+}  // namespace halftile::test
