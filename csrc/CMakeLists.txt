@@ -18,7 +18,9 @@ endif()
 add_library(halftile STATIC
   base/buffer.cpp base/cpu.cpp base/executor.cpp base/thread_pool.cpp
   kernels/ceilings.cpp kernels/registry.cpp
-  gemm/convert.cpp gemm/gemm.cpp gemm/grid.cpp gemm/panels.cpp)
+  gemm/convert.cpp gemm/gemm.cpp gemm/grid.cpp gemm/panels.cpp
+  search/dbscan.cpp search/frame.cpp search/margins.cpp search/nearest.cpp search/pairwise.cpp search/schedule.cpp search/segment.cpp
+  search/space.cpp search/tree.cpp search/within.cpp)
 target_link_libraries(halftile PUBLIC halftile_options Threads::Threads)
 
 # Adds kernels/<name>.cpp, the only file that is compiled with the flags that follow.
@@ -38,6 +40,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx2 -mavx2 -mfma)
   set(avx512 ${avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl)
   instruction_set(avx2 32 ${avx2})
+  instruction_set(avx_vnni 32 ${avx2} -mavxvnni)
   instruction_set(avx512 64 ${avx512})
+  instruction_set(avx512_vnni 64 ${avx512} -mavx512vnni)
   instruction_set(avx512_bf16 64 ${avx512} -mavx512bf16)
 endif()

@@ -15,8 +15,8 @@ constexpr std::align_val_t kAlignment{kCacheLine};
 // in small pages and nothing is wasted.
 void* map_aligned(Size bytes) {
   const Size length = round_up(bytes, sysconf(_SC_PAGESIZE));
-  void* mapping = mmap(nullptr, length + kHugePage, PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  void* mapping =
+      mmap(nullptr, length + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapping == MAP_FAILED) throw std::bad_alloc();
   const Size lead = -reinterpret_cast<std::uintptr_t>(mapping) % kHugePage;
   char* start = static_cast<char*>(mapping) + lead;

@@ -54,7 +54,8 @@ class Job final : public ThreadPool::Work {
     if (now < executor_.next_poll_) return;
     const bool first = executor_.next_poll_ == Clock::time_point{};
     executor_.next_poll_ = now + kPollInterval;
-    if (!first) executor_.poll_(share_done());
+    const auto [from, to] = executor_.stage_;
+    if (!first) executor_.poll_(from + (to - from) * share_done());
   }
 
   void rethrow() const {

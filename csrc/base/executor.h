@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <chrono>
 #include <functional>
+#include <utility>
 
 #include "base/types.h"
 
@@ -34,7 +35,7 @@ class Executor {
  public:
   using Task = std::function<void(Size index, const Worker& worker)>;
 
-  // Called on the calling thread about twenty times a second, with the share of the current loop
+  // Called on the calling thread about twenty times a second, with the share of the work
   // that is done. It interrupts the loop by throwing.
   using Poll = std::function<void(double done)>;
 
@@ -47,6 +48,9 @@ class Executor {
   int threads_for(double work, double grain) const {
     return static_cast<int>(std::clamp<double>(work / grain, 1, threads_));
   }
+
+  // Says which part of the whole work the next loops are, for the share that the poll is told.
+  void stage(double from, double to) { stage_ = {from, to}; }
 
   // Runs task(0) to task(count - 1) in the default floating-point mode, and rethrows the first
   // failure. Each thread starts on its own run of consecutive tasks, then helps the others.
@@ -68,6 +72,7 @@ class Executor {
   int threads_;
   bool crowded_;
   Poll poll_;
+  std::pair<double, double> stage_{0, 1};
   std::chrono::steady_clock::time_point next_poll_{};
 };
 

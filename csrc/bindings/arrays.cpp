@@ -14,7 +14,9 @@ namespace {
 
 int bfloat16_number = -1;  // NumPy numbers the types of other packages as they register
 
-PyArrayObject* as_numpy(nb::handle object) { return reinterpret_cast<PyArrayObject*>(object.ptr()); }
+PyArrayObject* as_numpy(nb::handle object) {
+  return reinterpret_cast<PyArrayObject*>(object.ptr());
+}
 
 Dtype dtype_of(PyArrayObject* array) {
   require(PyArray_ISNOTSWAPPED(array), "an array in native byte order");
@@ -37,7 +39,8 @@ Dtype dtype_of(PyArrayObject* array) {
 
 // NumPy's own importer refuses BF16. This gives the tensor's bits as uint16, without a copy.
 nb::object bfloat16_bits(nb::ndarray<nb::ro, nb::device::cpu> tensor) {
-  const nb::dlpack::dtype bfloat16{static_cast<std::uint8_t>(nb::dlpack::dtype_code::Bfloat), 16, 1};
+  const nb::dlpack::dtype bfloat16{static_cast<std::uint8_t>(nb::dlpack::dtype_code::Bfloat), 16,
+                                   1};
   if (tensor.dtype() != bfloat16) return nb::none();
   const std::vector<std::size_t> shape(tensor.shape_ptr(), tensor.shape_ptr() + tensor.ndim());
   const nb::capsule owner(new auto(tensor),
@@ -86,7 +89,8 @@ void Array::check_items(Size count, Size item_size, bool written) const {
 void bind_arrays(nb::module_& module) {
   if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
   const nb::object bfloat16 = nb::module_::import_("ml_dtypes").attr("bfloat16");
-  bfloat16_number = nb::cast<int>(nb::module_::import_("numpy").attr("dtype")(bfloat16).attr("num"));
+  bfloat16_number =
+      nb::cast<int>(nb::module_::import_("numpy").attr("dtype")(bfloat16).attr("num"));
 
   module.def("bfloat16_bits", bfloat16_bits);
 }

@@ -16,6 +16,7 @@ namespace nb = nanobind;
 void bind_arrays(nb::module_& module);
 void bind_machine(nb::module_& module);
 void bind_gemm(nb::module_& module);
+void bind_search(nb::module_& module);
 
 // A NumPy array, read through its C structure: the buffer protocol refuses BF16.
 struct Array {

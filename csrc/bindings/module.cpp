@@ -7,4 +7,5 @@ NB_MODULE(_core, module) {
   bind_arrays(module);
   bind_machine(module);
   bind_gemm(module);
+  bind_search(module);
 }

@@ -177,7 +177,7 @@ void Crew::run(const Block& block, Scratch& scratch, const Worker& worker) {
       // Panels run along K, and the next task most likely has the next columns.
       const Panels* panels = p_.b[(i + 1) % p_.operands].panels;
       const bool same_k = i + 1 < p_.operands;
-      const char* next = !panels ? b.data + ceil_div(block.cols, kernel_.nr) * b.stride
+      const char* next = !panels  ? b.data + ceil_div(block.cols, kernel_.nr) * b.stride
                          : same_k ? panels->at(block.col, k)
                          : last   ? panels->at(block.col + block.cols, 0)
                                   : panels->at(block.col, k + depth);

@@ -42,9 +42,9 @@ void pack_ragged(const Matrix& block, const Multiplier& kernel, char* to, Size p
       }
       const Size stride = (along_k ? depth : layout.nr) * item;
       copy_rows(along_k ? part : part.transposed(), layout.dtype, clean, stride, *kernel.routines);
-      pack_whole({clean, layout.dtype, layout.nr, depth, along_k ? stride : item,
-                  along_k ? item : stride},
-                 kernel, to + n / layout.nr * panel_stride + layout.panel_bytes(k), panel_stride);
+      pack_whole(
+          {clean, layout.dtype, layout.nr, depth, along_k ? stride : item, along_k ? item : stride},
+          kernel, to + n / layout.nr * panel_stride + layout.panel_bytes(k), panel_stride);
     }
   }
 }

@@ -1,7 +1,10 @@
 // AVX2 with FMA. Twelve of the sixteen registers hold sums.
 #include "kernels/instruction_set.h"
+#include "kernels/simd/byte_products.h"
+#include "kernels/simd/filter_tile.h"
 #include "kernels/simd/matmul_routines.h"
 #include "kernels/simd/matmul_tile.h"
+#include "kernels/simd/search_routines.h"
 
 namespace halftile {
 
@@ -10,7 +13,12 @@ extern constexpr InstructionSet kAvx2 = {
     .needs = feature::avx2_fma,
     .matmul = {matmul_kernel<Float32Product, 6, 16>("f32_6x16_avx2"),
                matmul_kernel<WidenedProduct, 6, 16>("f32bf16_6x16_avx2")},
+    .filters = {filter_kernel<Float32Product, 6, 16>("f32_6x16_avx2"),
+                filter_kernel<WidenedProduct, 6, 16>("f32bf16_6x16_avx2"),
+                filter_kernel<BytePairProduct, 4, 16>("i8_4x16_avx2"),
+                filter_kernel<SevenBitProduct, 4, 16>("i7_4x16_avx2")},
     .matmul_routines = &kMatmulRoutines,
+    .search_routines = &kSearchRoutines,
 };
 
 }  // namespace halftile

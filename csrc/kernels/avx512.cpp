@@ -1,7 +1,10 @@
 // AVX-512. Twenty-four of the thirty-two registers hold sums.
 #include "kernels/instruction_set.h"
+#include "kernels/simd/byte_products.h"
+#include "kernels/simd/filter_tile.h"
 #include "kernels/simd/matmul_routines.h"
 #include "kernels/simd/matmul_tile.h"
+#include "kernels/simd/search_routines.h"
 
 namespace halftile {
 
@@ -10,7 +13,12 @@ extern constexpr InstructionSet kAvx512 = {
     .needs = feature::avx512,
     .matmul = {matmul_kernel<Float32Product, 6, 64>("f32_6x64_avx512"),
                matmul_kernel<WidenedProduct, 6, 64>("f32bf16_6x64_avx512")},
+    .filters = {filter_kernel<Float32Product, 6, 64>("f32_6x64_avx512"),
+                filter_kernel<WidenedProduct, 6, 64>("f32bf16_6x64_avx512"),
+                filter_kernel<BytePairProduct, 6, 64>("i8_6x64_avx512"),
+                filter_kernel<SevenBitProduct, 4, 64>("i7_4x64_avx512")},
     .matmul_routines = &kMatmulRoutines,
+    .search_routines = &kSearchRoutines,
 };
 
 }  // namespace halftile

@@ -1,6 +1,7 @@
-// AVX-512 BF16. It reads the same panels as the widening AVX-512 kernel, so one packed matrix serves
-// both. The instruction treats subnormal inputs and sums as zero.
+// AVX-512 BF16. It reads the same panels as the widening AVX-512 kernel, so one packed matrix
+// serves both. The instruction treats subnormal inputs and sums as zero.
 #include "kernels/instruction_set.h"
+#include "kernels/simd/filter_tile.h"
 #include "kernels/simd/matmul_tile.h"
 
 namespace halftile {
@@ -18,6 +19,7 @@ extern constexpr InstructionSet kAvx512Bf16 = {
     .name = "avx512_bf16",
     .needs = feature::avx512 | feature::avx512_bf16,
     .matmul = {matmul_kernel<PairProduct, 6, 64>("bf16_6x64_avx512bf16")},
+    .filters = {filter_kernel<PairProduct, 6, 64>("bf16_6x64_avx512bf16")},
 };
 
 }  // namespace halftile

@@ -1,8 +1,10 @@
 #pragma once
 
 #include "base/cpu.h"
+#include "kernels/filter.h"
 #include "kernels/kernel.h"
 #include "kernels/routines.h"
+#include "kernels/search_routines.h"
 
 namespace halftile {
 
@@ -14,9 +16,11 @@ struct InstructionSet {
 
   // Unused entries have no name.
   MatmulKernel matmul[2] = {};
+  FilterKernel filters[4] = {};
 
   // Null in a set that only adds instructions to an earlier one of the same width.
   const MatmulRoutines* matmul_routines = nullptr;
+  const SearchRoutines* search_routines = nullptr;
 };
 
 }  // namespace halftile

@@ -50,8 +50,8 @@ struct MatmulKernel {
   void (*multiply)(const Tile& tile);
   PeakLoop peak;
 
-  // Called around each run of tiles, for kernels that keep state in the thread, as AMX does its tile
-  // configuration.
+  // Called around each run of tiles, for kernels that keep state in the thread, as AMX does its
+  // tile configuration.
   void (*enter)() = nullptr;
   void (*leave)() = nullptr;
 };

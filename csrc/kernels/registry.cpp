@@ -2,16 +2,14 @@
 
 namespace halftile {
 
-extern const InstructionSet kPortable, kAvx2, kAvx512, kAvx512Bf16;
+extern const InstructionSet kPortable, kAvx2, kAvxVnni, kAvx512, kAvx512Vnni, kAvx512Bf16;
 
 namespace {
 
 constexpr const InstructionSet* kInstructionSets[] = {
     &kPortable,
 #if defined(__x86_64__)
-    &kAvx2,
-    &kAvx512,
-    &kAvx512Bf16,
+    &kAvx2,     &kAvxVnni, &kAvx512, &kAvx512Vnni, &kAvx512Bf16,
 #endif
 };
 
@@ -40,6 +38,11 @@ auto collect(Kernel (InstructionSet::*kernels)[kCount], const Routines* Instruct
 
 const std::vector<Multiplier>& multipliers() {
   static const auto all = collect(&InstructionSet::matmul, &InstructionSet::matmul_routines);
+  return all;
+}
+
+const std::vector<Filter>& filters() {
+  static const auto all = collect(&InstructionSet::filters, &InstructionSet::search_routines);
   return all;
 }
 

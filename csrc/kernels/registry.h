@@ -17,8 +17,10 @@ struct Registered : Kernel {
 };
 
 using Multiplier = Registered<MatmulKernel, MatmulRoutines>;
+using Filter = Registered<FilterKernel, SearchRoutines>;
 
 // From the oldest instruction set to the newest, usable or not.
 const std::vector<Multiplier>& multipliers();
+const std::vector<Filter>& filters();
 
 }  // namespace halftile

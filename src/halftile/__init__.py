@@ -10,19 +10,25 @@ from halftile.gemm.linear import gated_linear, linear
 from halftile.gemm.matmul import matmul
 from halftile.gemm.packed import PackedWeight, pack
 from halftile.profiling import profile
+from halftile.search.index import Index
+from halftile.search.knn import knn
+from halftile.search.pairwise import pairwise_distances
 
 __version__ = _version("halftile")
 
 __all__ = [
+    "Index",
     "PackedWeight",
     "bfloat16",
     "config_context",
     "gated_linear",
     "get_config",
+    "knn",
     "linear",
     "machine",
     "matmul",
     "pack",
+    "pairwise_distances",
     "profile",
     "set_config",
     "to_bfloat16",

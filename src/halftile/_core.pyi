@@ -1,8 +1,11 @@
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
 MODELLED: bool
+MAX_INTEGER_COLUMNS: int
+MAX_SEGMENT_ROWS: int
 
 def bfloat16_bits(tensor: object, /) -> NDArray[Any] | None: ...
 def cpu_features() -> list[str]: ...
@@ -55,3 +58,99 @@ def multiply(
     timed: bool,
     /,
 ) -> tuple[float, float, float] | None: ...
+
+_Array: TypeAlias = NDArray[Any]
+_Counts: TypeAlias = tuple[int, int, int]  # pairs, hits, survivors
+_Matches: TypeAlias = tuple[_Array, _Array, _Array, _Counts]  # offsets or rows, rows, values
+_Progress: TypeAlias = Callable[[float], None] | None
+
+class BadValue(ValueError): ...
+
+class FilterKernel(_Kernel):
+    @property
+    def a_levels(self) -> int: ...
+    @property
+    def b_levels(self) -> int: ...
+
+class Segment:
+    def __init__(
+        self,
+        filter: FilterKernel,
+        metric: int,
+        rows: _Array,
+        first_id: int,
+        margin_width: float,
+        threads: int,
+        /,
+    ) -> None: ...
+    @property
+    def filter(self) -> FilterKernel: ...
+    @property
+    def nbytes(self) -> int: ...
+
+class Pairwise:
+    def __init__(self, filter: FilterKernel, metric: int, rows: _Array, /) -> None: ...
+    def prepare(self, rows: _Array, prepared: _Array, terms: _Array, threads: int, /) -> None: ...
+    def finish(
+        self,
+        x: _Array,
+        x_terms: _Array,
+        y: _Array,
+        y_terms: _Array,
+        closeness: float,
+        products: _Array,
+        threads: int,
+        /,
+    ) -> int: ...
+
+def filter_kernels() -> list[FilterKernel]: ...
+def nearest(
+    segments: Sequence[Segment],
+    queries: _Array,
+    values: _Array,
+    ids: _Array,
+    resume: bool,
+    first_query_id: int,
+    mask: _Array | None,
+    threads: int,
+    progress: _Progress,
+    /,
+) -> _Counts: ...
+def nearest_directly(
+    filter: FilterKernel,
+    metric: int,
+    rows: _Array,
+    first_id: int,
+    queries: _Array,
+    values: _Array,
+    ids: _Array,
+    resume: bool,
+    first_query_id: int,
+    threads: int,
+    progress: _Progress,
+    /,
+) -> _Counts: ...
+def within(
+    segments: Sequence[Segment],
+    queries: _Array,
+    first_query_id: int,
+    radius: float,
+    on_sum: bool,
+    threads: int,
+    progress: _Progress,
+    /,
+) -> _Matches: ...
+def pairs(
+    segments: Sequence[Segment], radius: float, threads: int, progress: _Progress, /
+) -> _Matches: ...
+def dbscan(
+    segment: Segment,
+    eps: float,
+    min_samples: int,
+    weights: _Array | None,
+    labels: _Array,
+    core: _Array,
+    threads: int,
+    progress: _Progress,
+    /,
+) -> _Counts: ...

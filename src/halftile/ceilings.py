@@ -1,6 +1,6 @@
 """The most that this machine can do, for benchmarks to be read against."""
 
-from halftile import _core, config, cpu
+from halftile import config, cpu
 
 _SERVES = {
     "float32": ("float32",),
@@ -15,8 +15,7 @@ def arithmetic(kind: str, seconds: float) -> float:
     The loop runs on all the configured threads and touches no memory. `max_isa` does not limit it,
     since it does not limit the peers.
     """
-    kernels: list[_core._Kernel] = [*cpu.MATMUL_KERNELS]
-    fitting = [kernel for kernel in cpu.usable(kernels, None) if kernel.a in _SERVES[kind]]
+    fitting = [kernel for kernel in cpu.usable(cpu.ALL_KERNELS, None) if kernel.a in _SERVES[kind]]
     return 2 * max(fitting, key=cpu.rate).peak(seconds, config.current().thread_count())
 
 

@@ -10,6 +10,8 @@ from halftile import _core, config, system
 Kernel = TypeVar("Kernel", bound="_core._Kernel")
 
 MATMUL_KERNELS = _core.matmul_kernels()
+FILTER_KERNELS = _core.filter_kernels()
+ALL_KERNELS: Sequence["_core._Kernel"] = [*MATMUL_KERNELS, *FILTER_KERNELS]
 
 _LEVELS = config.X86_LEVELS if platform.machine() == "x86_64" else config.ARM_LEVELS
 _rates: dict[str, float] = {}
@@ -65,6 +67,13 @@ class Machine:
 BACKENDS = ("native",)
 
 
+def declined_backend(backend: str) -> str | None:
+    """Why the back end that the setting names leaves calls to the native one, if it does."""
+    return (
+        None if backend in ("auto", *BACKENDS) else f"the {backend} back end is not in this build"
+    )
+
+
 def machine() -> Machine:
     """Describe what halftile can use on this machine, under the current settings.
 
@@ -76,7 +85,7 @@ def machine() -> Machine:
     'portable'
     """
     settings = config.get_config()
-    kernels = usable(MATMUL_KERNELS, settings["max_isa"])
+    kernels = usable(ALL_KERNELS, settings["max_isa"])
     bf16 = [kernel.isa for kernel in kernels if kernel.a == "bfloat16"]
     return Machine(
         isa=max((kernel.isa for kernel in kernels), key=_LEVELS.index),
@@ -110,7 +119,7 @@ def report() -> Report:
     """Everything that ``halftile info`` shows."""
     settings = config.current()
     allowance = system.limits.refresh()
-    roles: dict[str, Sequence[_core._Kernel]] = {"matmul": MATMUL_KERNELS}
+    roles: dict[str, Sequence[_core._Kernel]] = {"matmul": MATMUL_KERNELS, "filter": FILTER_KERNELS}
     return Report(
         model=system.cpu_model(),
         features=tuple(_core.cpu_features()),

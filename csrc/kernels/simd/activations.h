@@ -28,8 +28,6 @@ HALFTILE_INLINE Floats exp_of_negative(Floats x) {
   return x < -87.f ? Floats{} : polynomial(rest, kTaylor) * two_to_n;
 }
 
-HALFTILE_INLINE Floats magnitude(Floats x) { return as<Floats>(as<Words>(x) & 0x7fffffff); }
-
 HALFTILE_INLINE Floats sigmoid(Floats x) {
   const Floats e = exp_of_negative(-magnitude(x));
   return (x < 0.f ? e : splat<Floats>(1.f)) / (1.f + e);
@@ -38,9 +36,8 @@ HALFTILE_INLINE Floats sigmoid(Floats x) {
 // The normal distribution's tail is t p(t) e^(-x^2 / 2) with t = 1 / (1 + |x| / 4). The polynomial
 // is a least-squares fit over |x| <= 15, within 1e-7 relative.
 HALFTILE_INLINE Floats normal_cdf(Floats x) {
-  constexpr float kFit[] = {0.0250844769f, -0.149561077f, 0.289091438f,
-                            -0.19734247f,  0.19562614f,   0.0356808677f,
-                            0.103002772f,  0.0986272246f, 0.0997906104f};
+  constexpr float kFit[] = {0.0250844769f, -0.149561077f, 0.289091438f,  -0.19734247f, 0.19562614f,
+                            0.0356808677f, 0.103002772f,  0.0986272246f, 0.0997906104f};
   const Floats t = 1.f / (1.f + magnitude(x) * .25f);
   const Floats tail = t * polynomial(t, kFit) * exp_of_negative(x * x * -.5f);
   return x < 0.f ? tail : 1.f - tail;

@@ -94,8 +94,8 @@ void pack_interleaving(const PanelCopy& copy) {
             store(to + 4 * i, load<Words>(at));
           } else {
             __builtin_prefetch(at + (2 * kWordsAtOnce * kPerWord + 1) * stride, 0, 2);
-            store(to + 4 * i,
-                  zero_extend(load<Halves>(at)) | zero_extend(load<Halves>(at + stride)) << 16);
+            store(to + 4 * i, zero_extend(load<Halves>(at)) | zero_extend(load<Halves>(at + stride))
+                                                                  << 16);
           }
         }
       }

@@ -63,6 +63,29 @@ HALFTILE_INLINE auto shuffle(V a, V b) {
   }(std::make_integer_sequence<int, kCount>());
 }
 
+// Combines a vector's lanes, in halves.
+template <class V, class Combine>
+HALFTILE_INLINE auto across(V v, const Combine& combine) {
+  constexpr int kHalf = sizeof v / sizeof v[0] / 2;
+  if constexpr (kHalf == 1) {
+    return combine(+v[0], +v[1]);
+  } else {
+    return across(combine(shuffle<kHalf, [](int i) { return i; }>(v, v),
+                          shuffle<kHalf, [](int i) { return kHalf + i; }>(v, v)),
+                  combine);
+  }
+}
+
+template <class V>
+HALFTILE_INLINE auto sum_of(V v) {
+  return across(v, [](auto a, auto b) { return a + b; });
+}
+
+template <class V>
+HALFTILE_INLINE auto largest_of(V v) {
+  return across(v, [](auto a, auto b) { return greater(a, b); });
+}
+
 // Hides a pointer's value from the optimiser, so that it loads through it again in place of
 // keeping the data in registers that the sums need.
 HALFTILE_INLINE const char* opaque(const char* pointer) {
@@ -80,6 +103,9 @@ HALFTILE_INLINE Words zero_extend(Halves h) {
   return as<Words>(_mm512_maskz_cvtepu16_epi32(0xffff, as<__m256i>(h)));
 }
 
+// A bit for each lane whose sign is set.
+HALFTILE_INLINE unsigned sign_bits(Ints x) { return _mm512_movepi32_mask(as<__m512i>(x)); }
+
 #elif HALFTILE_VECTOR_BYTES == 32
 
 HALFTILE_INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
@@ -90,12 +116,21 @@ HALFTILE_INLINE Words zero_extend(Halves h) {
   return as<Words>(_mm256_cvtepu16_epi32(as<__m128i>(h)));
 }
 
+HALFTILE_INLINE unsigned sign_bits(Ints x) { return _mm256_movemask_ps(as<__m256>(x)); }
+
 #else
 
 HALFTILE_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return a * b + c; }
 HALFTILE_INLINE Words zero_extend(Halves h) { return convert<Words>(h); }
 
+HALFTILE_INLINE unsigned sign_bits(Ints x) {
+  const Ints bits = (x >> 31) & Ints{1, 2, 4, 8};
+  return bits[0] | bits[1] | bits[2] | bits[3];
+}
+
 #endif
+
+HALFTILE_INLINE Floats magnitude(Floats x) { return as<Floats>(as<Words>(x) & 0x7fffffff); }
 
 HALFTILE_INLINE Floats widen(Halves bits) { return as<Floats>(zero_extend(bits) << 16); }
 

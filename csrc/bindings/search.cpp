@@ -1,0 +1,215 @@
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "base/float_mode.h"
+#include "bindings/kernels.h"
+#include "search/dbscan.h"
+#include "search/nearest.h"
+#include "search/pairwise.h"
+#include "search/within.h"
+
+namespace halftile::bindings {
+namespace {
+
+using SegmentList = std::vector<const Segment*>;
+using CountsTuple = std::tuple<Size, Size, Size>;
+
+CountsTuple as_tuple(const Counts& counts) { return {counts.pairs, counts.hits, counts.survivors}; }
+
+Metric metric_of(int code) {
+  require(code >= 0 && code <= static_cast<int>(Metric::dot), "a metric");
+  return static_cast<Metric>(code);
+}
+
+Matrix rows_of(nb::handle array, Size columns = -1) {
+  const Matrix rows = Array(array).matrix();
+  require(rows.cols > 0 && (columns < 0 || rows.cols == columns), "rows of the data's width");
+  require(rows.has_dense_rows() || rows.rows == 0, "dense rows");
+  return rows;
+}
+
+const Space& space_of(const SegmentList& segments) {
+  require(!segments.empty() && !std::ranges::count(segments, nullptr), "segments");
+  const Space& space = segments[0]->space;
+  for (const Segment* segment : segments) {
+    require(segment->space.metric() == space.metric() && segment->rows.cols == space.columns(),
+            "segments of one metric and width");
+  }
+  return space;
+}
+
+// Runs body(executor) without the GIL. The serial parts compute too, so the mode is set for all.
+template <class Body>
+auto run(int threads, nb::handle progress, const Body& body) {
+  Executor executor = interruptible(threads, progress);
+  const nb::gil_scoped_release release;
+  const DefaultFloatMode mode;
+  return body(executor);
+}
+
+template <class T>
+nb::object to_numpy(Growing<T>&& values) {
+  if (values.size() == 0) values.truncate(0);  // NumPy wants an address
+  auto* held = new Growing<T>(std::move(values));
+  const nb::capsule owner(held, [](void* p) noexcept { delete static_cast<Growing<T>*>(p); });
+  return nb::ndarray<nb::numpy, T>(held->begin(), {std::size_t(held->size())}, owner).cast();
+}
+
+nb::tuple to_python(Matches&& matches) {
+  return nb::make_tuple(to_numpy(std::move(matches.firsts)), to_numpy(std::move(matches.ids)),
+                        to_numpy(std::move(matches.values)), as_tuple(matches.counts));
+}
+
+NearestRequest nearest_request(const Space& space, nb::handle queries, nb::handle values,
+                               nb::handle ids, bool resume, Size first_query_id) {
+  const Matrix matrix = rows_of(queries, space.columns());
+  const Size k = Array(values).matrix().cols;
+  require(k > 0, "room for a neighbour");
+  return {matrix,
+          k,
+          Array(values).items<double>(matrix.rows * k),
+          Array(ids).items<std::int64_t>(matrix.rows * k),
+          resume,
+          first_query_id};
+}
+
+CountsTuple nearest(const SegmentList& segments, nb::handle queries, nb::handle values,
+                    nb::handle ids, bool resume, Size first_query_id, nb::handle mask, int threads,
+                    nb::handle progress) {
+  auto request = nearest_request(space_of(segments), queries, values, ids, resume, first_query_id);
+  if (!mask.is_none()) {
+    Size rows = 0;
+    for (const Segment* s : segments) rows = std::max(rows, s->first_id + s->rows.rows);
+    request.mask = Array(mask).items<const bool>(rows);
+  }
+  return as_tuple(
+      run(threads, progress, [&](auto& e) { return find_nearest(segments, request, e); }));
+}
+
+CountsTuple nearest_directly(const Filter& filter, int metric, nb::handle data, Size first_id,
+                             nb::handle queries, nb::handle values, nb::handle ids, bool resume,
+                             Size first_query_id, int threads, nb::handle progress) {
+  const Matrix rows = rows_of(data);
+  const Space space(metric_of(metric), rows.cols, *usable(filter).routines);
+  const auto request = nearest_request(space, queries, values, ids, resume, first_query_id);
+  return as_tuple(run(threads, progress, [&](Executor& executor) {
+    return find_nearest_directly(space, rows, first_id, request, executor);
+  }));
+}
+
+nb::tuple within(const SegmentList& segments, nb::handle queries, Size first_query_id,
+                 double radius, bool on_sum, int threads, nb::handle progress) {
+  const Space& space = space_of(segments);
+  const Matrix matrix = rows_of(queries, space.columns());
+  return to_python(run(threads, progress, [&](Executor& executor) {
+    return find_within(segments, matrix, first_query_id, {space, radius, on_sum}, executor);
+  }));
+}
+
+nb::tuple pairs(const SegmentList& segments, double radius, int threads, nb::handle progress) {
+  const Space& space = space_of(segments);
+  return to_python(run(threads, progress, [&](Executor& executor) {
+    return find_pairs(segments, {space, radius, false}, executor);
+  }));
+}
+
+CountsTuple cluster(const Segment& segment, double eps, Size min_samples, nb::handle weights,
+                    nb::handle labels, nb::handle core, int threads, nb::handle progress) {
+  const Size n = segment.rows.rows;
+  require(min_samples >= 1 && segment.first_id == 0, "min_samples of at least 1, and all the rows");
+  const DbscanRequest request{eps, min_samples,
+                              weights.is_none() ? nullptr : Array(weights).items<const double>(n),
+                              Array(labels).items<std::int64_t>(n), Array(core).items<bool>(n)};
+  return as_tuple(run(threads, progress, [&](auto& e) { return dbscan(segment, request, e); }));
+}
+
+// The frame of one distance matrix, whose blocks Python prepares, multiplies and finishes.
+struct Pairwise {
+  Pairwise(const Filter& filter, int metric, const Matrix& rows)
+      : space(metric_of(metric), rows.cols, *usable(filter).routines) {
+    require(rows.rows > 0, "rows");
+    const DefaultFloatMode mode;
+    frame = Frame::fit(space, rows, rows.rows, std::identity());
+  }
+
+  void prepare(nb::handle block, nb::handle prepared, nb::handle terms, int threads) const {
+    const Matrix rows = rows_of(block, space.columns());
+    double* const row_terms = Array(terms).items<double>(rows.rows);
+    const auto fill = [&](auto* to) {
+      run(threads, nb::none(),
+          [&](auto& e) { prepare_rows(space, frame, rows, to, row_terms, e); });
+    };
+    const Array out(prepared);
+    out.matrix().dtype == Dtype::float32 ? fill(out.items<float>(rows.rows * rows.cols))
+                                         : fill(out.items<double>(rows.rows * rows.cols));
+  }
+
+  PairwiseSide side(nb::handle block, nb::handle terms) const {
+    const Matrix rows = rows_of(block, space.columns());
+    return {rows, Array(terms).items<const double>(rows.rows)};
+  }
+
+  Size finish(nb::handle x_rows, nb::handle x_terms, nb::handle y_rows, nb::handle y_terms,
+              double closeness, nb::handle products, int threads) const {
+    const PairwiseSide x = side(x_rows, x_terms), y = side(y_rows, y_terms);
+    const Matrix out = rows_of(products, y.rows.rows);
+    require(out.rows == x.rows.rows && (out.dtype == Dtype::float32 || out.dtype == Dtype::float64),
+            "a float for each pair");
+    char* const data = Array(products).writable();
+    const auto body =
+        out.dtype == Dtype::float32 ? finish_distances<float> : finish_distances<double>;
+    return run(threads, nb::none(), [&](Executor& executor) {
+      return body(space, frame, x, y, closeness, data, out.row_stride, executor);
+    });
+  }
+
+  Space space;
+  Frame frame;
+};
+
+void build_segment(Segment* self, const Filter& filter, int metric, nb::handle data, Size first_id,
+                   double margin_width, int threads) {
+  const Matrix rows = rows_of(data);
+  require(rows.rows > 0 && rows.rows <= Tree::kMaxRows && first_id >= 0, "1 to 2**30 rows");
+  require(filter.b != Dtype::int8 || rows.cols <= kMaxIntegerColumns, "fewer columns for int8");
+  run(threads, nb::none(), [&](Executor& executor) {
+    new (self) Segment(rows, first_id, metric_of(metric), usable(filter), executor, margin_width);
+  });
+}
+
+}  // namespace
+
+void bind_search(nb::module_& module) {
+  const auto any = nb::arg();
+  const auto optional = nb::arg().none();
+  nb::exception<BadValue>(module, "BadValue", PyExc_ValueError);
+  module.attr("MAX_INTEGER_COLUMNS") = kMaxIntegerColumns;
+  module.attr("MAX_SEGMENT_ROWS") = Tree::kMaxRows;
+
+  bind_kernel(module, "FilterKernel", "filter_kernels", filters())
+      .def_prop_ro("a_levels", [](const Filter& filter) { return filter.a_levels; })
+      .def_prop_ro("b_levels", [](const Filter& filter) { return filter.b_levels; });
+
+  nb::class_<Segment>(module, "Segment")
+      .def("__init__", build_segment, nb::keep_alive<1, 4>())
+      .def_prop_ro("nbytes", &Segment::bytes)
+      .def_prop_ro(
+          "filter", [](const Segment& segment) { return &segment.filter; },
+          nb::rv_policy::reference);
+
+  nb::class_<Pairwise>(module, "Pairwise")
+      .def("__init__", [](Pairwise* self, const Filter& filter, int metric,
+                          nb::handle rows) { new (self) Pairwise(filter, metric, rows_of(rows)); })
+      .def("prepare", &Pairwise::prepare)
+      .def("finish", &Pairwise::finish);
+
+  module.def("nearest", nearest, any, any, any, any, any, any, optional, any, optional);
+  module.def("nearest_directly", nearest_directly, any, any, any, any, any, any, any, any, any, any,
+             optional);
+  module.def("within", within, any, any, any, any, any, any, optional);
+  module.def("pairs", pairs, any, any, any, optional);
+  module.def("dbscan", cluster, any, any, any, optional, any, any, any, optional);
+}
+
+}  // namespace halftile::bindings

@@ -1,0 +1,80 @@
+// The contract of a filter kernel: a tile product fused with the test that rules pairs out, so that
+// the products are never written. Panels are laid out as kernel.h says. search/margins.h derives
+// the test's terms.
+//
+// With p the product of a query's codes and a row's, a pair is a hit unless, in float32,
+//
+//     probe.scale * (p * scales[row]) + probe.reach * errors[row] - offsets[row] < probe.floor
+//
+// Floating-point codes have no scale, and the kernel takes scales[row] to be 1.
+#pragma once
+
+#include "kernels/kernel.h"
+
+namespace halftile {
+
+inline constexpr int kMaxFilterRows = 32;
+inline constexpr int kMaxFilterColumns = 64;
+
+// Beyond this depth, integer sums could overflow.
+inline constexpr Size kMaxIntegerColumns = 32768;
+
+// A run stops after the panel that brings it to this many hits, so that its caller can tighten the
+// floors. The buffer needs room for one more tile.
+inline constexpr int kEnoughHits = 32;
+inline constexpr int kMaxHits = kEnoughHits + kMaxFilterRows * kMaxFilterColumns;
+
+// A query, as the kernel sees it.
+struct Probe {
+  const char* codes;
+  std::int32_t bias;  // where integer sums start: it cancels the rows' zero point
+  float scale;
+  float reach;
+  float floor;
+};
+
+struct Hit {
+  std::int32_t probe;
+  std::int32_t row;  // from the start of the run
+  float product;     // p * scales[row]
+};
+
+struct FilterRun {
+  const Probe* probes;
+  int rows;  // probes, 1 to mr
+  Size depth;
+
+  const char* b;
+  Size panel_stride;
+  int panels;
+  const float* scales;
+  const float* errors;
+  const float* offsets;
+
+  std::uintptr_t ahead;  // as in Tile
+  Size ahead_step;
+};
+
+struct FilterResult {
+  int panels;  // how many are done; at least one
+  int hits;
+};
+
+struct FilterKernel {
+  const char* name;
+  Dtype a;  // the queries' codes
+  Dtype b;  // the rows' codes
+  int mr;
+  int nr;
+  int k_step;
+
+  // Integer codes lie within plus and minus these. A row's are stored unsigned, with b_levels + 1
+  // added.
+  int a_levels;
+  int b_levels;
+
+  FilterResult (*run)(const FilterRun& run, Hit* hits);
+  PeakLoop peak;
+};
+
+}  // namespace halftile

@@ -1,0 +1,111 @@
+// SearchRoutines at this file's vector width.
+#pragma once
+
+#include "kernels/search_routines.h"
+#include "kernels/simd/exact.h"
+#include "kernels/simd/matmul_routines.h"
+
+namespace halftile {
+namespace {
+
+void extend_box(const double* __restrict x, Size count, double* __restrict box) {
+  for (Size i = 0; i < count; ++i) box[i] = lesser(box[i], x[i]);
+  for (Size i = 0; i < count; ++i) box[count + i] = greater(box[count + i], x[i]);
+}
+
+void scale_row(double* x, Size count, double factor) {
+  for (Size i = 0; i < count; ++i) x[i] *= factor;
+}
+
+float shift_row(const double* x, const double* centre, double scale, Size count, float* z) {
+  Floats largest{};
+  for (Size i = 0; i < count; i += kLanes) {
+    const auto half = [&](Size at) {
+      const Doubles shifted = (load<Doubles>(x + at) - load<Doubles>(centre + at)) * scale;
+      return convert<Vector<float, kDoubleLanes>>(shifted);
+    };
+    const Floats narrow = shuffle<kLanes, [](int j) { return j; }>(half(i), half(i + kDoubleLanes));
+    store(z + i, narrow);
+    largest = greater(largest, magnitude(narrow));
+  }
+  return largest_of(largest);
+}
+
+Rounded round_to_integers(const float* z, float largest, Size count, Coding coding, char* codes) {
+  constexpr float kRounder = 0x1.8p23f;
+  // A row this near the centre is rounded to it, so that the scale's inverse is finite.
+  const bool tiny = largest < 0x1p-60f;
+  const float scale = tiny ? 0 : largest / coding.levels;
+  const float inverse = tiny ? 0 : coding.levels / largest;
+  Floats residual{};
+  Ints square{}, sum{};
+  for (Size i = 0; i < count; i += kLanes) {
+    const Floats x = load<Floats>(z + i);
+    const Floats level = x * inverse + kRounder - kRounder;
+    const Floats rest = x - level * scale;
+    const Ints code = convert<Ints>(level);
+    residual += rest * rest;
+    square += convert<Ints>(level * level);
+    sum += code;
+    store(codes + i,
+          convert<Vector<std::uint8_t, kLanes>>(convert<Halves>(code + coding.zero_point)));
+  }
+  return {scale, double{scale} * scale * sum_of(square), sum_of(residual), sum_of(sum)};
+}
+
+template <Dtype kType>
+Rounded round_to_floats(const float* z, Size count, char* codes) {
+  Floats residual{}, square{};
+  for (Size i = 0; i < count; i += kLanes) {
+    Floats x = load<Floats>(z + i);
+    if constexpr (kType == Dtype::bfloat16) {
+      const Halves bits = narrow(x);
+      store(codes + 2 * i, bits);
+      const Floats rest = x - widen(bits);
+      residual += rest * rest;
+      x = widen(bits);
+    } else {
+      store(codes + 4 * i, x);
+    }
+    square += x * x;
+  }
+  return {1, sum_of(square), sum_of(residual), 0};
+}
+
+Rounded round_row(const float* z, float largest, Size count, Coding coding, char* codes) {
+  switch (coding.dtype) {
+    case Dtype::float32:
+      return round_to_floats<Dtype::float32>(z, count, codes);
+    case Dtype::bfloat16:
+      return round_to_floats<Dtype::bfloat16>(z, count, codes);
+    default:
+      return round_to_integers(z, largest, count, coding, codes);
+  }
+}
+
+void fold_row(const float* z, const float* signs, Size count, float* sketch) {
+  for (int lane = 0; lane < kSumLanes; lane += kLanes) {
+    Floats sum{};
+    for (Size i = lane; i < count; i += kSumLanes) {
+      sum += load<Floats>(z + i) * load<Floats>(signs + i);
+    }
+    store(sketch + lane, sum);
+  }
+}
+
+constexpr SearchRoutines kSearchRoutines = {
+    .rows = {kRowRoutines<Dtype::float64>, kRowRoutines<Dtype::float32>,
+             kRowRoutines<Dtype::float16>, kRowRoutines<Dtype::bfloat16>, kRowRoutines<Dtype::int8>,
+             kRowRoutines<Dtype::uint8>},
+    .extend_box = extend_box,
+    .box_gap = box_gap,
+    .box_dot = box_dot,
+    .scale = scale_row,
+    .shift = shift_row,
+    .round = round_row,
+    .fold = fold_row,
+    .pack_transposing = pack_transposing,
+};
+
+}  // namespace
+}  // namespace halftile

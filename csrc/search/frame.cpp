@@ -1,0 +1,53 @@
+#include "search/frame.h"
+
+namespace halftile {
+namespace {
+
+constexpr int kLevels = 3;
+constexpr Size kSamples = 27;  // 3 to the power of kLevels
+
+}  // namespace
+
+Frame Frame::fit(const Space& space, const Matrix& rows, Size count,
+                 const std::function<Size(Size)>& row_at) {
+  const Size width = space.padded();
+  Points points(space, 1);
+  const auto sample = [&](Size i) {
+    space.read(rows, row_at(sample_at(i, kSamples, count)), points[0]);
+    return points[0].embedded;
+  };
+
+  // Medians of three, three deep: nearly as robust as the median, with no sorting.
+  Size next = 0;
+  const auto median = [&](const auto& self, int level) -> std::vector<double> {
+    if (level == 0) {
+      const double* x = sample(next++);
+      return {x, x + width};
+    }
+    std::vector<double> a = self(self, level - 1), b = self(self, level - 1),
+                        c = self(self, level - 1);
+    for (Size j = 0; j < width; ++j) {
+      a[j] = std::max(std::min(a[j], b[j]), std::min(std::max(a[j], b[j]), c[j]));
+    }
+    return a;
+  };
+  Frame frame{median(median, kLevels)};
+
+  double largest = 0;
+  for (double value : frame.centre) largest = std::max(largest, std::abs(value));
+  frame.centre_norm = largest * std::sqrt(width);
+
+  std::vector<double> spreads;
+  for (Size i = 0; i < kSamples; i += 3) {
+    const double* x = sample(i);
+    double spread = 0;
+    for (Size j = 0; j < width; ++j) spread = std::max(spread, std::abs(x[j] - frame.centre[j]));
+    if (spread > 0) spreads.push_back(spread);
+  }
+  std::ranges::sort(spreads);
+  const double typical = spreads.empty() ? largest : spreads[(spreads.size() - 1) / 2];
+  frame.scale = unit_scale(typical, kFrameScaleLimit);
+  return frame;
+}
+
+}  // namespace halftile

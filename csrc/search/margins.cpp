@@ -1,0 +1,83 @@
+#include "search/margins.h"
+
+namespace halftile {
+
+Margins::Margins(const Space& space, const FilterKernel& kernel, double width)
+    : space_(space),
+      query_coding_{kernel.a, kernel.a_levels, 0},
+      row_coding_{kernel.b, kernel.b_levels, kernel.b_levels + 1},
+      width_(width),
+      absolute_((space.columns() + 8) * 0x1p-123),
+      underflow_(std::sqrt(space.columns()) * 0x1p-536),
+      origin_(space.metric() == Metric::dot ? space.padded() : 0) {
+  // A whole ulp for each step, since some BF16 instructions round to odd.
+  const double t = std::min((space.columns() + 8) * 0x1p-23, 0.5);
+  float_sum_ = t / (1 - t);
+  // Integer products are exact. Others err by one such sum, and their norms by less than half of
+  // one.
+  relative_ = width * (kernel.b == Dtype::int8 ? 0 : 1.5 * float_sum_) + 0x1p-19;
+}
+
+Margins::Measured Margins::round(float* z, float largest, bool bypass, Coding coding,
+                                 char* codes) const {
+  const Size count = space_.padded();
+  const double root = std::sqrt(count);
+  // Far rows would overflow float32, and with millions of columns its sums bound nothing.
+  bypass = bypass || !(largest * root <= 0x1p60) || float_sum_ > 0.25;
+  if (bypass) {
+    std::fill_n(z, count, 0.f);
+    largest = 0;
+  }
+  Rounded rounded = space_.routines().round(z, largest, count, coding, codes);
+  // Besides the residual: float32's rounding of z and of the residual itself, then all that it
+  // loses to underflow, which also covers instructions that take subnormal codes for zero.
+  const double residual = std::sqrt(rounded.residual);
+  const double error = residual * (1 + float_sum_) +
+                       0x1p-22 * (std::sqrt(rounded.square) + residual) + root * 0x1p-62;
+  if (bypass) rounded.square = kInfinity;
+  return {rounded, error * width_};
+}
+
+RowTerms Margins::round_row(const Point& row, const Frame& frame, float* z, char* codes) const {
+  const auto [rounded, error] =
+      round(z, frame.shift(space_, row, z), space_.is_degenerate(row), row_coding_, codes);
+  if (rounded.square == kInfinity) return {0, 0, -HUGE_VALF, HUGE_VALF};
+  const double e = up(error);
+  const double offset = space_.metric() == Metric::dot
+                            ? -(std::sqrt(rounded.square) * (1 + float_sum_) + e)
+                            : ((1 - relative_) * rounded.square - e * e * kOutwards) / 2;
+  return {rounded.scale, up(error), down(offset), static_cast<float>(rounded.square)};
+}
+
+QueryTerms Margins::round_query(const Point& query, const Frame& frame, float* z,
+                                char* codes) const {
+  const SearchRoutines& routines = space_.routines();
+  const bool dot = space_.metric() == Metric::dot;
+  const double own_scale = dot ? unit_scale(query.largest, kFrameScaleLimit) : 1;
+  const float largest =
+      dot ? routines.shift(query.embedded, origin_.data(), own_scale, space_.padded(), z)
+          : frame.shift(space_, query, z);
+  const auto [rounded, error] =
+      round(z, largest, space_.is_degenerate(query), query_coding_, codes);
+
+  QueryTerms terms{.bias = -row_coding_.zero_point * rounded.code_sum,
+                   .scale = rounded.scale,
+                   .error = error,
+                   .square = rounded.square,
+                   .unit = 1 / (frame.scale * own_scale),
+                   .base = 0,
+                   .slack = 0,
+                   .norm = 0};
+  if (dot) {
+    const auto product = routines.rows[static_cast<int>(Dtype::float64)].dot;
+    const char* centre = reinterpret_cast<const char*>(frame.centre.data());
+    terms.base = product(query.exact, centre, space_.columns());
+    // Not too small, since the test divides by a multiple of it.
+    terms.norm = std::max(std::sqrt(rounded.square) * (1 + float_sum_), 0x1p-10);
+    terms.slack = 4 * space_.rounding() * (terms.norm + error) / own_scale * frame.centre_norm +
+                  (space_.columns() + 8) * 0x1p-1072;
+  }
+  return terms;
+}
+
+}  // namespace halftile

@@ -1,0 +1,147 @@
+// The proof that the filter loses nothing.
+//
+// A row x is shifted to z and rounded to x^, and e >= |z - x^| is measured. For two rows, with p
+// the kernel's product and n = |x^|^2, the squared distance of the rounded rows is
+//
+//     S = nx + ny - 2p,  within  M = G (nx + ny) + A,
+//
+// and by the triangle inequality the distance of the shifted rows lies in
+//
+//     [sqrt(S - M) - ex - ey,  sqrt(S + M) + ex + ey].
+//
+// So a row can be within T of a query only if S - M <= (R + ey)^2, with R = T + ex. That is
+//
+//     p + R ey - ((1 - G) ny - ey^2) / 2  >=  ((1 - G) nx - A - R^2) / 2,
+//
+// the test of filter.h. Under dot only the rows are centred, and with Ny >= |y^| + ey the product
+// of the shifted rows is within B Ny + |x^| ey + A of p, where B = ex + G |x^|. Dividing by B gives
+// the same test.
+//
+// The kernel evaluates the test in float32, with errors of a few 2^-24 of each term. Each term is
+// moved outwards by 2^-20 to cover them.
+#pragma once
+
+#include <cfloat>
+
+#include "kernels/filter.h"
+#include "search/frame.h"
+
+namespace halftile {
+
+struct Bounds {
+  double low;
+  double high;
+};
+
+// What is kept of a row besides its codes.
+struct RowTerms {
+  float scale;
+  float error;
+  float offset;
+  float square;  // infinite for a row that bypasses the filter
+};
+
+// A query, rounded for one frame.
+struct QueryTerms {
+  std::int32_t bias;
+  float scale;
+  double error;
+  double square;  // infinite for a query that bypasses the filter
+  double unit;    // what 1 is worth, in the frame's distances or products
+
+  // Under dot only.
+  double base;   // the product with the centre
+  double slack;  // the float64 rounding of that and of the exact product
+  double norm;
+};
+
+class Margins {
+ public:
+  // A `width` of 0 takes the margins away, which is of use only to show that they are needed.
+  Margins(const Space& space, const FilterKernel& kernel, double width);
+
+  // `z` is room for one padded row, and so is `codes`.
+  RowTerms round_row(const Point& row, const Frame& frame, float* z, char* codes) const;
+  QueryTerms round_query(const Point& query, const Frame& frame, float* z, char* codes) const;
+
+  // A probe that keeps every row whose cost may be at most `limit`.
+  Probe probe(const QueryTerms& query, const char* codes, double limit) const {
+    const Probe open{codes, query.bias, 0, 0, -FLT_MAX};
+    if (query.square == kInfinity) return open;
+    if (space_.metric() == Metric::dot) {
+      const double spread = query.error + relative_ * query.norm;
+      const double least = (-limit - query.base - query.slack) / query.unit - absolute_;
+      return {codes, query.bias, static_cast<float>(query.scale / spread), up(query.norm / spread),
+              down(least / spread)};
+    }
+    const double reach = distance_at(limit) / query.unit + query.error;
+    if (!(reach < 0x1p62)) return open;
+    const double floor =
+        ((1 - relative_) * query.square - absolute_ - reach * reach * kOutwards) / 2;
+    return {codes, query.bias, query.scale, up(reach), down(floor)};
+  }
+
+  // Bounds on the exact cost of a hit.
+  Bounds bounds(const QueryTerms& query, float product, float error, float square) const {
+    const double squares = query.square + square, p = double{product} * query.scale;
+    if (squares == kInfinity) return {-kInfinity, kInfinity};
+    if (space_.metric() == Metric::dot) {
+      const double spread = query.error + relative_ * query.norm;
+      const double norm = (std::sqrt(square) + error) * kOutwards;
+      const double margin =
+          (spread * norm + query.norm * error + absolute_) * query.unit + query.slack;
+      const double middle = -(query.base + p * query.unit);
+      return {middle - margin, middle + margin};
+    }
+    const double s = squares - 2 * p, m = relative_ * squares + absolute_, e = query.error + error;
+    const double low = std::max(0.0, std::sqrt(std::max(0.0, s - m)) - e) * query.unit;
+    const double high = (std::sqrt(std::max(0.0, s + m)) + e) * query.unit;
+    return costs_between(low, high);
+  }
+
+ private:
+  static constexpr double kOutwards = 1 + 0x1p-20;
+  static constexpr double kOverflow = 0x1p511;  // beyond this distance, the sum may be infinite
+
+  static float up(double x) { return static_cast<float>(x * kOutwards); }
+  static float down(double x) {
+    const double lower = (x < 0 ? x * kOutwards : x / kOutwards) - FLT_MIN;
+    return static_cast<float>(std::clamp<double>(lower, -FLT_MAX, FLT_MAX));
+  }
+
+  // From true distances between embeddings to the costs that the exact routine may compute.
+  Bounds costs_between(double low, double high) const {
+    const double g = space_.rounding();
+    if (space_.metric() == Metric::cosine) return {low * low / 2 - 4 * g, high * high / 2 + 4 * g};
+    low = std::clamp(low * (1 - g) - underflow_, 0.0, kOverflow);
+    high = high > kOverflow ? kInfinity : high * (1 + g) + underflow_;
+    return space_.metric() == Metric::euclidean ? Bounds{low, high}
+                                                : Bounds{low * low, high * high};
+  }
+
+  // The inverse: the farthest that a row can be, if its cost is at most `limit`.
+  double distance_at(double limit) const {
+    const double g = space_.rounding();
+    if (space_.metric() == Metric::cosine) return std::sqrt(2 * (limit + 4 * g)) * (1 + g);
+    const double distance = space_.metric() == Metric::euclidean ? limit : std::sqrt(limit);
+    return distance < kOverflow ? (distance + underflow_) * (1 + 2 * g) : kInfinity;
+  }
+
+  struct Measured {
+    Rounded rounded;
+    double error;
+  };
+  Measured round(float* z, float largest, bool bypass, Coding coding, char* codes) const;
+
+  Space space_;
+  Coding query_coding_;
+  Coding row_coding_;
+  double width_;
+  double float_sum_;  // the relative error of a float32 sum over the columns
+  double relative_;   // G
+  double absolute_;   // A
+  double underflow_;  // what squares too small for float64 can add to a distance
+  std::vector<double> origin_;
+};
+
+}  // namespace halftile

@@ -1,0 +1,31 @@
+// The k nearest rows, by (returned value, row number).
+#pragma once
+
+#include "search/schedule.h"
+
+namespace halftile {
+
+// An empty place in a result has this id, and the metric's worst value.
+inline constexpr std::int64_t kNoRow = INT64_MAX;
+
+struct NearestRequest {
+  Matrix queries;
+  Size k;
+
+  // (queries, k), nearest first. With `resume` they hold the best of some other rows, and the
+  // search goes on from there. That lets data be searched a piece at a time.
+  double* values;
+  std::int64_t* ids;
+  bool resume = false;
+
+  Size first_query_id = -1;  // if not negative, query i is row first_query_id + i and skips itself
+  const bool* mask = nullptr;  // by id: the rows allowed
+};
+
+Counts find_nearest(Segments segments, const NearestRequest& request, Executor& executor);
+
+// Measures every pair. For a few queries that is cheaper than building a segment. There is no mask.
+Counts find_nearest_directly(const Space& space, const Matrix& rows, Size first_id,
+                             const NearestRequest& request, Executor& executor);
+
+}  // namespace halftile

@@ -1,0 +1,93 @@
+#include "search/schedule.h"
+
+namespace halftile {
+namespace {
+
+// Each packet reads the filter's whole copy, and this many queries make that cheap beside their
+// arithmetic.
+constexpr Size kFullPacket = 384;
+constexpr Size kPacketsPerThread = 8;
+constexpr Size kSmallestShared = 48;
+
+// For all the threads' packets together.
+constexpr Size kPacketBudget = 24 << 20;
+
+}  // namespace
+
+std::vector<Routed> route(const Segment& segment, const Matrix& queries, Size first, Size last,
+                          Size home_rows, Executor& executor) {
+  const Space& space = segment.space;
+  const std::vector<Node>& nodes = segment.tree.nodes;
+  std::vector<int> homes(last - first);
+  executor.run_ranges(
+      last - first, ceil_div(1 << 15, space.padded()), [&](Size begin, Size end, const Worker&) {
+        Points points(space, 1);
+        std::vector<float> z(space.padded());
+        for (Size i = begin; i < end; ++i) {
+          space.read(queries, first + i, points[0]);
+          homes[i] = segment.tree.home(segment.tree.sketch(space, points[0], z.data()), home_rows);
+        }
+      });
+
+  std::vector<Routed> routed(last - first);
+  if (routed.size() < nodes.size() / 16) {
+    for (Size i = 0; i < last - first; ++i) routed[i] = {first + i, homes[i]};
+    std::ranges::sort(routed, {}, [&](const Routed& query) { return nodes[query.home].begin; });
+    return routed;
+  }
+  // A counting sort, by the first panel of the home.
+  const auto bucket = [&](int home) { return nodes[home].begin / segment.filter.nr; };
+  std::vector<Size> starts(segment.positions() / segment.filter.nr + 1);
+  for (int home : homes) ++starts[bucket(home) + 1];
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+  for (Size i = 0; i < last - first; ++i)
+    routed[starts[bucket(homes[i])]++] = {first + i, homes[i]};
+  return routed;
+}
+
+std::vector<Routed> own_rows(const Segment& segment) {
+  std::vector<Routed> routed;
+  routed.reserve(segment.rows.rows);
+  const auto add = [&](const auto& self, int index) -> void {
+    const Node& node = segment.tree.nodes[index];
+    if (node.is_leaf()) {
+      for (int at = node.begin; at < node.end; ++at)
+        routed.push_back({segment.tree.order[at], index});
+    } else {
+      self(self, node.left);
+      self(self, node.left + 1);
+    }
+  };
+  add(add, 0);
+  return routed;
+}
+
+Size packet_size(const Space& space, Size queries, Size reducer_bytes, int threads) {
+  const Size bytes = reducer_bytes + space.padded() * (2 * sizeof(double) + sizeof(float));
+  const Size affordable = std::clamp<Size>(kPacketBudget / threads / bytes, 1, kFullPacket);
+  if (queries < kSmallestShared * threads) return std::clamp<Size>(queries, 1, affordable);
+  const Size even = ceil_div(queries, kPacketsPerThread * threads);
+  const Size largest = std::min(affordable, std::max(even, kSmallestShared));
+  return ceil_div(queries, round_up(ceil_div(queries, largest), threads));
+}
+
+std::vector<Shard> shards_for(Segments segments, Size queries, Size packet, int threads) {
+  constexpr Size kSmallestShard = 64 << 10;  // values
+  Size rows = 0;
+  for (const Segment* segment : segments) rows += segment->rows.rows;
+  const Size fewest = kSmallestShard / segments[0]->space.padded();
+  std::vector<Shard> shards;
+  if (threads == 1 || ceil_div(queries, packet) >= threads || rows <= fewest) return shards;
+
+  const Size most = std::max(fewest, rows / (2 * kPacketsPerThread * threads));
+  const auto cut = [&](const auto& self, Size segment, int index) -> void {
+    const Node& node = segments[segment]->tree.nodes[index];
+    if (node.is_leaf() || node.rows <= most) return shards.push_back({segment, index});
+    self(self, segment, node.left);
+    self(self, segment, node.left + 1);
+  };
+  for (Size segment = 0; segment < std::ssize(segments); ++segment) cut(cut, segment, 0);
+  return shards;
+}
+
+}  // namespace halftile

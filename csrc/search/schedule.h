@@ -1,0 +1,116 @@
+// How sweeps are shared among threads: by packets of queries, or for a few queries by parts of the
+// data.
+#pragma once
+
+#include <memory>
+
+#include "search/sweep.h"
+
+namespace halftile {
+
+using Segments = std::span<const Segment* const>;
+
+// Queries [first, last) in the order of their homes, so that a packet's queries are near each
+// other. A home has at least `home_rows` rows. Throws BadValue.
+std::vector<Routed> route(const Segment& segment, const Matrix& queries, Size first, Size last,
+                          Size home_rows, Executor& executor);
+
+// The segment's own rows, in the order of their positions.
+std::vector<Routed> own_rows(const Segment& segment);
+
+// How many queries go in a packet, when the reducer needs `reducer_bytes` for each.
+Size packet_size(const Space& space, Size queries, Size reducer_bytes, int threads);
+
+// A subtree.
+struct Shard {
+  Size segment;
+  int node;
+};
+
+// The data cut into a few pieces for each thread, or none if there are packets enough to share.
+std::vector<Shard> shards_for(Segments segments, Size queries, Size packet, int threads);
+
+// What one thread needs to sweep. A reducer is made from the packet and a shared context.
+template <class Reducer>
+struct alignas(kCacheLine) Sweeper {
+  template <class Context>
+  Sweeper(const Space& space, Size capacity, Context& context)
+      : packet(space, capacity), reducer(packet, context), sweep(packet, capacity, reducer) {}
+
+  Packet packet;
+  Reducer reducer;
+  Sweep<Reducer> sweep;
+};
+
+// A Sweeper for each thread that turns up.
+template <class Reducer, class Context>
+class Team {
+ public:
+  Team(const Space& space, Size capacity, Context& context, Executor& executor)
+      : space_(space),
+        capacity_(capacity),
+        context_(context),
+        executor_(executor),
+        members_(executor.threads()) {}
+
+  // Calls body(sweeper) for each packet of the queries, loaded.
+  template <class Body>
+  void for_packets(const Matrix& matrix, std::span<const Routed> queries, const Body& body) {
+    executor_.run_ranges(queries.size(), capacity_,
+                         [&](Size begin, Size end, const Worker& worker) {
+                           Sweeper<Reducer>& sweeper = member(worker);
+                           sweeper.packet.load(matrix, queries.subspan(begin, end - begin), worker);
+                           body(sweeper);
+                         });
+  }
+
+  // For one packet. Each thread loads it and calls `start` once, then `body` for its shards, and at
+  // the end `finish`.
+  template <class Start, class Body, class Finish>
+  void for_shards(const Matrix& matrix, std::span<const Routed> queries,
+                  std::span<const Shard> shards, const Start& start, const Body& body,
+                  const Finish& finish) {
+    std::vector<char> started(members_.size());
+    executor_.run(shards.size(), [&](Size i, const Worker& worker) {
+      Sweeper<Reducer>& sweeper = member(worker);
+      if (!std::exchange(started[worker.slot()], true)) {
+        sweeper.packet.load(matrix, queries, worker);
+        start(sweeper);
+      }
+      body(sweeper, shards[i]);
+    });
+    executor_.run(members_.size(), [&](Size slot, const Worker& worker) {
+      if (!started[slot]) return;
+      members_[slot]->packet.worker = &worker;
+      finish(*members_[slot]);
+    });
+  }
+
+  template <class Body>
+  void for_members(const Body& body) {
+    for (const auto& sweeper : members_) {
+      if (sweeper) body(*sweeper);
+    }
+  }
+
+  Counts counts() {
+    Counts total;
+    for_members([&](const Sweeper<Reducer>& sweeper) { total += sweeper.packet.counts; });
+    return total;
+  }
+
+ private:
+  Sweeper<Reducer>& member(const Worker& worker) {
+    auto& sweeper = members_[worker.slot()];
+    if (!sweeper) sweeper = std::make_unique<Sweeper<Reducer>>(space_, capacity_, context_);
+    return *sweeper;
+  }
+
+  Space space_;
+  Size capacity_;
+  Context& context_;
+  Executor& executor_;
+  std::vector<std::unique_ptr<Sweeper<Reducer>>> members_;
+};
+
+}  // namespace halftile

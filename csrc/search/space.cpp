@@ -1,0 +1,51 @@
+#include "search/space.h"
+
+namespace halftile {
+namespace {
+
+constexpr double kLargestForDot = 0x1p480;
+constexpr int kScaleLimit = 1000;
+
+const char* bytes_of(const double* values) { return reinterpret_cast<const char*>(values); }
+
+}  // namespace
+
+void Space::read(const Matrix& rows, Size i, Point& point) const {
+  const auto widen = routines_->rows[static_cast<int>(rows.dtype)].widen;
+  point.largest = widen(rows.row(i), columns_, point.exact);
+  if (!(point.largest <= (metric_ == Metric::dot ? kLargestForDot : kInfinity))) throw BadValue();
+  if (metric_ != Metric::cosine) return;
+
+  routines_->scale(point.exact, padded(), unit_scale(point.largest, kScaleLimit));
+  const RowRoutines& float64 = routines_->rows[static_cast<int>(Dtype::float64)];
+  point.square = float64.dot(point.exact, bytes_of(point.exact), columns_);
+  std::copy_n(point.exact, columns_, point.embedded);
+  if (point.square > 0) routines_->scale(point.embedded, padded(), 1 / std::sqrt(point.square));
+}
+
+double Space::cosine(const Point& query, const Matrix& rows, Size i, double* spare) const {
+  const RowRoutines& routines = routines_->rows[static_cast<int>(rows.dtype)];
+  const char* row = rows.row(i);
+  // Sums over the narrower types cannot leave float64's range, so scaling those would change no
+  // bit.
+  if (rows.dtype == Dtype::float64) {
+    const double largest = routines.widen(row, columns_, spare);
+    routines_->scale(spare, padded(), unit_scale(largest, kScaleLimit));
+    row = bytes_of(spare);
+  }
+  double square;
+  const double product = routines.dot_and_square(query.exact, row, columns_, &square);
+  if (square == 0 || query.square == 0) return 1;
+  return std::clamp(1 - product / std::sqrt(query.square * square), 0.0, 2.0);
+}
+
+Points::Points(const Space& space, Size count) {
+  const Size copies = space.metric() == Metric::cosine ? 2 : 1;
+  values_.resize((1 + count * copies) * space.padded());
+  for (Size i = 0; i < count; ++i) {
+    double* exact = values_.data() + (1 + i * copies) * space.padded();
+    points_.push_back({exact, exact + (copies - 1) * space.padded()});
+  }
+}
+
+}  // namespace halftile

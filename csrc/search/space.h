@@ -1,0 +1,108 @@
+// Metrics, and the exact cost of a pair. A cost is a distance, or a product negated, so that less
+// is always nearer.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <stdexcept>
+#include <vector>
+
+#include "base/matrix.h"
+#include "kernels/search_routines.h"
+
+namespace halftile {
+
+enum class Metric { euclidean, sqeuclidean, cosine, dot };
+
+inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+// A row has NaN or infinity, or under dot a value so large that products could overflow.
+struct BadValue : std::domain_error {
+  BadValue() : std::domain_error("a row has a value that cannot be searched") {}
+};
+
+// A row in float64, in memory that its holder owns. The arrays are padded with zeros.
+struct Point {
+  double* exact;      // what the exact sums read; under cosine, scaled by a power of two
+  double* embedded;   // what the filter and the boxes see: the same, but normalised under cosine
+  double square = 0;  // of `exact`'s norm, under cosine
+  double largest = 0;
+};
+
+class Space {
+ public:
+  Space(Metric metric, Size columns, const SearchRoutines& routines)
+      : metric_(metric), columns_(columns), routines_(&routines) {}
+
+  Metric metric() const { return metric_; }
+  Size columns() const { return columns_; }
+  Size padded() const { return round_up(columns_, kSumLanes); }
+  const SearchRoutines& routines() const { return *routines_; }
+
+  // Reads row i. Throws BadValue.
+  void read(const Matrix& rows, Size i, Point& point) const;
+
+  // The point has no direction, so the filter's bounds do not hold for it.
+  bool is_degenerate(const Point& point) const {
+    return metric_ == Metric::cosine && point.largest == 0;
+  }
+
+  // `spare` is room for one row.
+  double cost(const Point& query, const Matrix& rows, Size i, double* spare) const {
+    const RowRoutines& row = routines_->rows[static_cast<int>(rows.dtype)];
+    const double value = metric_ == Metric::cosine ? cosine(query, rows, i, spare)
+                         : metric_ == Metric::dot
+                             ? -row.dot(query.exact, rows.row(i), columns_)
+                             : from_sum(row.squared_distance(query.exact, rows.row(i), columns_));
+    return value == value ? value : kInfinity;  // borrowed rows may have been overwritten
+  }
+
+  // At most the cost of any row whose embedding lies in the box.
+  double box_cost(const Point& query, const double* box) const {
+    if (metric_ == Metric::dot) return -routines_->box_dot(query.embedded, box, columns_);
+    const double gap = routines_->box_gap(query.embedded, box, columns_);
+    return metric_ == Metric::cosine ? gap / 2 - 8 * rounding() : from_sum(gap);
+  }
+
+  // A bound on the relative error of a float64 sum over the columns.
+  double rounding() const { return (columns_ + 8) * 0x1p-52; }
+
+  // The value that users see.
+  double returned(double cost) const { return metric_ == Metric::dot ? -cost : cost; }
+
+ private:
+  double from_sum(double sum) const { return metric_ == Metric::euclidean ? std::sqrt(sum) : sum; }
+  double cosine(const Point& query, const Matrix& rows, Size i, double* spare) const;
+
+  Metric metric_;
+  Size columns_;
+  const SearchRoutines* routines_;
+};
+
+// Memory for some points, and a spare row.
+class Points {
+ public:
+  Points(const Space& space, Size count);
+  Points(Points&&) = default;
+
+  Point& operator[](Size i) { return points_[i]; }
+  const Point& operator[](Size i) const { return points_[i]; }
+  double* spare() { return values_.data(); }
+
+ private:
+  std::vector<double> values_;
+  std::vector<Point> points_;
+};
+
+// A power of two that brings `magnitude` near 1, within 2^limit either way.
+inline double unit_scale(double magnitude, int limit) {
+  return magnitude > 0 ? std::ldexp(1.0, -std::clamp(std::ilogb(magnitude), -limit, limit)) : 1.0;
+}
+
+inline void prefetch_row(const Matrix& rows, Size i) {
+  const Size bytes = std::min<Size>(rows.cols * size_of(rows.dtype), 4096);
+  for (Size at = 0; at < bytes; at += kCacheLine) __builtin_prefetch(rows.row(i) + at, 0, 2);
+}
+
+}  // namespace halftile

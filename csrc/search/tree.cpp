@@ -1,0 +1,282 @@
+#include "search/tree.h"
+
+#include <bit>
+#include <numeric>
+#include <random>
+#include <ranges>
+#include <span>
+
+#include "base/buffer.h"
+
+namespace halftile {
+namespace {
+
+// Enough rows that rounding each query again for each region costs a few percent at most.
+constexpr Size kRegionRows = 8192;
+
+// With few columns boxes rule out nearly everything, and small leaves pay. With many they rule out
+// only other clusters, and long runs of the kernel pay.
+Size leaf_rows(Size columns) { return columns <= 4 ? 64 : columns <= 24 ? 128 : 512; }
+
+// A row with its key along a split, in bits that sort by key and then by row.
+using Item = std::uint64_t;
+
+Item item_of(float key, std::uint32_t row) {
+  const auto bits = std::bit_cast<std::uint32_t>(key + 0.f);
+  return Item{bits >> 31 ? ~bits : bits | 1u << 31} << 32 | row;
+}
+
+float key_of(Item item) {
+  const auto bits = static_cast<std::uint32_t>(item >> 32);
+  return std::bit_cast<float>(bits >> 31 ? bits ^ 1u << 31 : ~bits);
+}
+
+std::int32_t row_of(Item item) { return static_cast<std::int32_t>(item); }
+
+// Moves the items below `pivot` to the front, with no branch to mispredict. Returns their count.
+Size partition(std::span<Item> items, Item pivot) {
+  Size below = 0;
+  for (Item& item : items) {
+    const bool moves = item < pivot;
+    std::swap(item, items[below]);
+    below += moves;
+  }
+  return below;
+}
+
+// std::nth_element, with the branchless partition doing the bulk of the work.
+void select(std::span<Item> items, Size nth) {
+  for (int round = 0; round < 24 && items.size() > 12; ++round) {
+    const Item a = items[items.size() / 4], b = items[items.size() / 2], c = items.back();
+    const Size below = partition(items, std::max(std::min(a, b), std::min(std::max(a, b), c)));
+    if (nth < below) {
+      items = items.first(below);
+    } else {
+      items = items.subspan(below);
+      nth -= below;
+    }
+  }
+  std::nth_element(items.begin(), items.begin() + nth, items.end());
+}
+
+// The threshold that leaves the least variance on its two sides, neither of them very small.
+float widest_gap(std::vector<float> keys) {
+  std::ranges::sort(keys);
+  const Size n = std::ssize(keys);
+  const double total = std::accumulate(keys.begin(), keys.end(), 0.0);
+  double below = 0, best = -1;
+  Size cut = n / 2;
+  for (Size i = 1; i < n; ++i) {
+    below += keys[i - 1];
+    const double step = (total - below) / (n - i) - below / i;
+    const double score = step * step * i * (n - i);
+    if (std::min(i, n - i) >= n / 24 && score > best) best = score, cut = i;
+  }
+  return std::midpoint(keys[cut - 1], keys[cut]);
+}
+
+}  // namespace
+
+class Tree::Builder {
+ public:
+  Builder(Tree& tree, const Space& space, const Matrix& rows, int panel, Executor& executor)
+      : tree_(tree),
+        width_(std::min<Size>(space.columns(), kSumLanes)),
+        by_axis_(space.columns() <= kSumLanes),
+        panel_(panel),
+        leaf_rows_(std::max<Size>(leaf_rows(space.columns()), panel)),
+        sketches_(rows.rows * width_ * sizeof(float)),
+        items_(rows.rows * sizeof(Item)) {
+    executor.run_ranges(rows.rows, ceil_div(1 << 17, space.padded()),
+                        [&](Size begin, Size end, const Worker&) {
+                          Points points(space, 1);
+                          std::vector<float> z(space.padded());
+                          for (Size i = begin; i < end; ++i) {
+                            if (i + 4 < end) prefetch_row(rows, i + 4);
+                            space.read(rows, i, points[0]);
+                            const Sketch sketch = tree.sketch(space, points[0], z.data());
+                            for (Size j = 0; j < width_; ++j)
+                              sketches_.data<float>()[i * width_ + j] = sketch[j];
+                            items_.data<Item>()[i] = i;
+                          }
+                        });
+    add_node(0, rows.rows);
+  }
+
+  // Splits level by level until every leaf is small enough to be a region.
+  void find_regions(Executor& executor) {
+    for (Size first = 0, last = 1; first < last; first = last, last = std::ssize(tree_.nodes)) {
+      std::vector<Size> cuts(last - first);
+      executor.run(last - first, [&](Size i, const Worker&) {
+        if (tree_.nodes[first + i].rows > kRegionRows) cuts[i] = cut_in_gap(first + i);
+      });
+      for (Size i = first; i < last; ++i) {
+        const Node node = tree_.nodes[i];
+        if (const Size cut = cuts[i - first]) {
+          tree_.nodes[i].left = std::ssize(tree_.nodes);
+          add_node(node.begin, cut);
+          add_node(node.begin + cut, node.rows - cut);
+        } else {
+          tree_.regions.push_back(i);
+        }
+      }
+    }
+    std::ranges::sort(tree_.regions, {}, [&](int i) { return tree_.nodes[i].begin; });
+  }
+
+  void divide_regions(Executor& executor) {
+    struct Room {
+      Size position;
+      Size node;
+    };
+    std::vector<Room> rooms{{0, std::ssize(tree_.nodes)}};
+    for (int top : tree_.regions) {
+      const Size rows = tree_.nodes[top].rows;
+      rooms.push_back({rooms.back().position + round_up(rows, panel_),
+                       rooms.back().node + 2 * (ceil_div(rows, leaf_rows_) - 1)});
+    }
+    tree_.order.assign(rooms.back().position, -1);
+    tree_.nodes.resize(rooms.back().node);
+    tree_.splits_.resize(rooms.back().node);
+
+    executor.run(std::ssize(tree_.regions), [&](Size region, const Worker&) {
+      const int top = tree_.regions[region];
+      const std::span<Item> items = items_of(top);
+      auto [position, next_node] = rooms[region];
+      divide(top, region, position, items, ceil_div(items.size(), leaf_rows_), next_node);
+    });
+    for (Node& node : tree_.nodes | std::views::reverse) {
+      if (node.is_leaf()) continue;
+      const Node &left = tree_.nodes[node.left], &right = tree_.nodes[node.left + 1];
+      node.begin = left.begin;
+      node.end = right.end;
+      node.first_row = std::min(left.first_row, right.first_row);
+    }
+  }
+
+ private:
+  void add_node(Size begin, Size rows) {
+    tree_.nodes.push_back({.begin = static_cast<int>(begin), .rows = static_cast<int>(rows)});
+    tree_.splits_.emplace_back();
+  }
+
+  std::span<Item> items_of(Size node) const {
+    return {items_.data<Item>() + tree_.nodes[node].begin, std::size_t(tree_.nodes[node].rows)};
+  }
+
+  const float* sketch_of(Item item) const {
+    return sketches_.data<float>() + row_of(item) * width_;
+  }
+
+  // Chooses a split's direction from a sample, and gives each item its key.
+  void aim(Split& split, std::span<Item> items, Size samples) const {
+    std::vector<const float*> sample(samples);
+    for (Size i = 0; i < samples; ++i) {
+      sample[i] = sketch_of(items[sample_at(i, samples, items.size())]);
+    }
+    Sketch mean{}, spread{};
+    for (const float* x : sample) {
+      for (Size j = 0; j < width_; ++j) mean[j] += x[j] / samples;
+    }
+    for (const float* x : sample) {
+      for (Size j = 0; j < width_; ++j) spread[j] += std::abs(x[j] - mean[j]);
+    }
+    split.axis = std::ranges::max_element(spread) - spread.begin();
+
+    // Two-means from the best axis. An axis alone would cut through clusters.
+    for (int round = 0; !by_axis_ && round < 4; ++round) {
+      const float middle = split.key(mean.data());
+      Sketch pull{};
+      for (const float* x : sample) {
+        const float side = split.key(x) < middle ? -1.f : 1.f;
+        for (int j = 0; j < kSumLanes; ++j) pull[j] += side * (x[j] - mean[j]) / samples;
+      }
+      split.axis = -1;
+      split.direction = pull;
+    }
+    for (Item& item : items) item = item_of(split.key(sketch_of(item)), row_of(item));
+  }
+
+  Size cut_evenly(Split& split, std::span<Item> items, Size cut) const {
+    select(items, cut);
+    split.threshold = key_of(items[cut]);
+    return cut;
+  }
+
+  Size cut_in_gap(Size node) {
+    constexpr Size kSamples = 256;
+    Split& split = tree_.splits_[node];
+    const std::span<Item> items = items_of(node);
+    const Size rows = items.size();
+    aim(split, items, kSamples);
+    std::vector<float> keys(kSamples);
+    for (Size i = 0; i < kSamples; ++i) keys[i] = key_of(items[sample_at(i, kSamples, rows)]);
+    split.threshold = widest_gap(std::move(keys));
+    const Size cut = partition(items, item_of(split.threshold, 0));
+    return std::min(cut, rows - cut) >= rows / 32 ? cut : cut_evenly(split, items, rows / 2);
+  }
+
+  void divide(int index, int region, Size begin, std::span<Item> items, Size leaves, Size& next) {
+    Node& node = tree_.nodes[index];
+    node.region = region;
+    node.begin = begin;
+    node.rows = items.size();
+    node.end = begin + node.rows;
+    if (leaves == 1) {
+      std::ranges::transform(items, tree_.order.begin() + begin, row_of);
+      node.first_row = *std::min_element(&tree_.order[begin], &tree_.order[begin] + node.rows);
+      return;
+    }
+    Split& split = tree_.splits_[index];
+    aim(split, items, by_axis_ ? 24 : 96);
+    const Size cut = ceil_div(node.rows, panel_) * (leaves / 2) / leaves * panel_;
+    cut_evenly(split, items, cut);
+    node.left = std::exchange(next, next + 2);
+    divide(node.left, region, begin, items.first(cut), leaves / 2, next);
+    divide(node.left + 1, region, begin + cut, items.subspan(cut), leaves - leaves / 2, next);
+  }
+
+  Tree& tree_;
+  Size width_;
+  bool by_axis_;
+  Size panel_;
+  Size leaf_rows_;
+  Buffer sketches_;
+  Buffer items_;
+};
+
+Tree::Tree(const Space& space, const Matrix& rows, int panel, Executor& executor)
+    : frame_(Frame::fit(space, rows, rows.rows, std::identity())), signs_(space.padded()) {
+  std::mt19937 random;
+  for (float& sign : signs_) sign = random() & 1 ? 1.f : -1.f;
+  Builder builder(*this, space, rows, panel, executor);
+  builder.find_regions(executor);
+  builder.divide_regions(executor);
+}
+
+Sketch Tree::sketch(const Space& space, const Point& point, float* z) const {
+  // Outliers are pulled in, so that no key overflows and every comparison has an answer.
+  constexpr float kFarthest = 0x1p32f;
+  if (frame_.shift(space, point, z) > kFarthest) {
+    for (Size j = 0; j < space.columns(); ++j) z[j] = std::clamp(z[j], -kFarthest, kFarthest);
+  }
+  Sketch sketch;
+  space.routines().fold(z, signs_.data(), space.padded(), sketch.data());
+  return sketch;
+}
+
+int Tree::home(const Sketch& sketch, Size rows) const {
+  int at = 0;
+  while (!nodes[at].is_leaf()) {
+    const int child = nodes[at].left + (splits_[at].key(sketch.data()) > splits_[at].threshold);
+    if (nodes[child].rows < rows) break;
+    at = child;
+  }
+  return at;
+}
+
+Size Tree::bytes() const {
+  return nodes.size() * (sizeof(Node) + sizeof(Split)) + order.size() * sizeof(order[0]);
+}
+
+}  // namespace halftile

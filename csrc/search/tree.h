@@ -1,0 +1,73 @@
+// Orders rows by recursive splits, so that near rows lie together and whole blocks can be skipped.
+//
+// The top of the tree cuts the rows into regions, in the gaps between clusters where there are any.
+// Each region has its own frame, so rounding errors scale with a region and not with all the data.
+// Below that, splits are even and fall between panels.
+//
+// The splits see only a sketch of each row: the row itself up to 16 columns, and beyond that a
+// random projection to 16. The tree decides how fast a search is, never what it finds.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "base/executor.h"
+#include "search/frame.h"
+
+namespace halftile {
+
+using Sketch = std::array<float, kSumLanes>;
+
+struct Node {
+  std::int32_t left = 0;     // the right child follows it; 0 in a leaf
+  std::int32_t region = -1;  // -1 above the regions
+  std::int32_t begin = 0;    // positions, with the padding between regions
+  std::int32_t end = 0;
+  std::int32_t rows = 0;
+  std::int32_t first_row = 0;  // the lowest row number
+
+  bool is_leaf() const { return left == 0; }
+};
+
+struct Split {
+  float threshold = 0;
+  int axis = 0;  // or -1, for `direction`
+  Sketch direction{};
+
+  float key(const float* sketch) const {
+    if (axis >= 0) return sketch[axis];
+    float sums[4] = {};
+    for (int i = 0; i < kSumLanes; ++i) sums[i % 4] += sketch[i] * direction[i];
+    return sums[0] + sums[1] + sums[2] + sums[3];
+  }
+};
+
+class Tree {
+ public:
+  static constexpr Size kMaxRows = 1 << 30;
+
+  // Leaves start on multiples of `panel`. This reads every row, so it throws BadValue for any.
+  Tree(const Space& space, const Matrix& rows, int panel, Executor& executor);
+
+  // `z` is room for one padded row.
+  Sketch sketch(const Space& space, const Point& point, float* z) const;
+
+  // The smallest node on the sketch's path that has at least `rows` rows, or else the root.
+  int home(const Sketch& sketch, Size rows) const;
+
+  Size bytes() const;
+
+  std::vector<Node> nodes;            // a parent comes before its children; the root is first
+  std::vector<std::int32_t> regions;  // their top nodes
+  std::vector<std::int32_t> order;    // the row at each position, or -1 for padding
+
+ private:
+  class Builder;
+
+  Frame frame_;
+  std::vector<float> signs_;
+  std::vector<Split> splits_;  // by node
+};
+
+}  // namespace halftile

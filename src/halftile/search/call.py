@@ -1,0 +1,66 @@
+"""What surrounds every search: its settings, its progress bar and its profile record."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterable, Iterator
+from types import TracebackType
+from typing import Self
+
+from halftile import config, cpu, profiling
+from halftile.search import progress
+
+
+class SearchCall:
+    """Use it in a ``with`` block. The record is made if the block ends well."""
+
+    def __init__(self, op: str, shape: tuple[int, ...], *, quiet: bool = False) -> None:
+        self.op, self.shape = op, shape
+        self.settings = config.current()
+        self.threads = self.settings.thread_count()
+        self.backend = "native"
+        self._choices: dict[str, str] = {}
+        self._zones: dict[str, float] = {}
+        self._counts: dict[str, int] = {}
+        wish = False if quiet else self.settings.progress
+        self._bar = progress.Bar(op, patient=wish is None) if progress.is_wanted(wish) else None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if self._bar is not None:
+            self._bar.close(finished=error is None)
+        if error is None and profiling.active():
+            kernel, reasons = ", ".join(self._choices), list(self._choices.values())
+            declined = cpu.declined_backend(self.settings.backend)
+            reason = "; ".join(dict.fromkeys(filter(None, [declined, *reasons])))
+            profiling.record(
+                profiling.Call(
+                    self.op, self.shape, self.backend, kernel, reason, self._zones, self._counts
+                )
+            )
+
+    def ran_on(self, kernel: str, reason: str) -> None:
+        self._choices.setdefault(kernel, reason)
+
+    def count(self, counts: Iterable[int]) -> None:
+        for name, value in zip(("pairs", "hits", "survivors"), counts, strict=True):
+            self._counts[name] = self._counts.get(name, 0) + value
+
+    @contextlib.contextmanager
+    def zone(self, name: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self._zones[name] = self._zones.get(name, 0.0) + time.perf_counter() - start
+
+    def progress(
+        self, start: int = 0, count: int = 1, total: int = 1
+    ) -> Callable[[float], None] | None:
+        """A callback for a step that does `count` of the `total` work, from `start` on."""
+        bar = self._bar
+        return None if bar is None else lambda done: bar.update((start + done * count) / total)

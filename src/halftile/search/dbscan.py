@@ -1,0 +1,56 @@
+"""DBSCAN on the search engine. `halftile.cluster.DBSCAN` is its public face."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from halftile import _core
+from halftile.arrays import F64, as_array
+from halftile.search import filters, inputs
+from halftile.search.call import SearchCall
+
+_OP = "dbscan"
+
+
+class Clusters(NamedTuple):
+    labels: NDArray[np.int64]  # -1 for noise
+    core: NDArray[np.bool_]
+
+
+def dbscan(
+    data: Any, eps: float, min_samples: int, *, metric: str = "euclidean", weights: Any = None
+) -> Clusters:
+    """Label rows as scikit-learn does. A Euclidean pair is inside when its sum is <= eps**2."""
+    code = inputs.metric_code(_OP, metric)
+    rows = inputs.readable(_OP, "data", inputs.as_data(_OP, "data", data))
+    eps = inputs.checked_radius(_OP, "eps", eps, metric)
+    count, columns = rows.shape
+    if metric == "dot":
+        raise ValueError("dbscan: dot is not a distance; use cosine")
+    if min_samples < 1:
+        raise ValueError(f"dbscan: min_samples is {min_samples}; it must be at least 1")
+    if count > _core.MAX_SEGMENT_ROWS:
+        raise ValueError(f"dbscan: data has {count} rows; the most is {_core.MAX_SEGMENT_ROWS}")
+    if weights is not None:
+        weights = np.require(as_array(weights, _OP, "weights"), F64, "CA")
+        if weights.shape != (count,) or not np.isfinite(weights).all():
+            raise ValueError(f"dbscan: weights must be {count} finite numbers, one for each row")
+
+    found = Clusters(np.empty(count, np.int64), np.empty(count, np.bool_))
+    with (
+        SearchCall(_OP, (count, count, columns)) as call,
+        inputs.naming_bad_values(_OP, metric, data=rows),
+    ):
+        ladder = filters.ladder(columns, call.settings)
+        builder = filters.Builder(ladder.filters, code, call.threads, queries=count / 2)
+        with call.zone("build"):
+            segment, _, reason = builder.build(lambda _: rows, 0)
+        call.ran_on(segment.filter.name, ladder.note + reason)
+        needed = min(int(min_samples), np.iinfo(np.int64).max)
+        with call.zone("search"):
+            counts = _core.dbscan(
+                segment, eps, needed, weights, *found, call.threads, call.progress()
+            )
+        call.count(counts)
+    return found

@@ -1,0 +1,174 @@
+"""Checks on what searches are given, and the rows as the core reads them."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from halftile import _core
+from halftile.arrays import BF16, F32, F64, Array, Dtype, as_array
+
+METRICS = ("euclidean", "sqeuclidean", "cosine", "dot")  # in the order of the core's Metric
+DTYPES = (F64, F32, np.dtype(np.float16), BF16, np.dtype(np.int8), np.dtype(np.uint8))
+
+_LARGEST_FOR_DOT = 2.0**480
+_VALUES_AT_ONCE = 1 << 20
+
+
+def metric_code(op: str, metric: Any) -> int:
+    if not isinstance(metric, str) or metric not in METRICS:
+        known = ", ".join(map(repr, METRICS))
+        raise ValueError(f"{op}: metric must be one of {known}; got {metric!r}")
+    return METRICS.index(metric)
+
+
+def as_data(op: str, name: str, value: Any) -> Array:
+    """A matrix with at least one row and one column, not yet converted."""
+    data = _real_array(op, name, value)
+    if data.ndim != 2:
+        hint = f". For one column, pass {name}.reshape(-1, 1)" if data.ndim == 1 else ""
+        raise ValueError(f"{op}: {name} has shape {data.shape}; it must be (rows, columns){hint}")
+    if 0 in data.shape:
+        lacks = "columns" if len(data) else "rows"
+        raise ValueError(f"{op}: {name} has no {lacks} (shape {data.shape}); it needs at least one")
+    return data
+
+
+def as_queries(op: str, name: str, value: Any, columns: int) -> Array:
+    """Rows of a known width, not yet converted. A 1-D array is one row."""
+    rows = _real_array(op, name, value)
+    if rows.ndim not in (1, 2):
+        raise ValueError(
+            f"{op}: {name} has shape {rows.shape}; it must be (rows, {columns}), or one such row"
+        )
+    if rows.shape[-1] != columns:
+        raise ValueError(
+            f"{op}: {name} has {rows.shape[-1]} columns but the data has {columns}; they must agree"
+        )
+    return rows if rows.ndim == 2 else rows[np.newaxis]
+
+
+def _real_array(op: str, name: str, value: Any) -> Array:
+    array = as_array(value, op, name)
+    if array.dtype.kind == "c":
+        raise TypeError(f"{op}: {name} is {array.dtype}; it must be real")
+    return array
+
+
+def stored_dtype(dtype: Dtype) -> Dtype:
+    """The type that rows are kept in: their own, or else one that holds them."""
+    if dtype in DTYPES:
+        return dtype
+    return DTYPES[-1] if dtype.kind == "b" else F32 if np.can_cast(dtype, F32) else F64
+
+
+def is_readable(rows: Array) -> bool:
+    """Whether the core can read these rows where they lie."""
+    return rows.dtype in DTYPES and (rows.strides[1] == rows.itemsize or rows.shape[1] == 1)
+
+
+def readable(op: str, name: str, rows: Array, first_row: int = 0) -> Array:
+    """The rows themselves if the core can read them, and otherwise a copy."""
+    if is_readable(rows):
+        return rows
+    return exact_copy(op, name, rows, stored_dtype(rows.dtype), first_row)
+
+
+def exact_copy(op: str, name: str, rows: Array, dtype: Dtype, first_row: int = 0) -> Array:
+    """A copy with dense rows of `dtype`. It is an error if that would change a value."""
+    with np.errstate(all="ignore"):
+        copy = rows.astype(dtype, order="C")
+        if rows.dtype == dtype or (
+            rows.itemsize < dtype.itemsize and np.can_cast(rows.dtype, dtype)
+        ):
+            return copy
+        for start, block in _blocks(rows):
+            kept = copy[start : start + len(block)]
+            # Both ways: 2**53 + 1 equals its rounding as a float64, and -1 comes back from uint8.
+            wide = block.astype(F64)
+            lost = (kept.astype(block.dtype) != block) | (kept.astype(F64) != wide)
+            if lost.any():
+                _check_values(op, name, block, "euclidean", first_row + start)
+                i, j = np.argwhere(lost)[0]
+                raise ValueError(
+                    f"{op}: {name} has {block[i, j].item()!r} in row {first_row + start + i}, column "
+                    f"{j}, which {dtype} cannot hold exactly; to round it, pass "
+                    f"{name}.astype({dtype.name!r})"
+                )
+    return copy
+
+
+def _blocks(rows: Array) -> Iterator[tuple[int, Array]]:
+    step = math.ceil(_VALUES_AT_ONCE / rows.shape[1])
+    return ((start, rows[start : start + step]) for start in range(0, len(rows), step))
+
+
+def _check_values(op: str, name: str, rows: Array, metric: str, first_row: int = 0) -> None:
+    limit = _LARGEST_FOR_DOT if metric == "dot" else np.finfo(F64).max
+    for start, block in _blocks(rows):
+        with np.errstate(all="ignore"):
+            values = block.astype(F64)
+        for i, j in np.argwhere(~(np.abs(values) <= limit))[:1]:
+            value, place = values[i, j], f"row {first_row + start + i}, column {j}"
+            if math.isfinite(value):
+                raise ValueError(
+                    f"{op}: {name} has {value:g} in {place}; under dot, products of values above "
+                    "2**480 could overflow, so scale the rows down"
+                ) from None
+            what = "NaN" if math.isnan(value) else "infinity"
+            raise ValueError(
+                f"{op}: {name} has {what} in {place}; drop the row or fill the value in"
+            ) from None
+
+
+@contextlib.contextmanager
+def naming_bad_values(op: str, metric: str, **arrays: Array) -> Iterator[None]:
+    """The core checks values as it reads them. When it finds a bad one, this says where it is."""
+    try:
+        yield
+    except _core.BadValue:
+        for name, rows in arrays.items():
+            _check_values(op, name, rows, metric)
+        raise ValueError(
+            f"{op}: rows that are borrowed were overwritten with NaN or infinity; fit or index "
+            "them again"
+        ) from None
+
+
+def checked_k(op: str, k: Any, rows: int, *, own_rows: bool, masked: bool = False) -> int:
+    if isinstance(k, bool) or not isinstance(k, int | np.integer):
+        raise TypeError(f"{op}: k must be a whole number, got {k!r}")
+    if k < 1:
+        raise ValueError(f"{op}: k is {k}; it must be at least 1")
+    available = max(rows - own_rows, 0)
+    if k > available:
+        source = "the mask allows" if masked else "the data has"
+        besides = " besides each query's own" if own_rows else ""
+        raise ValueError(f"{op}: k is {k} but {source} only {available} rows{besides}; lower k")
+    return int(k)
+
+
+def checked_radius(op: str, name: str, radius: Any, metric: str) -> float:
+    value = _real_array(op, name, radius)
+    if value.ndim:
+        raise TypeError(f"{op}: {name} must be one number, got an array of shape {value.shape}")
+    number = float(value)
+    if math.isnan(number) or (number < 0 and metric != "dot"):
+        wanted = "a number" if metric == "dot" else "zero or more"
+        raise ValueError(f"{op}: {name} is {number}; it must be {wanted}")
+    return number
+
+
+def checked_mask(op: str, mask: Any, rows: int) -> Array:
+    allowed = as_array(mask, op, "mask")
+    if allowed.dtype.kind != "b":
+        raise TypeError(
+            f"{op}: mask is {allowed.dtype}; it must be bool, True for each row that is allowed"
+        )
+    if allowed.shape != (rows,):
+        raise ValueError(
+            f"{op}: mask has shape {allowed.shape}; it must be ({rows},), a bool a row"
+        )
+    return np.ascontiguousarray(allowed)

@@ -1,0 +1,163 @@
+"""`pairwise_distances`: a matrix product, with the pairs that it cannot resolve measured exactly."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from halftile import _core, cpu
+from halftile.arrays import BF16, F32, F64, Array, Dtype
+from halftile.gemm import blocking, policy
+from halftile.search import inputs
+from halftile.search.call import SearchCall
+
+_OP = "pairwise_distances"
+
+_BLOCK_BYTES = 16 << 20  # of prepared rows, on each side
+_MIRRORED_ROWS = 1024
+
+# Sums start again after this many terms, which bounds their error by that of about this many
+# roundings. Past _WIDEST columns even so many partial sums could break the promised bounds.
+_CHAIN = 128
+_WIDEST = 4096
+
+_RELATIVE_ERROR = {F32: 1e-4, F64: 1e-11}  # promised of a squared distance
+_BF16_CLOSENESS = 1 / 16
+
+
+def pairwise_distances(X: Any, Y: Any = None, *, metric: str = "euclidean") -> Array:
+    """Compute the distance from each row of `X` to each row of `Y`.
+
+    Unlike a search, this is close and not exact. Under the default precision, Euclidean distances
+    and their squares are within 1e-4 relative, and the others within 1e-5 of the product of the
+    norms. Equal rows are at a Euclidean distance of exactly 0.
+
+    Parameters
+    ----------
+    X : array_like of shape (n, columns)
+    Y : array_like of shape (m, columns), optional
+        `X` by default.
+    metric : {"euclidean", "sqeuclidean", "cosine", "dot"}
+
+    Returns
+    -------
+    ndarray of shape (n, m)
+        float64 if either input needs it, and otherwise float32.
+
+    Examples
+    --------
+    >>> import halftile as ht
+    >>> ht.pairwise_distances([[0.0, 0.0], [3.0, 4.0]])
+    array([[0., 5.],
+           [5., 0.]])
+    """
+    code = inputs.metric_code(_OP, metric)
+    x = inputs.as_data(_OP, "X", X)
+    symmetric = Y is None or Y is X
+    y = x if symmetric else inputs.as_data(_OP, "Y", inputs.as_queries(_OP, "Y", Y, x.shape[1]))
+    wide = F64 in (inputs.stored_dtype(x.dtype), inputs.stored_dtype(y.dtype))
+    out = np.empty((len(x), len(y)), F64 if wide else F32)
+    with (
+        SearchCall(_OP, (len(x), *y.shape)) as call,
+        inputs.naming_bad_values(_OP, metric, X=x, Y=y),
+    ):
+        _Matrix(call, code, y, out.dtype).fill(x, y, out, symmetric=symmetric)
+    return out
+
+
+@dataclass(frozen=True)
+class _Side:
+    rows: Array
+    prepared: Array
+    terms: Array
+
+
+class _Matrix:
+    """Fills one distance matrix, block by block."""
+
+    def __init__(self, call: SearchCall, metric: int, y: Array, dtype: Dtype) -> None:
+        self._call = call
+        columns = y.shape[1]
+        sample = inputs.readable(_OP, "Y", y[:: math.ceil(len(y) / 256)])
+        routines = cpu.usable(cpu.FILTER_KERNELS, call.settings.max_isa)[0]
+        self._core = _core.Pairwise(routines, metric, sample)
+
+        self._kernel: _core.MatmulKernel | None = None
+        if dtype == F64 or columns > _WIDEST:
+            self._dtype, roundings = F64, columns + 12
+            why = "float64 is never narrowed" if dtype == F64 else "so many columns need float64"
+            call.backend = "numpy"
+            call.ran_on("numpy.matmul", why)
+        else:
+            self._dtype, roundings = F32, min(columns, _CHAIN) + columns // _CHAIN + 12
+            self._kernel, reason = policy.choose(F32, F32, min(call.shape), call.settings)
+            call.ran_on(self._kernel.name, reason)
+
+        # A squared distance errs by at most this share of the two squared norms.
+        error = roundings * float(np.finfo(self._dtype).eps) / 2
+        if self._kernel is not None and self._kernel.b == BF16.name:
+            self._closeness = _BF16_CLOSENESS if metric < 2 else 2.0**-6
+        elif inputs.METRICS[metric] == "cosine":
+            self._closeness = 4 * error
+        else:
+            allowed = _RELATIVE_ERROR[dtype] * (2 if inputs.METRICS[metric] == "euclidean" else 1)
+            self._closeness = 1.05 * error / allowed
+
+    def fill(self, x: Array, y: Array, out: Array, *, symmetric: bool) -> None:
+        step = max(_BLOCK_BYTES // (x.shape[1] * self._dtype.itemsize), 64)
+        if symmetric or self._dtype != out.dtype:
+            step = min(step, _MIRRORED_ROWS)
+        step = min(step, 8192) // 64 * 64
+        corners = [
+            (i, j)
+            for j in range(0, len(y), step)
+            for i in range(0, j + 1 if symmetric else len(x), step)
+        ]
+        progress = self._call.progress()
+        for done, (i, j) in enumerate(corners, 1):
+            if i == 0:
+                right = self._prepare("Y", y, j, step)
+            left = right if symmetric and i == j else self._prepare("X", x, i, step)
+            block = out[i : i + step, j : j + step]
+            self._fill_block(left, right, block)
+            if symmetric and i != j:
+                with self._call.zone("finish"):
+                    _mirror(block, out[j : j + step, i : i + step])
+            if progress:
+                progress(done / len(corners))
+
+    def _prepare(self, name: str, array: Array, start: int, step: int) -> _Side:
+        with self._call.zone("convert"):
+            rows = inputs.readable(_OP, name, array[start : start + step], start)
+            side = _Side(rows, np.empty(rows.shape, self._dtype), np.empty(len(rows)))
+            self._core.prepare(rows, side.prepared, side.terms, self._call.threads)
+        return side
+
+    def _fill_block(self, x: _Side, y: _Side, out: Array) -> None:
+        call, kernel = self._call, self._kernel
+        block = out if out.dtype == self._dtype else np.empty(out.shape, self._dtype)
+        with call.zone("multiply"):
+            if kernel is None:
+                np.matmul(x.prepared, y.prepared.T, out=block)
+            else:
+                mc, nc, _ = blocking.candidates(kernel, len(block), False, True)[0]
+                limits = (mc, min(nc, 256), _CHAIN)
+                a, b = x.prepared, y.prepared
+                _core.multiply(
+                    kernel, limits, a, b, None, block, None, 1, 0, True, call.threads, False
+                )
+        with call.zone("finish"):
+            measured = self._core.finish(
+                x.rows, x.terms, y.rows, y.terms, self._closeness, block, call.threads
+            )
+            if block is not out:
+                with np.errstate(over="ignore"):
+                    out[...] = block
+        call.count((block.size, measured, measured))
+
+
+def _mirror(block: Array, target: Array) -> None:
+    # In strips, so that the source's cache lines last from one row of the target to the next.
+    for start in range(0, len(block), 64):
+        target[:, start : start + 64] = block[start : start + 64].T
