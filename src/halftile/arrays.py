@@ -19,9 +19,14 @@ F32: Dtype = np.dtype(np.float32)
 F64: Dtype = np.dtype(np.float64)
 
 
+def _loaded(module: str, name: str) -> Any:
+    """A class for `isinstance`, which matches nothing if no one has imported its module."""
+    return getattr(sys.modules.get(module), name, ())
+
+
 def is_torch(value: object) -> bool:
     """Whether this is a torch tensor. PyTorch is never imported on our account."""
-    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+    return isinstance(value, _loaded("torch", "Tensor"))
 
 
 def as_array(value: Any, op: str, name: str) -> Array:
@@ -40,7 +45,7 @@ def view_of(value: Any, op: str, name: str) -> Array:
     """View an array of any library through NumPy, sharing its memory."""
     if is_torch(value):
         return _view_of_torch(value, op, name)
-    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+    if isinstance(value, _loaded("numpy.ma", "MaskedArray")) and np.ma.is_masked(value):
         raise ValueError(f"{op}: {name} has masked values; fill them first, with {name}.filled()")
     if hasattr(value, "toarray"):
         raise TypeError(f"{op}: {name} is sparse; pass {name}.toarray()")
@@ -53,13 +58,25 @@ def view_of(value: Any, op: str, name: str) -> Array:
 
 
 def _view_of_torch(tensor: Any, op: str, name: str) -> Array:
-    torch = sys.modules["torch"]
+    try:
+        return _from_torch(tensor)
+    except (RuntimeError, TypeError):
+        pass  # asking first would cost every plain tensor as much as a small product does
     if not tensor.is_cpu:
         raise ValueError(f"{op}: {name} is on {tensor.device}; move it with {name}.cpu()")
-    if tensor.layout is not torch.strided:
+    if tensor.is_nested:
+        raise TypeError(f"{op}: {name} is a nested tensor; pass {name}.to_padded_tensor(0)")
+    if tensor.layout is not sys.modules["torch"].strided:
         raise TypeError(f"{op}: {name} has layout {tensor.layout}; pass {name}.to_dense()")
-    if tensor.requires_grad or tensor.is_neg() or tensor.is_conj():
-        tensor = tensor.detach().resolve_neg().resolve_conj()
+    try:
+        return _from_torch(tensor.detach().resolve_neg().resolve_conj())
+    except TypeError:
+        remedy = "dequantize" if tensor.is_quantized else "float"
+        raise TypeError(f"{op}: {name} is {tensor.dtype}; pass {name}.{remedy}()") from None
+
+
+def _from_torch(tensor: Any) -> Array:
+    torch = sys.modules["torch"]
     if tensor.dtype is torch.bfloat16:
         return np.asarray(tensor.view(torch.int16).numpy()).view(BF16)
     return np.asarray(tensor.numpy())
@@ -69,7 +86,7 @@ def _view_of_dlpack(tensor: Any, op: str, name: str) -> Array:
     try:
         bits = _core.bfloat16_bits(tensor)
         return np.from_dlpack(tensor) if bits is None else bits.view(BF16)
-    except (BufferError, RuntimeError, TypeError) as error:
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise TypeError(
             f"{op}: {name} cannot be read through DLPack; it must be a dense tensor on the CPU"
         ) from error
@@ -78,18 +95,24 @@ def _view_of_dlpack(tensor: Any, op: str, name: str) -> Array:
 def to_torch(array: Array) -> Any:
     """View an array as a torch tensor."""
     torch = sys.modules["torch"]
-    if array.dtype == BF16:
+    if array.dtype.type is bfloat16:
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
 
 
+def mark_written(value: object) -> None:
+    """Tell autograd of a write through a view, or it would use the new values for old ones."""
+    if is_torch(value):
+        sys.modules["torch"].autograd.graph.increment_version(value)
+
+
 def as_dtype(value: Any, op: str, name: str) -> Dtype:
     """Read a NumPy or PyTorch dtype, or the name of one."""
-    if isinstance(value, getattr(sys.modules.get("torch"), "dtype", ())):
+    if isinstance(value, _loaded("torch", "dtype")):
         value = str(value).removeprefix("torch.")
     try:
         dtype: Dtype = np.dtype(value)
-    except TypeError:
+    except (SyntaxError, TypeError, ValueError):
         raise TypeError(
             f"{op}: {name} must be a dtype such as np.float32 or halftile.bfloat16, got {value!r}"
         ) from None

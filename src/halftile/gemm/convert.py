@@ -58,11 +58,17 @@ def _rounded(array: Array) -> Array:
 
 def _round_to_odd(array: Array) -> Array:
     """To float32, marking inexact values in the last bit, so that a second rounding is right."""
-    wide = array.astype(np.longdouble if array.dtype.kind in "iu" else np.result_type(array, F64))
+    exact = np.longdouble if array.dtype.kind in "iu" else np.result_type(array, F64)
+    wide = array.astype(exact, copy=False)
+    size = np.abs(wide)
     with np.errstate(over="ignore", under="ignore", invalid="ignore"):
         narrow = wide.astype(F32)
-        inexact, too_far = narrow != wide, np.abs(narrow) > np.abs(wide)
+        inexact, too_far = narrow != wide, np.abs(narrow) > size
     bits = narrow.view(np.uint32)
     bits -= too_far
     bits |= inexact
+    # The cast loses subnormals if another library has left flush-to-zero on.
+    if (tiny := inexact & (size < 2.0**-126)).any():
+        steps, rest = np.divmod(size[tiny] * 2.0**149, 1)
+        bits[tiny] = bits[tiny] & 0x8000_0000 | steps.astype(np.uint32) | (rest > 0)
     return narrow

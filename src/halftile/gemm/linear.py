@@ -5,9 +5,10 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy import empty, ndarray
 
 from halftile import config
-from halftile.arrays import F32, F64, Array, Dtype, as_array, is_float, is_torch
+from halftile.arrays import F32, F64, Array, Dtype, as_array, is_torch, view_of
 from halftile.gemm import activations, results
 from halftile.gemm.packed import PackedWeight
 from halftile.gemm.plan import PLAIN, Epilogue, Plan, Weight, make_plan
@@ -53,11 +54,33 @@ def linear(
     >>> ht.linear(np.ones(2, np.float32), w, [0.5, 0.5], activation="relu")
     array([3.5, 0. ], dtype=float32)
     """
+    # A small product takes a microsecond, and `_layer` would add three. This is the same work for
+    # the usual arguments, with all that can be remembered of it in one lookup.
+    if out is None and out_dtype is None and type(x) is ndarray and type(scale) is float:
+        usual = None
+        if type(w) is PackedWeight:
+            usual = _usual(x.shape, x.dtype, w._shape, w._dtype, None, config.current())
+        elif type(w) is ndarray:
+            usual = _usual(x.shape, x.dtype, w.shape, w.dtype, w.strides, config.current())
+        if usual:
+            shape, dtype, plan = usual
+            result = empty(shape, dtype)
+            if bias is None and activation is None and scale == 1.0:
+                plan.run(x, w, None, result, PLAIN)
+            else:
+                plan.run(x, w, None, result, _epilogue("linear", bias, scale, activation, shape))
+            return result
     return _layer("linear", x, w, None, bias, scale, activation, out, out_dtype)
 
 
 def gated_linear(
-    x: Any, w_gate: Any, w_up: Any, *, activation: str | None, out: Any = None, out_dtype: Any = None
+    x: Any,
+    w_gate: Any,
+    w_up: Any,
+    *,
+    activation: str | None,
+    out: Any = None,
+    out_dtype: Any = None,
 ) -> Any:
     """Compute ``activation(x @ w_gate.T) * (x @ w_up.T)`` in one pass.
 
@@ -107,32 +130,41 @@ def _layer(
         rows.shape,
         rows.dtype,
         (_describe(gate),) if up is None else (_describe(gate), _describe(up)),
-        None if out is None and out_dtype is None else results.requested_dtype(op, target, out_dtype),
+        None
+        if out is None and out_dtype is None
+        else results.requested_dtype(op, target, out_dtype),
         config.current(),
     )
     results.check_out_shape(op, target, shape)
-    if bias is not None:
-        bias = _checked_bias(bias, shape[-1])
     if type(scale) is not float:
         scale = _checked_scale(scale)
-    code = 0 if activation is None else activations.code_of(op, activation)
 
-    plain = bias is None and scale == 1 and not code
     if plan is None:
-        if not plain and natural.kind in "biu":
+        if bias is not None:
+            bias = _checked_bias(bias, shape[-1])
+        code = activations.code_of(op, activation)
+        if natural.kind in "biu" and (bias is not None or scale != 1 or code):
             natural = F64
             dtype = results.result_dtype(op, F64, results.requested_dtype(op, target, out_dtype))
         if code and natural.kind == "c":
             raise TypeError(f"{op}: activations take real numbers, and the operands are {natural}")
+        working = results.working_dtype(natural, dtype)
         result = results.with_numpy(
-            op, sizes, natural, lambda: _in_numpy(rows, gate, up, bias, scale, activation, natural)
+            op, sizes, natural, lambda: _in_numpy(rows, gate, up, bias, scale, activation, working)
         )
     else:
-        if bias is not None:
-            bias = np.require(bias, F32, "CA")
-        result = results.native_target(shape, dtype, target, (rows, gate, up, bias))
-        plan.run(rows, gate, up, result, PLAIN if plain else Epilogue(bias, scale, code))
+        epilogue = _epilogue(op, bias, scale, activation, shape)
+        result = results.native_target(shape, dtype, target, (rows, gate, up, epilogue.bias))
+        plan.run(rows, gate, up, result, epilogue)
     return results.deliver(result, dtype, out, target, rows is not x and is_torch(x))
+
+
+def _epilogue(op: str, bias: Any, scale: float, activation: Any, shape: Shape) -> Epilogue:
+    if bias is not None:
+        bias = _checked_bias(bias, shape[-1])
+        if bias.dtype is not F32 or not bias.flags.carray:
+            bias = bias.astype(F32)
+    return Epilogue(bias, scale, 0 if activation is None else activations.code_of(op, activation))
 
 
 def _checked_bias(value: Any, n: int) -> Array:
@@ -147,8 +179,8 @@ def _checked_bias(value: Any, n: int) -> Array:
 
 
 def _checked_scale(value: Any) -> float:
-    scale = as_array(value, "linear", "scale")
-    if scale.ndim or scale.dtype.kind == "c":
+    scale = view_of(value, "linear", "scale")
+    if scale.ndim or not np.can_cast(scale.dtype, np.longdouble):
         raise TypeError(f"linear: scale must be one real number, got {value!r}")
     return float(scale)
 
@@ -160,10 +192,8 @@ def _in_numpy(
     bias: Array | None,
     scale: float,
     activation: str | None,
-    natural: Dtype,
+    dtype: Dtype,
 ) -> Any:
-    dtype = np.result_type(natural, F32) if is_float(natural) else natural
-
     def product(w: Weight) -> Any:
         weight = w._unpack() if isinstance(w, PackedWeight) else w
         return x.astype(dtype, copy=False) @ weight.astype(dtype, copy=False).T
@@ -175,14 +205,14 @@ def _in_numpy(
     return result if up is None else result * product(up)
 
 
-# A weight's shape and dtype, whether it is packed, and whether it is dense along K.
-_Description = tuple[Shape, Dtype, bool, bool]
+# A weight's shape, dtype and strides. A packed one has no strides.
+_Description = tuple[Shape, Dtype, Shape | None]
 
 
 def _describe(w: Weight) -> _Description:
     if isinstance(w, PackedWeight):
-        return w._shape, w._dtype, True, True
-    return w.shape, w.dtype, False, w.ndim != 2 or abs(w.strides[1]) <= abs(w.strides[0])
+        return w._shape, w._dtype, None
+    return w.shape, w.dtype, w.strides
 
 
 class _Prepared(NamedTuple):
@@ -202,18 +232,36 @@ def _prepare(
     requested: Dtype | None,
     settings: config.Settings,
 ) -> _Prepared:
-    shapes, dtypes, packed, along_k = zip(*weights, strict=True)
+    shapes, dtypes, strides = zip(*weights, strict=True)
     _check_shapes(op, x, shapes)
     sizes = (math.prod(x[:-1]), *shapes[0])
     natural = results.natural_dtype(x_dtype, *dtypes)
     plan = None
     if all(dtype in results.NATIVE for dtype in (x_dtype, *dtypes)):
         b = results.natural_dtype(*dtypes)
+        packed = all(steps is None for steps in strides)
+        along_k = strides[0] is None or abs(strides[0][1]) <= abs(strides[0][0])
         plan = make_plan(
-            op, sizes, x_dtype, b, settings, packed=all(packed), along_k=along_k[0], shared=True
+            op, sizes, x_dtype, b, settings, packed=packed, along_k=along_k, shared=True
         )
     dtype = results.result_dtype(op, natural, requested)
     return _Prepared((*x[:-1], shapes[0][0]), sizes, natural, dtype, plan)
+
+
+@functools.lru_cache(maxsize=1024)
+def _usual(
+    x: Shape,
+    x_dtype: Dtype,
+    w: Shape,
+    w_dtype: Dtype,
+    w_strides: Shape | None,
+    settings: config.Settings,
+) -> tuple[Shape, Dtype, Plan] | None:
+    """The result's shape and dtype and the plan, if the kernels take these operands as they are."""
+    if x_dtype not in results.NATIVE or w_dtype not in results.NATIVE:
+        return None
+    prepared = _prepare("linear", x, x_dtype, ((w, w_dtype, w_strides),), None, settings)
+    return (prepared.shape, prepared.dtype, prepared.plan) if prepared.plan else None
 
 
 def _check_shapes(op: str, x: Shape, shapes: tuple[Shape, ...]) -> None:

@@ -55,11 +55,12 @@ def matmul(a: Any, b: Any, *, out: Any = None, out_dtype: Any = None) -> Any:
     results.check_out_shape("matmul", target, shape)
 
     if plan is None:
+        working = results.working_dtype(natural, dtype)
         result = results.with_numpy(
             "matmul",
             sizes,
             natural,
-            lambda: left.astype(natural, copy=False) @ right.astype(natural, copy=False),
+            lambda: left.astype(working, copy=False) @ right.astype(working, copy=False),
         )
     else:
         result = matrices = results.native_target(shape, dtype, target, (left, right))
@@ -115,7 +116,14 @@ def _prepare(
     if a_dtype in results.NATIVE and b_dtype in results.NATIVE:
         shared = all(size == 1 for size in b[:-2])
         plan = make_plan(
-            "matmul", sizes, a_dtype, b_dtype, settings, packed=False, along_k=along_k, shared=shared
+            "matmul",
+            sizes,
+            a_dtype,
+            b_dtype,
+            settings,
+            packed=False,
+            along_k=along_k,
+            shared=shared,
         )
     dtype = results.result_dtype("matmul", natural, requested)
     return _Prepared((*batch, *m, *n), sizes, natural, dtype, plan)

@@ -37,6 +37,7 @@ class PackedWeight:
         The memory held by all the layouts in use.
     """
 
+    __module__ = "halftile"  # the name in pickles, which must outlast this file's
     __slots__ = ("__weakref__", "_dtype", "_layouts", "_shape")
 
     _shape: tuple[int, int]
@@ -65,17 +66,28 @@ class PackedWeight:
         # Plain integers in a fixed byte order: no CPU's layout, and no other package's dtype.
         bits = self._unpack().view(f"u{self._dtype.itemsize}")
         name = self._dtype.name
-        return {"format": FORMAT_VERSION, "dtype": name, "bits": bits.astype(_BITS[name], copy=False)}
+        return {
+            "format": FORMAT_VERSION,
+            "dtype": name,
+            "bits": bits.astype(_BITS[name], copy=False),
+        }
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if state.get("format") != FORMAT_VERSION:
+    def __setstate__(self, state: object) -> None:
+        fields = state if isinstance(state, dict) else {}
+        version, name, bits = (fields.get(key) for key in ("format", "dtype", "bits"))
+        if isinstance(version, int) and version > FORMAT_VERSION:
             raise ValueError(
-                f"this PackedWeight was saved in format {state.get('format')!r}, and this halftile "
-                f"reads format {FORMAT_VERSION}; upgrade halftile to open it"
+                f"this PackedWeight was saved in format {version}, and this halftile reads format "
+                f"{FORMAT_VERSION}; upgrade halftile to open it"
             )
-        name, bits = state.get("dtype"), np.asarray(state.get("bits"))
-        if name not in _BITS or bits.ndim != 2 or bits.dtype != _BITS[name]:
-            raise ValueError("this pickled PackedWeight is damaged: its values do not fit its dtype")
+        if not (
+            version == FORMAT_VERSION
+            and isinstance(name, str)
+            and isinstance(bits, np.ndarray)
+            and name in _BITS
+            and (bits.ndim, bits.dtype) == (2, _BITS[name])
+        ):
+            raise ValueError("this pickled PackedWeight is damaged; pack its weight matrix again")
         self._fill(bits.astype(f"u{bits.itemsize}", copy=False).view(name), np.dtype(name))
 
     def _fill(self, weight: Array, dtype: Dtype) -> policy.Choice:
@@ -122,7 +134,9 @@ def pack(weight: Any, *, dtype: Any = None) -> PackedWeight:
     PackedWeight(shape=(32, 8), dtype=bfloat16)
     """
     start = time.perf_counter()
-    array = weight._unpack() if isinstance(weight, PackedWeight) else as_array(weight, "pack", "weight")
+    array = (
+        weight._unpack() if isinstance(weight, PackedWeight) else as_array(weight, "pack", "weight")
+    )
     if array.ndim != 2:
         raise ValueError(
             f"pack: weight has shape {array.shape}; it must be 2-D, (out_features, in_features)"

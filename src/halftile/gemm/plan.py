@@ -4,6 +4,7 @@ import functools
 import math
 import time
 from dataclasses import dataclass
+from typing import Any
 
 from halftile import _core, config, profiling
 from halftile.arrays import BF16, F32, Array, Dtype
@@ -16,8 +17,11 @@ Weight = Array | PackedWeight
 # Smaller products are over before a timer can tell two blockings apart.
 _MIN_TUNED_WORK = 1 << 24
 
+# Smaller products never get a second thread, so they need not ask how many there are.
+_MIN_SHARED_WORK = 1 << 14
 
-@dataclass(frozen=True, slots=True)
+
+@dataclass(slots=True)  # a frozen one takes four times as long to make
 class Epilogue:
     """What happens to the float32 sums before they are rounded."""
 
@@ -38,24 +42,26 @@ class Plan:
     layout: Layout
     tuner: Tuner[blocking.Blocking]
     settings: config.Settings
+    threads: int | None = None  # None to follow the settings and the system
 
     def run(self, a: Array, b: Weight, up: Weight | None, out: Array, epilogue: Epilogue) -> None:
         """Write epilogue(a @ b.T), times a @ up.T if there is one, to `out`."""
-        timed = bool(profiling.active())
-        start = time.perf_counter() if timed else 0.0
-        kernel, tuner = self.kernel, self.tuner
+        tuner = self.tuner
+        timed = profiling.active() != ()
+        watched = timed or not tuner.settled
+        start = time.perf_counter() if watched else 0.0
         try:
-            right = b._panels(kernel, self.layout) if isinstance(b, PackedWeight) else b
-            second = up._panels(kernel, self.layout) if isinstance(up, PackedWeight) else up
+            right: Any = b._panels(self.kernel, self.layout) if type(b) is PackedWeight else b
+            second: Any = up._panels(self.kernel, self.layout) if type(up) is PackedWeight else up
         except MemoryError:
-            if kernel.b != "bfloat16" or all(w is None or w.dtype == BF16 for w in (b, up)):
+            if self.kernel.b != "bfloat16" or all(w is None or w.dtype == BF16 for w in (b, up)):
                 raise
             return self._as_strict().run(a, b, up, out, epilogue)
 
-        blocks, tuning = tuner.next, not tuner.settled
-        ready = time.perf_counter() if timed or tuning else 0.0
+        blocks = tuner.next
+        ready = time.perf_counter() if watched else 0.0
         zones = _core.multiply(
-            kernel,
+            self.kernel,
             blocks,
             a,
             right,
@@ -65,15 +71,15 @@ class Plan:
             epilogue.scale,
             epilogue.activation,
             False,
-            self.settings.thread_count(),
+            self.threads or self.settings.thread_count(),
             timed,
         )
-        if tuning:
+        if watched and not tuner.settled:
             tuner.report(blocks, (time.perf_counter() - ready) / out.size)
         if zones:
             named = {"convert": zones[0], "pack": zones[1] + ready - start, "multiply": zones[2]}
             profiling.record(
-                profiling.Call(self.op, self.shape, "native", kernel.name, self.reason, named)
+                profiling.Call(self.op, self.shape, "native", self.kernel.name, self.reason, named)
             )
         return None
 
@@ -99,13 +105,17 @@ def make_plan(
     *batch, m, n, k = shape
     rows = m * math.prod(batch) if shared else m
     # With packed weights M plays no part, so that a row's bits do not depend on its batch.
-    kernel, reason = policy.choose(a, b, min(n, k) if packed else min(rows, n, k), settings)
+    kernel, reason = policy.choose(a, b, min(n, k) if packed else min(m, n, k), settings)
     candidates = tuple(blocking.candidates(kernel, max(rows, 1), packed, along_k))
-    if settings.autotune and math.prod(shape) >= _MIN_TUNED_WORK:
-        tuner = _shared_tuner(candidates, kernel.name, rows.bit_length(), n, k, settings)
+    work = math.prod(shape)
+    if settings.autotune and work >= _MIN_TUNED_WORK:
+        # Only timings of the same work per element of the result can be compared.
+        work_kind = (op, kernel.name, a, b, packed, along_k, rows.bit_length(), n, k)
+        tuner = _shared_tuner(candidates, work_kind, settings)
     else:
         tuner = Tuner(candidates[:1])
-    return Plan(op, shape, kernel, reason, layout_of(kernel), tuner, settings)
+    threads = 1 if work < _MIN_SHARED_WORK and k else settings.threads
+    return Plan(op, shape, kernel, reason, layout_of(kernel), tuner, settings, threads)
 
 
 @functools.lru_cache(maxsize=512)

@@ -15,6 +15,7 @@ from halftile.arrays import (
     as_dtype,
     is_float,
     is_torch,
+    mark_written,
     to_torch,
     view_of,
 )
@@ -28,6 +29,16 @@ def natural_dtype(*dtypes: Dtype) -> Dtype:
     if all(dtype == BF16 for dtype in dtypes):
         return BF16
     return np.result_type(*(F32 if dtype == BF16 else dtype for dtype in dtypes))
+
+
+def working_dtype(natural: Dtype, result: Dtype) -> Dtype:
+    """What NumPy computes in: wide enough that nothing wraps or rounds on the way to the result."""
+    if result.kind == "c":
+        return natural
+    wider = natural_dtype(natural, result)
+    if not is_float(result) and is_float(wider):  # no integer holds both int64 and uint64
+        return natural
+    return np.result_type(wider, F32) if is_float(wider) else wider
 
 
 def requested_dtype(op: str, out: Array | None, out_dtype: Any) -> Dtype | None:
@@ -62,7 +73,9 @@ def view_of_out(op: str, out: Any) -> Array:
     array = view_of(out, op, "out")
     if not array.flags.writeable:
         raise ValueError(f"{op}: out is read-only; pass a writable array")
-    if array.size and any(s == 0 and n > 1 for s, n in zip(array.strides, array.shape, strict=True)):
+    if array.size and any(
+        s == 0 and n > 1 for s, n in zip(array.strides, array.shape, strict=True)
+    ):
         raise ValueError(f"{op}: out is broadcast, so its elements share memory; pass a copy")
     return array
 
@@ -93,6 +106,8 @@ def deliver(result: Array, dtype: Dtype, out: Any, target: Array | None, as_torc
         return to_torch(result) if as_torch else result
     if result is not target:
         np.copyto(target, result)
+    if out is not target:
+        mark_written(out)
     return out
 
 
