@@ -1,0 +1,83 @@
+"""Every test starts from the default settings, whatever the caller's environment says."""
+
+import dataclasses
+import os
+
+import hypothesis
+import pytest
+
+import halftile as ht
+from halftile import config, cpu
+
+pytest.register_assert_rewrite("calls", "reference")
+
+from calls import forget_plans  # noqa: E402
+
+for field in dataclasses.fields(config.Settings):
+    os.environ.pop(f"HALFTILE_{field.name.upper()}", None)
+os.environ.pop("OMP_NUM_THREADS", None)
+
+hypothesis.settings.register_profile(
+    "halftile",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("halftile")
+
+_OBSTACLES = {kernel.isa: kernel.obstacle for kernel in cpu.report().kernels}
+
+
+def pytest_configure(config):
+    config.addinivalue_line(
+        "markers", "kernels: a small test whose outcome depends on the kernel; also run on models"
+    )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """Give the skips for one missing instruction set one place, and so one line in the summary."""
+    report = yield
+    for_the_cpu = {"isa", "bf16_instructions"} & set(getattr(item, "fixturenames", ()))
+    if for_the_cpu and call.when == "setup" and isinstance(report.longrepr, tuple):
+        report.longrepr = (__file__, 1, report.longrepr[2])
+    return report
+
+
+@pytest.fixture(autouse=True)
+def default_settings(monkeypatch):
+    """Undo `set_config`, and have the next call read the variables again."""
+    monkeypatch.setattr(config, "_process", None)
+
+
+@pytest.fixture
+def pin_rates(monkeypatch):
+    """A function that replaces the kernels' measured rates, given by their left operand's type."""
+
+    def pin(**rates):
+        rates = {"float32": 1, "bfloat16": 2, "int8": 4} | rates
+        monkeypatch.setattr(cpu, "rate", lambda kernel: 1e10 * rates.get(kernel.a, rates["int8"]))
+        forget_plans()
+
+    yield pin
+    forget_plans()
+
+
+@pytest.fixture(params=_OBSTACLES)
+def isa(request, pin_rates):
+    """Each instruction set in turn as `max_isa`, with rates that make its kernels the fastest."""
+    if obstacle := _OBSTACLES[request.param]:
+        pytest.skip(f"{request.param} cannot run here: {obstacle}")
+    pin_rates()
+    ht.set_config(max_isa=request.param)
+    return request.param
+
+
+@pytest.fixture
+def bf16_instructions(pin_rates):
+    """Skip without BF16 instructions. With them, they count as faster than FMA."""
+    if not ht.machine().has_bf16:
+        pytest.skip("this CPU has no BF16 instructions")
+    pin_rates()

@@ -1,0 +1,155 @@
+"""The default thread count follows quotas and affinity, and `machine` says what there is."""
+
+import os
+import sys
+
+import numpy as np
+import pytest
+import reference
+from processes import linux_only, run_isolated, thread_count
+from samples import F32, integers
+
+import halftile as ht
+from halftile import config, cpu, system
+
+V2 = "30 23 0:26 {} /sys/fs/cgroup rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate"
+V1 = """\
+22 1 8:1 / / rw - ext4 /dev/sda1 rw
+31 25 0:27 {0} /sys/fs/cgroup/cpuset rw - cgroup cgroup rw,cpuset
+32 25 0:28 {0} /sys/fs/cgroup/cpu,cpuacct rw - cgroup cgroup rw,cpu,cpuacct
+33 25 0:29 / /sys/fs/cgroup/unified rw - cgroup2 cgroup2 rw"""
+
+
+@pytest.fixture
+def quota(tmp_path):
+    """The quota on a mock system, given the process's groups, the mounts and the groups' files."""
+
+    def read(groups, mounts, files):
+        texts = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+        for name, text in {
+            "proc/self/cgroup": groups,
+            "proc/self/mountinfo": mounts,
+            **texts,
+        }.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(text + "\n")
+        return system.cgroup_quota(tmp_path)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("text", "cpus"),
+    [
+        ("200000 100000", 2),
+        ("150000 100000", 2),
+        ("1000 100000", 1),
+        ("max 100000", None),
+        ("100000 0", None),
+        ("", None),
+        ("nonsense", None),
+    ],
+)
+def test_v2_quota(quota, text, cpus):
+    assert quota("0::/", V2.format("/"), {"cpu.max": text}) == cpus
+
+
+@pytest.mark.parametrize(("parent", "own", "cpus"), [("3", "max", 3), ("3", "5", 3), ("5", "2", 2)])
+def test_the_tightest_ancestor_counts_and_no_sibling(quota, parent, own, cpus):
+    files = {"a/cpu.max": f"{parent} 1", "a/b/cpu.max": f"{own} 1", "a/c/cpu.max": "1 1"}
+    assert quota("0::/a/b", V2.format("/"), files) == cpus
+
+
+@pytest.mark.parametrize(("text", "cpus"), [("250000", 3), ("-1", None)])
+@pytest.mark.parametrize(("mounted", "folder"), [("/", "docker/x/"), ("/docker/x", "")])
+def test_v1_quota_on_a_host_and_in_a_container(quota, text, cpus, mounted, folder):
+    files = {
+        f"cpu,cpuacct/{folder}cpu.cfs_quota_us": text,
+        f"cpu,cpuacct/{folder}cpu.cfs_period_us": "100000",
+    }
+    groups = "5:cpu,cpuacct:/docker/x\n4:cpuset:/other\n0::/"
+    assert quota(groups, V1.format(mounted), files) == cpus
+
+
+def test_a_group_outside_the_mount_gets_the_mounts_quota(quota):
+    assert quota("0::/", V2.format("/docker/x"), {"cpu.max": "4 1"}) == 4
+
+
+def test_no_cgroups(quota, tmp_path):
+    assert system.cgroup_quota(tmp_path) is None
+    assert quota("nonsense", "nonsense", {}) is None
+
+
+@pytest.mark.parametrize(
+    ("cpus", "threads", "source"), [(None, 8, "affinity"), (3, 3, "quota"), (16, 8, "affinity")]
+)
+def test_the_default_is_the_lower_of_quota_and_affinity(monkeypatch, cpus, threads, source):
+    try:
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "sched_getaffinity", lambda pid: set(range(8)), raising=False)
+            patch.setattr(system, "cgroup_quota", lambda: cpus)
+            system.limits.reset()
+            assert ht.get_config()["threads"] == ht.machine().threads == threads
+            assert source in cpu.report().threads_source
+    finally:
+        system.limits.reset()
+
+
+def multiply_on_one_cpu():
+    a = integers((300, 300))
+    expected, before = reference.matmul(a, a), thread_count()
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    assert ht.machine().threads == 1
+    reference.assert_exact(ht.matmul(a, a), expected)
+    assert thread_count() == before
+
+    ht.set_config(threads=16)
+    for _ in range(100):
+        result = ht.matmul(a, a)
+    reference.assert_exact(result, expected)
+    assert before < thread_count() <= before + 15
+
+
+@linux_only
+def test_an_affinity_mask_and_more_threads_than_it_allows():
+    run_isolated(multiply_on_one_cpu)
+
+
+def stay_light():
+    ht.linear(np.ones(64, F32), np.ones((64, 64), F32))
+    assert thread_count() == 1
+    assert not {"torch", "sklearn", "scipy"} & set(sys.modules)
+
+
+@linux_only
+def test_a_small_product_starts_no_thread_and_imports_no_framework():
+    run_isolated(stay_light)
+
+
+@pytest.mark.kernels
+def test_machine_follows_max_isa(isa):
+    machine = ht.machine()
+    levels = config.X86_LEVELS if isa in config.X86_LEVELS else config.ARM_LEVELS
+    assert levels.index(machine.isa) <= levels.index(isa)
+    if any(kernel.isa == isa for kernel in cpu.MATMUL_KERNELS):
+        assert machine.isa == isa
+    if isa != "amx":
+        assert machine.has_bf16 == isa.endswith("bf16")
+        assert not machine.has_amx_bf16
+    assert "native" in machine.backends
+
+
+def test_a_limit_from_another_architecture_leaves_the_portable_kernels():
+    isas = set()
+    for max_isa in ("amx", "neon_bf16"):
+        with ht.config_context(max_isa=max_isa):
+            isas.add(ht.machine().isa)
+    assert isas == {"portable", ht.machine().isa}
+
+
+def test_the_report_says_why_a_kernel_is_not_used():
+    ht.set_config(max_isa="portable", threads=5)
+    report = cpu.report()
+    assert all(bool(kernel.obstacle) == (kernel.isa != "portable") for kernel in report.kernels)
+    assert (report.threads, report.threads_source) == (5, "the threads setting")
+    assert min(report.caches) > 0
