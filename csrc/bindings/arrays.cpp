@@ -38,15 +38,16 @@ Dtype dtype_of(PyArrayObject* array) {
 }
 
 // NumPy's own importer refuses BF16. This gives the tensor's bits as uint16, without a copy.
-nb::object bfloat16_bits(nb::ndarray<nb::ro, nb::device::cpu> tensor) {
-  const nb::dlpack::dtype bfloat16{static_cast<std::uint8_t>(nb::dlpack::dtype_code::Bfloat), 16,
-                                   1};
-  if (tensor.dtype() != bfloat16) return nb::none();
+// `Access` is empty for a writable tensor, and nb::ro for any other.
+template <class... Access>
+nb::object bfloat16_bits(nb::ndarray<nb::device::cpu, Access...> tensor) {
+  constexpr auto kBfloat = static_cast<std::uint8_t>(nb::dlpack::dtype_code::Bfloat);
+  if (tensor.dtype() != nb::dlpack::dtype{kBfloat, 16, 1}) return nb::none();
   const std::vector<std::size_t> shape(tensor.shape_ptr(), tensor.shape_ptr() + tensor.ndim());
   const nb::capsule owner(new auto(tensor),
                           [](void* held) noexcept { delete static_cast<decltype(tensor)*>(held); });
-  return nb::ndarray<nb::numpy, const std::uint16_t>(tensor.data(), shape.size(), shape.data(),
-                                                     owner, tensor.stride_ptr())
+  return nb::ndarray<nb::numpy, Access...>(tensor.data(), shape.size(), shape.data(), owner,
+                                           tensor.stride_ptr(), nb::dtype<std::uint16_t>())
       .cast();
 }
 
@@ -92,7 +93,7 @@ void bind_arrays(nb::module_& module) {
   bfloat16_number =
       nb::cast<int>(nb::module_::import_("numpy").attr("dtype")(bfloat16).attr("num"));
 
-  module.def("bfloat16_bits", bfloat16_bits);
+  module.def("bfloat16_bits", bfloat16_bits<>).def("bfloat16_bits", bfloat16_bits<nb::ro>);
 }
 
 }  // namespace halftile::bindings

@@ -6,8 +6,8 @@
 
 #include <span>
 
-#include "base/executor.h"
 #include "base/matrix.h"
+#include "bindings/gil.h"
 
 namespace halftile::bindings {
 
@@ -44,9 +44,5 @@ struct Array {
 };
 
 void require(bool condition, const char* what);
-
-// An executor that raises pending signals, KeyboardInterrupt among them, and passes the share of
-// work done to `progress` unless that is None. Use it with the GIL released.
-Executor interruptible(int threads, nb::handle progress = nb::none());
 
 }  // namespace halftile::bindings

@@ -69,11 +69,9 @@ nb::object multiply(const Multiplier& kernel, std::tuple<Size, Size, Size> block
   require(mc > 0 && nc > 0 && kc > 0, "a positive blocking");
 
   Zones zones;
-  Executor executor = interruptible(threads);
-  {
-    const nb::gil_scoped_release release;
+  run(threads, [&](Executor& executor) {
     gemm(std::move(p), kernel, {mc, nc, kc}, executor, timed ? &zones : nullptr);
-  }
+  });
   return timed ? nb::make_tuple(zones.convert, zones.pack, zones.multiply) : nb::object(nb::none());
 }
 
@@ -84,13 +82,13 @@ void convert(const Multiplier& kernel, nb::handle source, nb::handle target, int
   char* const out = Array(target).writable();
   constexpr Size kPiece = 1 << 16;
   const Size pieces = ceil_div(from.cols, kPiece), rows = ceil_div(kPiece, from.cols + 1);
-  Executor executor = interruptible(threads);
-  const nb::gil_scoped_release release;
-  executor.run(ceil_div(from.rows, rows) * pieces, [&](Size task, const Worker&) {
-    const Size i = task / pieces * rows, j = task % pieces * kPiece;
-    copy_rows(from.block(i, j, std::min(rows, from.rows - i), std::min(kPiece, from.cols - j)),
-              to.dtype, out + i * to.row_stride + j * size_of(to.dtype), to.row_stride,
-              *usable(kernel).routines);
+  run(threads, [&](Executor& executor) {
+    executor.run(ceil_div(from.rows, rows) * pieces, [&](Size task, const Worker&) {
+      const Size i = task / pieces * rows, j = task % pieces * kPiece;
+      copy_rows(from.block(i, j, std::min(rows, from.rows - i), std::min(kPiece, from.cols - j)),
+                to.dtype, out + i * to.row_stride + j * size_of(to.dtype), to.row_stride,
+                *usable(kernel).routines);
+    });
   });
 }
 
@@ -99,17 +97,14 @@ void bind_panels(nb::module_& module) {
       .def("__init__",
            [](Panels* self, const Multiplier& kernel, nb::handle weight, int threads) {
              const Matrix matrix = operand(Array(weight));
-             Executor executor = interruptible(threads);
-             const nb::gil_scoped_release release;
-             new (self) Panels(matrix, usable(kernel), executor);
+             run(threads,
+                 [&](Executor& executor) { new (self) Panels(matrix, usable(kernel), executor); });
            })
       .def("unpack",
            [](const Panels& self, nb::handle out, int threads) {
              const Size bytes = self.rows() * self.cols() * size_of(self.layout().dtype);
              char* const to = Array(out).items<char>(bytes);
-             Executor executor = interruptible(threads);
-             const nb::gil_scoped_release release;
-             self.unpack(to, executor);
+             run(threads, [&](Executor& executor) { self.unpack(to, executor); });
            })
       .def_prop_ro("nbytes", &Panels::bytes);
 }
@@ -119,9 +114,9 @@ void bind_panels(nb::module_& module) {
 void bind_gemm(nb::module_& module) {
   bind_kernel(module, "MatmulKernel", "matmul_kernels", multipliers())
       .def("memory_rate", [](const Multiplier& kernel, Size bytes, double seconds, int threads) {
-        Executor executor = interruptible(threads);
-        const nb::gil_scoped_release release;
-        return memory_rate(*usable(kernel).routines, bytes, seconds, executor);
+        return run(threads, [&](Executor& executor) {
+          return memory_rate(*usable(kernel).routines, bytes, seconds, executor);
+        });
       });
   bind_panels(module);
   module.def("multiply", multiply, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),

@@ -37,9 +37,8 @@ nb::class_<Kernel> bind_kernel(nb::module_& module, const char* class_name, cons
       .def_prop_ro("nr", [](const Kernel& k) { return k.nr; })
       .def_prop_ro("k_step", [](const Kernel& k) { return k.k_step; })
       .def("peak", [](const Kernel& k, double seconds, int threads) {
-        Executor executor = interruptible(threads);
-        const nb::gil_scoped_release release;
-        return arithmetic_rate(usable(k).peak, seconds, executor);
+        return run(threads,
+                   [&](Executor& e) { return arithmetic_rate(usable(k).peak, seconds, e); });
       });
 }
 

@@ -39,15 +39,6 @@ const Space& space_of(const SegmentList& segments) {
   return space;
 }
 
-// Runs body(executor) without the GIL. The serial parts compute too, so the mode is set for all.
-template <class Body>
-auto run(int threads, nb::handle progress, const Body& body) {
-  Executor executor = interruptible(threads, progress);
-  const nb::gil_scoped_release release;
-  const DefaultFloatMode mode;
-  return body(executor);
-}
-
 template <class T>
 nb::object to_numpy(Growing<T>&& values) {
   if (values.size() == 0) values.truncate(0);  // NumPy wants an address
@@ -137,8 +128,7 @@ struct Pairwise {
     const Matrix rows = rows_of(block, space.columns());
     double* const row_terms = Array(terms).items<double>(rows.rows);
     const auto fill = [&](auto* to) {
-      run(threads, nb::none(),
-          [&](auto& e) { prepare_rows(space, frame, rows, to, row_terms, e); });
+      run(threads, [&](auto& e) { prepare_rows(space, frame, rows, to, row_terms, e); });
     };
     const Array out(prepared);
     out.matrix().dtype == Dtype::float32 ? fill(out.items<float>(rows.rows * rows.cols))
@@ -159,7 +149,7 @@ struct Pairwise {
     char* const data = Array(products).writable();
     const auto body =
         out.dtype == Dtype::float32 ? finish_distances<float> : finish_distances<double>;
-    return run(threads, nb::none(), [&](Executor& executor) {
+    return run(threads, [&](Executor& executor) {
       return body(space, frame, x, y, closeness, data, out.row_stride, executor);
     });
   }
@@ -173,7 +163,7 @@ void build_segment(Segment* self, const Filter& filter, int metric, nb::handle d
   const Matrix rows = rows_of(data);
   require(rows.rows > 0 && rows.rows <= Tree::kMaxRows && first_id >= 0, "1 to 2**30 rows");
   require(filter.b != Dtype::int8 || rows.cols <= kMaxIntegerColumns, "fewer columns for int8");
-  run(threads, nb::none(), [&](Executor& executor) {
+  run(threads, [&](Executor& executor) {
     new (self) Segment(rows, first_id, metric_of(metric), usable(filter), executor, margin_width);
   });
 }
