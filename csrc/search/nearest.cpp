@@ -2,6 +2,8 @@
 
 #include <mutex>
 
+#include "search/select.h"
+
 namespace halftile {
 namespace {
 
@@ -16,28 +18,14 @@ struct Neighbour {
 
 constexpr Neighbour kNobody{kInfinity, kNoRow};
 
-// Puts `value` in the place of a max-heap's top.
-template <class T>
-void replace_top(std::span<T> heap, T value) {
-  std::size_t at = 0;
-  for (std::size_t child; (child = 2 * at + 1) < heap.size(); at = child) {
-    child += child + 1 < heap.size() && heap[child] < heap[child + 1];
-    if (!(value < heap[child])) break;
-    heap[at] = heap[child];
-  }
-  heap[at] = value;
-}
-
 // The caller's arrays, which any thread may add to.
 class Results {
  public:
   Results(const Space& space, const NearestRequest& request) : space_(space), request_(request) {}
 
-  // Worst first, which is a max-heap.
-  void read(Size query, std::span<Neighbour> heap) const {
-    for (Size i = 0, at = (query + 1) * request_.k - 1; i < request_.k; ++i, --at) {
-      heap[i] = {space_.returned(request_.values[at]), request_.ids[at]};
-    }
+  Neighbour read(Size query, Size rank) const {
+    const Size at = query * request_.k + rank;
+    return {space_.returned(request_.values[at]), request_.ids[at]};
   }
 
   void write(Size query, std::span<const Neighbour> sorted) const {
@@ -52,8 +40,8 @@ class Results {
   void merge(Size query, std::span<const Neighbour> sorted) {
     std::vector<Neighbour> held(request_.k), both;
     const std::lock_guard lock(mutex_);
-    read(query, held);
-    std::set_union(held.rbegin(), held.rend(), sorted.begin(), sorted.end(), back_inserter(both));
+    for (Size i = 0; i < request_.k; ++i) held[i] = read(query, i);
+    std::set_union(held.begin(), held.end(), sorted.begin(), sorted.end(), back_inserter(both));
     write(query, both);
   }
 
@@ -74,15 +62,16 @@ struct Context {
 class Nearest {
  public:
   static Size bytes_per_query(Size k) {
-    return k * (sizeof(Neighbour) + sizeof(double)) + room(k) * sizeof(Waiting);
+    return Lowest<double>::room(k) * (sizeof(Neighbour) + sizeof(double)) +
+           room(k) * sizeof(Waiting);
   }
 
   Nearest(Packet& packet, Context& context)
       : packet_(packet),
         context_(context),
         k_(context.request.k),
-        best_(context.capacity * k_),
-        highs_(context.capacity * k_),
+        best_(context.capacity * Lowest<Neighbour>::room(k_) * sizeof(Neighbour)),
+        highs_(context.capacity * Lowest<double>::room(k_) * sizeof(double)),
         waiting_(context.capacity * room(k_) * sizeof(Waiting)),
         states_(context.capacity) {}
 
@@ -90,13 +79,12 @@ class Nearest {
     const Size first_id = context_.request.first_query_id;
     for (int q = 0; q < packet_.size(); ++q) {
       const Size row = packet_.queries[q].row;
-      if (from_results) {
-        context_.results.read(row, best(q));
-      } else {
-        std::ranges::fill(best(q), kNobody);
-      }
-      states_[q] = {.self = first_id < 0 ? -1 : first_id + row};
-      reset_highs(q);
+      State& state = states_[q];
+      state = {.self = first_id < 0 ? -1 : first_id + row,
+               .waiting = waiting_.data<Waiting>() + q * room(k_),
+               .best = {best_.data<Neighbour>() + q * Lowest<Neighbour>::room(k_), k_, kNobody}};
+      for (Size i = 0; from_results && i < k_; ++i) state.best.offer(context_.results.read(row, i));
+      restart_highs(q);
     }
   }
 
@@ -109,16 +97,16 @@ class Nearest {
   void finish(bool shared) {
     for (int q = 0; q < packet_.size(); ++q) {
       measure_waiting(q);
-      std::sort(best(q).begin(), best(q).end());
+      const std::span<Neighbour> best = states_[q].best.sorted();
       if (shared) {
-        context_.results.merge(packet_.queries[q].row, best(q));
+        context_.results.merge(packet_.queries[q].row, best);
       } else {
-        context_.results.write(packet_.queries[q].row, best(q));
+        context_.results.write(packet_.queries[q].row, best);
       }
     }
   }
 
-  double limit(int q) const { return states_[q].limit.cost; }
+  double limit(int q) const { return states_[q].highs.bound(); }
 
   bool wants(int q, int node) const {
     if (!homes_done_) return true;
@@ -129,23 +117,22 @@ class Nearest {
 
   // Among equal costs the lower row wins, so blocks of later duplicates are skipped whole.
   bool wants(int q, int node, double low) const {
-    return Neighbour{low, segment_->first_id + segment_->tree.nodes[node].first_row} <
-           states_[q].limit;
+    const Size first_id = segment_->first_id + segment_->tree.nodes[node].first_row;
+    return low <= limit(q) && Neighbour{low, first_id} < states_[q].best.bound();
   }
 
   void take(int q, const Candidate& hit) {
     State& state = states_[q];
+    if (hit.id() == state.self) return;
     const Bounds bounds = hit.bounds();
-    if (!(Neighbour{bounds.low, hit.id()} < state.limit) || hit.id() == state.self) return;
-    waiting(q)[state.waiting++] = {bounds.low, &hit.segment, hit.row()};
-    if (bounds.high < state.limit.cost) {
-      replace_top(highs(q), bounds.high);
-      state.limit = std::min(state.limit, {highs(q)[0], kNoRow});
-    }
-    if (state.waiting < room(k_)) return;
+    state.waiting[state.count++] = {bounds.low, &hit.segment, hit.row()};
+    state.highs.offer(bounds.high);
+    if (state.count < room(k_)) return;
     // A crowd that the bounds cannot tell apart is measured now, so that the list stays bounded.
-    drop_overtaken(q);
-    if (state.waiting > room(k_) / 2) measure_waiting(q);
+    drop_above(state, limit(q));
+    if (state.count <= room(k_) / 2) return;
+    measure_waiting(q);
+    restart_highs(q);
   }
 
  private:
@@ -153,55 +140,68 @@ class Nearest {
     double low;
     const Segment* segment;
     int row;
+
+    bool operator<(const Waiting& other) const { return low < other.low; }
   };
 
   struct State {
-    Neighbour limit = kNobody;  // k rows are known to be at least this good
+    Lowest<double> highs{};  // upper bounds, on measured and waiting rows
     Size self = -1;
-    Size waiting = 0;
+    Waiting* waiting = nullptr;
+    Size count = 0;
+    Lowest<Neighbour> best{};  // of the measured rows
   };
 
   static Size room(Size k) { return 6 * k + 256; }
 
-  std::span<Neighbour> best(int q) { return std::span(best_).subspan(q * k_, k_); }
-  std::span<double> highs(int q) { return std::span(highs_).subspan(q * k_, k_); }
-  Waiting* waiting(int q) { return waiting_.data<Waiting>() + q * room(k_); }
-
-  void reset_highs(int q) {
-    std::ranges::transform(best(q), highs(q).begin(), &Neighbour::cost);
-    states_[q].limit = best(q)[0];
-  }
-
-  void drop_overtaken(int q) {
-    Waiting* const list = waiting(q);
-    Size kept = 0;
-    for (Size i = 0; i < states_[q].waiting; ++i) {
-      list[kept] = list[i];
-      kept += list[i].low <= limit(q);
+  void restart_highs(int q) {
+    State& state = states_[q];
+    state.highs = {highs_.data<double>() + q * Lowest<double>::room(k_), k_, kInfinity};
+    for (const Neighbour& found : state.best.settle()) {
+      if (found.cost < kInfinity) state.highs.offer(found.cost);
     }
-    states_[q].waiting = kept;
+    state.highs.settle();
   }
 
-  // The most promising go first, so that the exact k-th cost soon spares the rest.
-  void measure_waiting(int q) {
-    constexpr Size kAhead = 3;
-    drop_overtaken(q);
-    const std::span list(waiting(q), std::exchange(states_[q].waiting, 0));
-    std::ranges::sort(list, {}, &Waiting::low);
-    const std::span<Neighbour> heap = best(q);
-    for (Size i = -kAhead; i < std::ssize(list); ++i) {
-      if (i + kAhead < std::ssize(list)) {
-        prefetch_row(list[i + kAhead].segment->rows, list[i + kAhead].row);
+  static void drop_above(State& state, double limit, Size first = 0) {
+    Size kept = 0;
+    for (const Waiting entry : std::span(state.waiting, state.count).subspan(first)) {
+      state.waiting[kept] = entry;
+      kept += entry.low <= limit;
+    }
+    state.count = kept;
+  }
+
+  void measure(int q, std::span<const Waiting> list) {
+    const Size ahead = rows_ahead(packet_.space.columns() * sizeof(float));
+    Lowest<Neighbour>& best = states_[q].best;
+    for (Size i = -ahead; i < std::ssize(list); ++i) {
+      if (i + ahead < std::ssize(list)) {
+        prefetch_row(list[i + ahead].segment->rows, list[i + ahead].row);
       }
       if (i < 0) continue;
       const auto [low, segment, row] = list[i];
       const Size id = segment->first_id + row;
-      if (low > heap[0].cost) break;
-      if (!(Neighbour{low, id} < heap[0])) continue;
-      const Neighbour found{packet_.exact_cost(q, segment->rows, row), id};
-      if (found < heap[0]) replace_top(heap, found);
+      if (Neighbour{low, id} < best.bound()) {
+        best.offer({packet_.exact_cost(q, segment->rows, row), id});
+      }
     }
-    reset_highs(q);
+    best.settle();
+  }
+
+  // The most promising go first, in doubling rounds. The exact k-th cost is a tighter limit than
+  // the upper bounds were, and spares many of the rest.
+  void measure_waiting(int q) {
+    State& state = states_[q];
+    state.highs.settle();
+    drop_above(state, limit(q));
+    for (Size round = k_ + k_ / 4; state.count > 0; round *= 2) {
+      const std::span list(state.waiting, state.count);
+      const Size now = std::min(round, state.count);
+      if (now < state.count) select_nth(list, now);
+      measure(q, list.first(now));
+      drop_above(state, state.best.bound().cost, now);
+    }
   }
 
   Packet& packet_;
@@ -209,8 +209,8 @@ class Nearest {
   Size k_;
   const Segment* segment_ = nullptr;
   bool homes_done_ = false;
-  std::vector<Neighbour> best_;  // max-heaps of the measured rows
-  std::vector<double> highs_;    // max-heaps of upper bounds, on measured and waiting rows
+  Buffer best_;
+  Buffer highs_;
   Buffer waiting_;
   std::vector<State> states_;
 };
@@ -297,31 +297,31 @@ Counts find_nearest_directly(const Space& space, const Matrix& rows, Size first_
     if (!request.resume) results.write(q, {});
   }
 
-  std::vector<std::vector<Neighbour>> heaps(executor.threads());
-  executor.run_ranges(rows.rows, ceil_div(1 << 16, space.padded()),
-                      [&](Size begin, Size end, const Worker& worker) {
-                        std::vector<Neighbour>& own = heaps[worker.slot()];
-                        own.resize(count * k, kNobody);
-                        Points points(space, 1);
-                        for (Size row = begin; row < end; ++row) {
-                          if (row + 4 < end) prefetch_row(rows, row + 4);
-                          space.read(rows, row, points[0]);  // only to check its values
-                          for (Size q = 0; q < count; ++q) {
-                            const Neighbour found{space.cost(queries[q], rows, row, points.spare()),
-                                                  first_id + row};
-                            const bool self = request.first_query_id >= 0 &&
-                                              found.id == request.first_query_id + q;
-                            if (found < own[q * k] && !self)
-                              replace_top(std::span(own).subspan(q * k, k), found);
-                          }
-                        }
-                      });
+  struct Own {
+    std::vector<Neighbour> memory;
+    std::vector<Lowest<Neighbour>> best;
+  };
+  std::vector<Own> threads(executor.threads());
+  const auto measure = [&](Size begin, Size end, const Worker& worker) {
+    auto& [memory, best] = threads[worker.slot()];
+    const Size room = Lowest<Neighbour>::room(k);
+    memory.resize(count * room);
+    for (Size q = std::ssize(best); q < count; ++q)
+      best.emplace_back(&memory[q * room], k, kNobody);
+    Points points(space, 1);
+    for (Size row = begin; row < end; ++row) {
+      if (row + 4 < end) prefetch_row(rows, row + 4);
+      space.read(rows, row, points[0]);  // only to check its values
+      for (Size q = 0; q < count; ++q) {
+        if (request.first_query_id >= 0 && first_id + row == request.first_query_id + q) continue;
+        best[q].offer({space.cost(queries[q], rows, row, points.spare()), first_id + row});
+      }
+    }
+  };
+  executor.run_ranges(rows.rows, ceil_div(1 << 16, space.padded()), measure);
   executor.run(count, [&](Size q, const Worker&) {
-    for (std::vector<Neighbour>& own : heaps) {
-      if (own.empty()) continue;
-      const auto heap = std::span(own).subspan(q * k, k);
-      std::sort(heap.begin(), heap.end());
-      results.merge(q, heap);
+    for (Own& own : threads) {
+      if (!own.best.empty()) results.merge(q, own.best[q].sorted());
     }
   });
   return {.pairs = 0, .hits = 0, .survivors = count * rows.rows};

@@ -45,7 +45,7 @@ Segment::Segment(const Matrix& rows, Size first_id, Metric metric, const Filter&
 void Segment::encode_leaf(Size node, const Margins& margins) {
   const Node& leaf = tree.nodes[node];
   const Size d = rows.cols, nr = filter.nr, stride = space.padded() * size_of(filter.b);
-  const Size lookahead = std::clamp<Size>(4096 / (d * size_of(rows.dtype)), 2, 16);
+  const Size lookahead = rows_ahead(d * size_of(rows.dtype));
   double* const own_box = &boxes_[node * 2 * d];
   std::fill_n(own_box, d, kInfinity);
   std::fill_n(own_box + d, d, -kInfinity);

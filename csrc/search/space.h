@@ -100,9 +100,15 @@ inline double unit_scale(double magnitude, int limit) {
   return magnitude > 0 ? std::ldexp(1.0, -std::clamp(std::ilogb(magnitude), -limit, limit)) : 1.0;
 }
 
-inline void prefetch_row(const Matrix& rows, Size i) {
+// Inlined by force: GCC takes a function that only prefetches to have no effect, and drops the
+// call.
+[[gnu::always_inline]] inline void prefetch_row(const Matrix& rows, Size i) {
   const Size bytes = std::min<Size>(rows.cols * size_of(rows.dtype), 4096);
   for (Size at = 0; at < bytes; at += kCacheLine) __builtin_prefetch(rows.row(i) + at, 0, 2);
+  __builtin_prefetch(rows.row(i) + bytes - 1, 0, 2);
 }
+
+// How far ahead to prefetch scattered rows.
+inline Size rows_ahead(Size row_bytes) { return std::clamp<Size>(4096 / row_bytes, 2, 16); }
 
 }  // namespace halftile

@@ -7,6 +7,7 @@
 #include <span>
 
 #include "base/buffer.h"
+#include "search/select.h"
 
 namespace halftile {
 namespace {
@@ -32,32 +33,6 @@ float key_of(Item item) {
 }
 
 std::int32_t row_of(Item item) { return static_cast<std::int32_t>(item); }
-
-// Moves the items below `pivot` to the front, with no branch to mispredict. Returns their count.
-Size partition(std::span<Item> items, Item pivot) {
-  Size below = 0;
-  for (Item& item : items) {
-    const bool moves = item < pivot;
-    std::swap(item, items[below]);
-    below += moves;
-  }
-  return below;
-}
-
-// std::nth_element, with the branchless partition doing the bulk of the work.
-void select(std::span<Item> items, Size nth) {
-  for (int round = 0; round < 24 && items.size() > 12; ++round) {
-    const Item a = items[items.size() / 4], b = items[items.size() / 2], c = items.back();
-    const Size below = partition(items, std::max(std::min(a, b), std::min(std::max(a, b), c)));
-    if (nth < below) {
-      items = items.first(below);
-    } else {
-      items = items.subspan(below);
-      nth -= below;
-    }
-  }
-  std::nth_element(items.begin(), items.begin() + nth, items.end());
-}
 
 // The threshold that leaves the least variance on its two sides, neither of them very small.
 float widest_gap(std::vector<float> keys) {
@@ -198,7 +173,7 @@ class Tree::Builder {
   }
 
   Size cut_evenly(Split& split, std::span<Item> items, Size cut) const {
-    select(items, cut);
+    select_nth(items, cut);
     split.threshold = key_of(items[cut]);
     return cut;
   }
@@ -212,7 +187,7 @@ class Tree::Builder {
     std::vector<float> keys(kSamples);
     for (Size i = 0; i < kSamples; ++i) keys[i] = key_of(items[sample_at(i, kSamples, rows)]);
     split.threshold = widest_gap(std::move(keys));
-    const Size cut = partition(items, item_of(split.threshold, 0));
+    const Size cut = partition_below(items, item_of(split.threshold, 0));
     return std::min(cut, rows - cut) >= rows / 32 ? cut : cut_evenly(split, items, rows / 2);
   }
 

@@ -7,33 +7,37 @@
 namespace halftile {
 namespace {
 
-// The test of filter.h for one vector of rows. A sign is set where the pair is ruled out.
-HALFTILE_INLINE Ints ruled_out(const Probe& probe, Floats product, const float* errors,
-                               const float* offsets) {
+// One probe against one panel. Hits come at random, so a branch on them would be mispredicted.
+// Every strip is written, and the next overwrites it unless it has a hit.
+template <int kVectors>
+struct Strip {
+  Floats products[kVectors];
+  std::uint64_t hits;  // a bit for each row
+  std::int32_t probe;
+  std::int32_t first;
+};
+
+// The test of filter.h, with a bit for each pair that it rules out.
+HALFTILE_INLINE std::uint64_t ruled_out(const Probe& probe, Floats product, const float* errors,
+                                        const float* offsets) {
   const Floats slack =
       multiply_add(splat<Floats>(probe.reach), load<Floats>(errors), -load<Floats>(offsets));
-  return multiply_add(splat<Floats>(probe.scale), product, slack) < probe.floor;
+  return less_bits(multiply_add(splat<Floats>(probe.scale), product, slack),
+                   splat<Floats>(probe.floor));
 }
 
-// Most tiles have no hit, so this is kept out of the kernel's loop.
 template <int kVectors>
-[[gnu::noinline]] int list_hits(const FilterRun& run, int first, const Floats (*products)[kVectors],
-                                Hit* hits, int count) {
-  for (int r = 0; r < run.rows; ++r) {
-    std::uint64_t out = 0;
-    HALFTILE_UNROLL
-    for (int v = 0; v < kVectors; ++v) {
-      const int at = first + v * kLanes;
-      const Ints signs =
-          ruled_out(run.probes[r], products[r][v], run.errors + at, run.offsets + at);
-      out |= std::uint64_t{sign_bits(signs)} << v * kLanes;
-    }
-    for (auto in = ~out & ~std::uint64_t{0} >> (64 - kVectors * kLanes); in; in &= in - 1) {
-      const int lane = __builtin_ctzll(in);
-      hits[count++] = {r, first + lane, products[r][lane / kLanes][lane % kLanes]};
-    }
+HALFTILE_INLINE void list_hits(const Strip<kVectors>* strip, Hit* hits, int count) {
+  std::uint64_t listed = 0;
+  for (int i = 0; i < count; ++i) {
+    const std::uint64_t left = strip->hits & ~listed;
+    const int lane = __builtin_ctzll(left);
+    const char* products = reinterpret_cast<const char*>(strip->products);
+    hits[i] = {strip->probe, strip->first + lane, load<float>(products + 4 * lane)};
+    const std::uint64_t more = (left & (left - 1)) != 0;
+    listed = (left ^ (left - 1)) & -more;
+    strip += 1 - more;
   }
-  return count;
 }
 
 template <class Product, int kRows, int kVectors>
@@ -55,6 +59,9 @@ template <class Product, int kRows, int kVectors>
     }
   };
 
+  constexpr std::uint64_t kAllRows = ~std::uint64_t{0} >> (64 - kVectors * kLanes);
+  Strip<kVectors> strips[kEnoughHits + kRows];
+  Strip<kVectors>* strip = strips;
   FilterResult result{0, 0};
   while (result.panels < run.panels && result.hits < kEnoughHits) {
     const int first = result.panels * kVectors * kLanes;
@@ -76,21 +83,25 @@ template <class Product, int kRows, int kVectors>
     accumulate<Product, kRows, kVectors, 1>(sums, a, run.b + result.panels++ * run.panel_stride, 0,
                                             run.depth, prefetch);
 
-    Floats products[kRows][kVectors];
-    Ints all_out = ~Ints{};
     HALFTILE_UNROLL
     for (int r = 0; r < kRows; ++r) {
+      std::uint64_t in = kAllRows;
       HALFTILE_UNROLL
       for (int v = 0; v < kVectors; ++v) {
         const int at = first + v * kLanes;
         Floats product = convert<Floats>(sums[r][v]);
         if constexpr (kInteger) product *= load<Floats>(run.scales + at);
-        all_out &= ruled_out(probes[r], product, run.errors + at, run.offsets + at);
-        products[r][v] = product;
+        in ^= ruled_out(probes[r], product, run.errors + at, run.offsets + at) << v * kLanes;
+        strip->products[v] = product;
       }
+      strip->hits = in;
+      strip->probe = r;
+      strip->first = first;
+      strip += in != 0;
+      result.hits += __builtin_popcountll(in);
     }
-    if (sign_bits(~all_out)) result.hits = list_hits(run, first, products, hits, result.hits);
   }
+  list_hits(strips, hits, result.hits);
   return result;
 }
 

@@ -103,8 +103,10 @@ HALFTILE_INLINE Words zero_extend(Halves h) {
   return as<Words>(_mm512_maskz_cvtepu16_epi32(0xffff, as<__m256i>(h)));
 }
 
-// A bit for each lane whose sign is set.
-HALFTILE_INLINE unsigned sign_bits(Ints x) { return _mm512_movepi32_mask(as<__m512i>(x)); }
+// A bit for each lane in which a < b.
+HALFTILE_INLINE unsigned less_bits(Floats a, Floats b) {
+  return _mm512_cmp_ps_mask(as<__m512>(a), as<__m512>(b), _CMP_LT_OQ);
+}
 
 #elif HALFTILE_VECTOR_BYTES == 32
 
@@ -116,15 +118,17 @@ HALFTILE_INLINE Words zero_extend(Halves h) {
   return as<Words>(_mm256_cvtepu16_epi32(as<__m128i>(h)));
 }
 
-HALFTILE_INLINE unsigned sign_bits(Ints x) { return _mm256_movemask_ps(as<__m256>(x)); }
+HALFTILE_INLINE unsigned less_bits(Floats a, Floats b) {
+  return _mm256_movemask_ps(as<__m256>(a < b));
+}
 
 #else
 
 HALFTILE_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return a * b + c; }
 HALFTILE_INLINE Words zero_extend(Halves h) { return convert<Words>(h); }
 
-HALFTILE_INLINE unsigned sign_bits(Ints x) {
-  const Ints bits = (x >> 31) & Ints{1, 2, 4, 8};
+HALFTILE_INLINE unsigned less_bits(Floats a, Floats b) {
+  const Ints bits = (a < b) & Ints{1, 2, 4, 8};
   return bits[0] | bits[1] | bits[2] | bits[3];
 }
 
