@@ -15,6 +15,10 @@ class Buffer {
   Buffer(Buffer&& other) noexcept { swap(other); }
   ~Buffer();
 
+  // For memory that lasts, such as weights. Such buffers share huge pages with each other, so even
+  // small ones get them.
+  static Buffer lasting(Size bytes);
+
   Buffer& operator=(Buffer other) noexcept {
     swap(other);
     return *this;
@@ -41,10 +45,12 @@ class Buffer {
   void swap(Buffer& other) noexcept {
     std::swap(data_, other.data_);
     std::swap(size_, other.size_);
+    std::swap(mapped_, other.mapped_);
   }
 
   void* data_ = nullptr;
   Size size_ = 0;
+  bool mapped_ = false;
 };
 
 }  // namespace halftile

@@ -78,7 +78,7 @@ Panels::Panels(const Matrix& weight, const Multiplier& kernel, Executor& executo
     : layout_(Layout::of(kernel)),
       rows_(weight.rows),
       cols_(weight.cols),
-      buffer_(ceil_div(rows_, layout_.nr) * panel_stride()) {
+      buffer_(Buffer::lasting(ceil_div(rows_, layout_.nr) * panel_stride())) {
   if (bytes() == 0) return;
   // The thread that packs a page is the first to touch it, so page faults are shared out too.
   executor.run_ranges(rows_, rows_per_task(), [&](Size begin, Size end, const Worker&) {

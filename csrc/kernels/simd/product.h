@@ -97,7 +97,8 @@ HALFTILE_INLINE void accumulate(typename Product::Sum (&sums)[kRows][kPanels * k
 
 template <class Product>
 Size peak_loop(Size rounds) {
-  constexpr int kChains = kVectorBytes == 64 ? 20 : 10;
+  // Enough chains to hide the latency, and few enough to leave registers for the operands.
+  constexpr int kChains = kVectorBytes == 64 ? 20 : Product::kDepth == 8 ? 6 : 10;
   alignas(kCacheLine) const char zeros[2 * kVectorBytes] = {};
   auto left = Product::left(opaque(zeros), 0);
   const auto right = Product::right(opaque(zeros), kVectorBytes, 0);
