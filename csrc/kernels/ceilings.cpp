@@ -37,12 +37,16 @@ double memory_rate(const MatmulRoutines& routines, Size bytes, double seconds, E
   executor.run_ranges(bytes, kPiece, [&](Size begin, Size end, const Worker&) {
     std::memset(buffer.data() + begin, 1, end - begin);
   });
-  double total = 0;
-  const auto start = Clock::now();
-  do {
+  const auto read = [&] {
     executor.run_ranges(bytes, kPiece, [&](Size begin, Size end, const Worker&) {
       routines.read(buffer.data() + begin, end - begin);
     });
+  };
+  read();  // untimed, since it shares the bus with the write-back of what was just stored
+  double total = 0;
+  const auto start = Clock::now();
+  do {
+    read();
     total += bytes;
   } while (seconds_since(start) < seconds);
   return total / seconds_since(start);

@@ -141,7 +141,7 @@ std::uint32_t read_streams(const char* from, Size bytes) {
   for (Size i = 0; i < length; i += kCacheLine) {
     HALFTILE_UNROLL
     for (int s = 0; s < kStreams; ++s) {
-      __builtin_prefetch(from + s * length + i + 1024, 0, 2);
+      __builtin_prefetch(from + s * length + i + 1024, 0, 3);
       seen |= load<Words>(from + s * length + i);
     }
   }

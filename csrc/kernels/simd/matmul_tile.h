@@ -25,6 +25,9 @@ void multiply_panels(const Tile& t, Size first) {
     for (int v = 0; v < kWidth; ++v) sums[r][v] = resume ? carried(r, v) : Floats{};
   }
 
+  // Short tiles stream, and need their lines soon: into L1. Tall ones fetch the next panel: into
+  // L2.
+  constexpr int kLocality = kRows <= 4 ? 3 : 2;
   const Size panel_stride = t.panel_stride, ahead_step = t.ahead_step;
   std::uintptr_t ahead = t.ahead + first * panel_stride;
   const auto prefetch = [&] {
@@ -32,7 +35,7 @@ void multiply_panels(const Tile& t, Size first) {
     for (int line = 0; line < kLines; ++line, ahead += ahead_step) {
       HALFTILE_UNROLL
       for (int p = 0; p < kPanels; ++p) {
-        __builtin_prefetch(reinterpret_cast<const void*>(ahead + p * panel_stride), 0, 2);
+        __builtin_prefetch(reinterpret_cast<const void*>(ahead + p * panel_stride), 0, kLocality);
       }
     }
   };

@@ -34,8 +34,8 @@ def fma_kernel(b: Dtype, max_isa: str | None) -> _core.MatmulKernel:
 def choose(a: Dtype, b: Dtype, smallest: int, settings: Settings) -> Choice:
     """Pick the kernel for a product. `smallest` is the least size that the policy weighs."""
     kernel, reason = _by_precision(a, b, smallest, settings)
-    if settings.backend not in ("auto", *cpu.BACKENDS):
-        reason = f"the {settings.backend} back end is not in this build; {reason}"
+    if declined := cpu.declined_backend(settings.backend):
+        reason = f"{declined}; {reason}"
     return Choice(kernel, reason)
 
 

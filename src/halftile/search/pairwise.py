@@ -1,4 +1,4 @@
-"""`pairwise_distances`: a matrix product, with the pairs that it cannot resolve measured exactly."""
+"""`pairwise_distances`: a matrix product, and exact sums for the pairs too close for it."""
 
 import math
 from dataclasses import dataclass
@@ -96,12 +96,13 @@ class _Matrix:
 
         # A squared distance errs by at most this share of the two squared norms.
         error = roundings * float(np.finfo(self._dtype).eps) / 2
+        name = inputs.METRICS[metric]
         if self._kernel is not None and self._kernel.b == BF16.name:
-            self._closeness = _BF16_CLOSENESS if metric < 2 else 2.0**-6
-        elif inputs.METRICS[metric] == "cosine":
+            self._closeness = _BF16_CLOSENESS / (4 if name == "cosine" else 1)
+        elif name == "cosine":
             self._closeness = 4 * error
         else:
-            allowed = _RELATIVE_ERROR[dtype] * (2 if inputs.METRICS[metric] == "euclidean" else 1)
+            allowed = _RELATIVE_ERROR[dtype] * (2 if name == "euclidean" else 1)
             self._closeness = 1.05 * error / allowed
 
     def fill(self, x: Array, y: Array, out: Array, *, symmetric: bool) -> None:
