@@ -1,0 +1,226 @@
+"""scikit-learn's neighbours estimators on the exact search engine. Only the import changes.
+
+The engine takes dense data under the euclidean, sqeuclidean and cosine metrics. Everything else
+goes to scikit-learn, and `halftile.profile` says why.
+"""
+
+from halftile._estimators import results, routing, validation
+
+# isort: split
+# The import above comes first, as it names the extra to install when scikit-learn is missing.
+
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+from sklearn import neighbors as _sklearn
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from halftile._estimators.base import EngineNeighbors
+from halftile._estimators.routing import Declined
+from halftile.arrays import Array
+
+__all__ = [
+    "KNeighborsClassifier",
+    "KNeighborsRegressor",
+    "KNeighborsTransformer",
+    "LocalOutlierFactor",
+    "NearestNeighbors",
+]
+
+
+class NearestNeighbors(EngineNeighbors, _sklearn.NearestNeighbors):  # type: ignore[misc]
+    """Exact searches for the k nearest rows, or for the rows within a radius.
+
+    The parameters and attributes are those of `sklearn.neighbors.NearestNeighbors`. The engine
+    ignores `algorithm` and `leaf_size`, and uses every thread unless `n_jobs` asks for fewer.
+    `fit` borrows its rows, so they must not change afterwards.
+
+    Examples
+    --------
+    >>> from halftile.neighbors import NearestNeighbors
+    >>> model = NearestNeighbors(n_neighbors=2).fit([[0, 0], [3, 4], [6, 8]])
+    >>> model.kneighbors([[3, 0]])
+    (array([[3., 4.]]), array([[0, 1]]))
+    >>> model.radius_neighbors([[3, 4]], radius=5, return_distance=False)[0]
+    array([0, 1, 2])
+    """
+
+    def radius_neighbors(
+        self,
+        X: Any = None,
+        radius: Any = None,
+        return_distance: bool = True,
+        sort_results: bool = False,
+    ) -> Any:
+        """Find the fitted rows within a radius of each query, those on the boundary included.
+
+        Parameters
+        ----------
+        X : array_like or sparse matrix of shape (queries, columns), optional
+            By default the fitted rows, each leaving itself out.
+        radius : float, optional
+            By default the estimator's own.
+        return_distance : bool
+        sort_results : bool
+            Whether to put the nearest first, which needs `return_distance`. Otherwise the engine
+            gives them by row number.
+
+        Returns
+        -------
+        distances : object ndarray of shape (queries,)
+            Only with `return_distance`.
+        indices : object ndarray of shape (queries,)
+            Each holds one array for each query.
+        """
+        check_is_fitted(self, "_fit_method")
+        if sort_results and not return_distance:
+            raise ValueError("return_distance must be True if sort_results is True.")
+        limit = self.radius if radius is None else radius
+        queries = Declined("each query has its own radius") if np.ndim(limit) else self._queries(X)
+        if isinstance(queries, Declined):
+            options = (radius, return_distance, sort_results)
+            return self._hand_on(super().radius_neighbors, queries, X, *options)
+        assert self._index is not None
+        with routing.threads(self.n_jobs), validation.naming_the_row(queries):
+            found = self._index._search_radius(queries, limit, on_sum=True)
+        if not sort_results:
+            found = results.in_row_order(found, self.n_samples_fit_)
+        indices = results.ragged(found.indices, found.offsets)
+        if return_distance:
+            return results.ragged(found.distances, found.offsets), indices
+        return indices
+
+
+class KNeighborsClassifier(EngineNeighbors, _sklearn.KNeighborsClassifier):  # type: ignore[misc]
+    """Classify by the vote of the k nearest rows.
+
+    The parameters and attributes are those of `sklearn.neighbors.KNeighborsClassifier`. See
+    `NearestNeighbors` for what the engine makes of them.
+
+    Examples
+    --------
+    >>> from halftile.neighbors import KNeighborsClassifier
+    >>> model = KNeighborsClassifier(4).fit([[0], [1], [2], [7], [8]], list("aaabb"))
+    >>> model.predict([[1.5]]).tolist()
+    ['a']
+    >>> model.predict_proba([[1.5]])
+    array([[0.75, 0.25]])
+    """
+
+    # With uniform weights the inherited methods may search by themselves, so these two count the
+    # votes. With any other weights they go through `kneighbors`.
+
+    def predict(self, X: Any) -> Any:
+        """Give each query the class with most votes, or the first in `classes_` of those that tie.
+
+        Parameters
+        ----------
+        X : array_like or sparse matrix of shape (queries, columns), or None
+            None is the fitted rows, each leaving itself out.
+
+        Returns
+        -------
+        ndarray of shape (queries,) or (queries, outputs)
+        """
+        if self.weights != "uniform":
+            return super().predict(X)
+        if why := self._leaves_the_vote(X):
+            return self._hand_on(super().predict, why, X)
+        winners = [classes[results.majority(votes)] for classes, votes in self._votes(X)]
+        return np.stack(winners, axis=1) if self.outputs_2d_ else winners[0]
+
+    def predict_proba(self, X: Any) -> Any:
+        """Give each class its share of each query's votes.
+
+        Parameters
+        ----------
+        X : array_like or sparse matrix of shape (queries, columns), or None
+            None is the fitted rows, each leaving itself out.
+
+        Returns
+        -------
+        ndarray of shape (queries, classes), or a list with one for each output
+            In the order of `classes_`.
+        """
+        if self.weights != "uniform":
+            return super().predict_proba(X)
+        if why := self._leaves_the_vote(X):
+            return self._hand_on(super().predict_proba, why, X)
+        tables = [results.shares(votes, len(classes)) for classes, votes in self._votes(X)]
+        return tables if self.outputs_2d_ else tables[0]
+
+    def _leaves_the_vote(self, X: Any) -> Declined | None:
+        """When scikit-learn searches it votes as well, so that ties fall just as they do there."""
+        check_is_fitted(self, "_fit_method")
+        why = self._queries(X) if self._index is None or issparse(X) else None
+        return why if isinstance(why, Declined) else None
+
+    def _votes(self, X: Any) -> list[tuple[Array, Array]]:
+        """For each output, its classes and the neighbours' places among them."""
+        nearest = self.kneighbors(X, return_distance=False)
+        if not self.outputs_2d_:
+            return [(self.classes_, self._y[nearest])]
+        return [(classes, self._y[nearest, i]) for i, classes in enumerate(self.classes_)]
+
+
+class KNeighborsRegressor(EngineNeighbors, _sklearn.KNeighborsRegressor):  # type: ignore[misc]
+    """Predict the mean target of the k nearest rows.
+
+    The parameters and attributes are those of `sklearn.neighbors.KNeighborsRegressor`. See
+    `NearestNeighbors` for what the engine makes of them.
+
+    Examples
+    --------
+    >>> from halftile.neighbors import KNeighborsRegressor
+    >>> KNeighborsRegressor(2).fit([[0], [1], [9]], [10, 20, 90]).predict([[2]])
+    array([15.])
+    """
+
+
+class KNeighborsTransformer(EngineNeighbors, _sklearn.KNeighborsTransformer):  # type: ignore[misc]
+    """Turn rows into the sparse graph of their k nearest fitted rows.
+
+    The parameters and attributes are those of `sklearn.neighbors.KNeighborsTransformer`. See
+    `NearestNeighbors` for what the engine makes of them.
+
+    Examples
+    --------
+    >>> from halftile.neighbors import KNeighborsTransformer
+    >>> KNeighborsTransformer(n_neighbors=1).fit_transform([[0], [1], [5]]).toarray()
+    array([[0., 1., 0.],
+           [1., 0., 0.],
+           [0., 4., 0.]])
+    """
+
+
+class LocalOutlierFactor(EngineNeighbors, _sklearn.LocalOutlierFactor):  # type: ignore[misc]
+    """Find the rows that lie in sparser places than their neighbours do.
+
+    The parameters and attributes are those of `sklearn.neighbors.LocalOutlierFactor`. See
+    `NearestNeighbors` for what the engine makes of them.
+
+    Examples
+    --------
+    >>> from halftile.neighbors import LocalOutlierFactor
+    >>> LocalOutlierFactor(2).fit_predict([[0], [1], [2], [3], [50]])
+    array([ 1,  1,  1,  1, -1])
+    """
+
+    @available_if(lambda self: self._check_novelty_score_samples())  # type: ignore[untyped-decorator]
+    def score_samples(self, X: Any) -> Any:
+        """Score new rows, which needs ``novelty=True``.
+
+        Parameters
+        ----------
+        X : array_like or sparse matrix of shape (queries, columns)
+
+        Returns
+        -------
+        ndarray of shape (queries,)
+            Minus the outlier factor: about -1 for an ordinary row, and lower for an outlier.
+        """
+        # The inherited method checks X itself, before `kneighbors` sees it.
+        with validation.naming_the_row(X):
+            return super().score_samples(validation.for_sklearn(X))
