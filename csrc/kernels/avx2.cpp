@@ -14,7 +14,7 @@ extern constexpr InstructionSet kAvx2 = {
     .matmul = {matmul_kernel<Float32Product, 6, 16>("f32_6x16_avx2"),
                matmul_kernel<WidenedProduct, 6, 16>("f32bf16_6x16_avx2")},
     .filters = {filter_kernel<Float32Product, 6, 16>("f32_6x16_avx2"),
-                filter_kernel<WidenedProduct, 6, 16>("f32bf16_6x16_avx2"),
+                filter_kernel<WidenedProduct, 5, 16>("f32bf16_5x16_avx2"),
                 filter_kernel<BytePairProduct, 5, 16>("i8_5x16_avx2"),
                 filter_kernel<SevenBitProduct, 3, 16>("i7_3x16_avx2")},
     .matmul_routines = &kMatmulRoutines,
