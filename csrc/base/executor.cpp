@@ -105,7 +105,7 @@ Executor::Executor(int threads, bool crowded, Poll poll)
 
 void Executor::run(Size count, int max_threads, const Task& task) {
   if (count <= 0) return;
-  const int threads = static_cast<int>(std::min<Size>({count, max_threads, threads_}));
+  const int threads = static_cast<int>(std::min<Size>({count, std::max(max_threads, 1), threads_}));
   Job job(*this, count, threads, task);
   if (threads == 1) {
     job.work(0);
