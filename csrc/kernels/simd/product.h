@@ -25,12 +25,12 @@ struct WidenedProduct : Float32Product {
   static constexpr Dtype kB = Dtype::bfloat16;
   static constexpr int kDepth = 2, kParts = 2;
 
-  // Volatile, so that it is loaded at each use. Held in a register, it pushes a sum out to memory.
-  static constinit inline const volatile Words kOdd = Words{} + 0xffff0000;
+  // Not const, so that each step loads it. Held in a register, it pushes a sum out to memory.
+  [[gnu::used]] static constinit inline Words odd_mask = Words{} + 0xffff0000;
 
   static Floats right(const char* b, Size, int part) {
     const Words pairs = load<Words>(b);
-    return as<Floats>(part == 0 ? pairs << 16 : pairs & kOdd);
+    return as<Floats>(part == 0 ? pairs << 16 : pairs & odd_mask);
   }
 };
 
@@ -73,7 +73,8 @@ HALFTILE_INLINE void accumulate(typename Product::Sum (&sums)[kRows][kPanels * k
     on_step();
     HALFTILE_UNROLL
     for (int part = 0; part < Product::kParts; ++part) {
-      if (part > 0) b = opaque(b);
+      if (part > 0)
+        asm volatile("" ::: "memory");  // load `b` again; there is no register to keep it
       HALFTILE_UNROLL
       for (int p = 0; p < kPanels; ++p) {
         decltype(Product::right(b, 0, 0)) right[kVectors];

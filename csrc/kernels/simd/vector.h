@@ -86,8 +86,7 @@ HALFTILE_INLINE auto largest_of(V v) {
   return across(v, [](auto a, auto b) { return greater(a, b); });
 }
 
-// Hides a pointer's value from the optimiser, so that it loads through it again in place of
-// keeping the data in registers that the sums need.
+// Hides a pointer's value from the optimiser, which must then load through it.
 HALFTILE_INLINE const char* opaque(const char* pointer) {
   asm volatile("" : "+r"(pointer));
   return pointer;

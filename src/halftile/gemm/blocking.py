@@ -18,9 +18,9 @@ def candidates(kernel: _core.MatmulKernel, m: int, packed: bool, along_k: bool) 
         run, across = 4096 // b_size, max(64, l2 // 2 // 4096)
         return [(m, 64, run) if along_k else (m, run, across)]
 
-    # A panel's slice takes half of L1, unless that makes the tile's loop too short to pay for
-    # loading and storing its sums. The rows' slice takes half of L2.
-    kc = min(max(l1 // 2 // (kernel.nr * b_size), 256), 512)
+    # A panel's slice about fills L1, unless that makes the tile's loop too short to pay for loading
+    # and storing its sums. The rows' slice takes half of L2.
+    kc = min(max(l1 // (kernel.nr * b_size), 256), 1024)
     mc = min(l2 // 2 // (kc * a_size), 512)
     nc = 256 if packed else 1024
-    return [(mc, nc, kc), (mc // 2, nc, 2 * kc), (2 * mc, nc, kc // 2), (2 * mc, 2 * nc, kc)]
+    return [(mc, nc, kc), (2 * mc, nc, kc // 2), (mc // 2, nc, kc), (4 * mc, 2 * nc, kc // 2)]

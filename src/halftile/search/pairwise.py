@@ -23,7 +23,7 @@ _CHAIN = 128
 _WIDEST = 4096
 
 _RELATIVE_ERROR = {F32: 1e-4, F64: 1e-11}  # promised of a squared distance
-_BF16_CLOSENESS = 1 / 16
+_BF16_CLOSENESS = 0.07  # with an error e of 1.02 * 2**-7, e / (0.07 - e) is under the promised 13%
 
 
 def pairwise_distances(X: Any, Y: Any = None, *, metric: str = "euclidean") -> Array:
@@ -79,7 +79,8 @@ class _Matrix:
     def __init__(self, call: SearchCall, metric: int, y: Array, dtype: Dtype) -> None:
         self._call = call
         columns = y.shape[1]
-        sample = inputs.readable(_OP, "Y", y[:: math.ceil(len(y) / 256)])
+        with np.errstate(over="ignore"):  # values are checked later, when their rows are known
+            sample = y[:: math.ceil(len(y) / 256)].astype(inputs.stored_dtype(y.dtype), order="C")
         routines = cpu.usable(cpu.FILTER_KERNELS, call.settings.max_isa)[0]
         self._core = _core.Pairwise(routines, metric, sample)
 
@@ -142,8 +143,8 @@ class _Matrix:
             if kernel is None:
                 np.matmul(x.prepared, y.prepared.T, out=block)
             else:
-                mc, nc, _ = blocking.candidates(kernel, len(block), False, True)[0]
-                limits = (mc, min(nc, 256), _CHAIN)
+                mc, _, kc = blocking.candidates(kernel, len(block), False, True)[0]
+                limits = (max(mc, 128), 256, min(kc, _CHAIN))
                 a, b = x.prepared, y.prepared
                 _core.multiply(
                     kernel, limits, a, b, None, block, None, 1, 0, True, call.threads, False
