@@ -33,7 +33,7 @@ def dbscan(
     if count > _core.MAX_SEGMENT_ROWS:
         raise ValueError(f"dbscan: data has {count} rows; the most is {_core.MAX_SEGMENT_ROWS}")
     if weights is not None:
-        weights = np.require(as_array(weights, _OP, "weights"), F64, "CA")
+        weights = np.require(as_array(weights, _OP, "weights"), F64, ["C", "A"])
         if weights.shape != (count,) or not np.isfinite(weights).all():
             raise ValueError(f"dbscan: weights must be {count} finite numbers, one for each row")
 

@@ -1,7 +1,9 @@
 """`Index`: rows made ready for many exact searches."""
 
+import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Self
 
 import numpy as np
@@ -46,7 +48,8 @@ class Index:
         if copy or not inputs.is_readable(rows):
             rows = inputs.exact_copy("Index", "data", rows, inputs.stored_dtype(rows.dtype))
         self._parts: tuple[Part, ...] = ()
-        self._adding = threading.Lock()
+        # By process: a fork during another thread's `add` leaves that lock held for ever.
+        self._adding: dict[int, threading.Lock] = {}
         self._append("Index", "data", rows)
 
     @property
@@ -87,7 +90,7 @@ class Index:
         """
         new = inputs.as_queries("Index.add", "rows", rows, self.shape[1])
         new = inputs.exact_copy("Index.add", "rows", new, self.dtype)
-        with self._adding:
+        with self._adding.setdefault(os.getpid(), threading.Lock()):
             first = len(self)
             if len(new):
                 self._append("Index.add", "rows", new)
@@ -112,18 +115,16 @@ class Index:
         """
         op, parts = "Index.search", self._parts
         rows, columns = _shape_of(parts)
-        blocks = _query_blocks(op, queries, parts)
+        asked = _Queries(op, queries, parts)
         allowed = None if mask is None else inputs.checked_mask(op, mask, rows)
         available = rows if allowed is None else int(np.count_nonzero(allowed))
         k = inputs.checked_k(op, k, available, own_rows=queries is None, masked=mask is not None)
-        total = sum(len(block) for block, _ in blocks)
-        found = empty_neighbors(total, k)
-        with SearchCall(op, (total, rows, columns)) as call, self._checking(op, queries, blocks):
+        found = empty_neighbors(len(asked), k)
+        with SearchCall(op, (len(asked), rows, columns)) as call, asked.checked(self.metric):
             segments = [part.segment(call) for part in parts]
-            for block, first_id in blocks:
-                start = max(first_id, 0)
+            for start, block, first_id in asked.blocks():
                 values, ids = (array[start : start + len(block)] for array in found)
-                progress = call.progress(start, len(block), total or 1)
+                progress = call.progress(start, len(block), len(asked) or 1)
                 with call.zone("search"):
                     counts = _core.nearest(
                         segments,
@@ -161,17 +162,13 @@ class Index:
     def _search_radius(self, queries: Any, radius: float, *, on_sum: bool) -> RadiusNeighbors:
         """With `on_sum`, a Euclidean radius is tested as scikit-learn does: sum <= radius**2."""
         op, parts = "Index.search_radius", self._parts
-        blocks = _query_blocks(op, queries, parts)
+        asked = _Queries(op, queries, parts)
         radius = inputs.checked_radius(op, "radius", radius, self.metric)
-        total = sum(len(block) for block, _ in blocks)
         offsets, distances, indices = [np.zeros(1, np.int64)], [], []
-        with (
-            SearchCall(op, (total, *_shape_of(parts))) as call,
-            self._checking(op, queries, blocks),
-        ):
+        with SearchCall(op, (len(asked), *_shape_of(parts))) as call, asked.checked(self.metric):
             segments = [part.segment(call) for part in parts]
-            for block, first_id in blocks:
-                progress = call.progress(max(first_id, 0), len(block), total or 1)
+            for start, block, first_id in asked.blocks():
+                progress = call.progress(start, len(block), len(asked) or 1)
                 with call.zone("search"):
                     starts, ids, values, counts = _core.within(
                         segments, block, first_id, radius, on_sum, call.threads, progress
@@ -194,7 +191,10 @@ class Index:
         op, parts = "Index.pairs", self._parts
         rows, columns = _shape_of(parts)
         radius = inputs.checked_radius(op, "radius", radius, self.metric)
-        with SearchCall(op, (rows, rows, columns)) as call, self._checking(op, None, []):
+        with (
+            SearchCall(op, (rows, rows, columns)) as call,
+            inputs.naming_bad_values(op, self.metric),
+        ):
             segments = [part.segment(call) for part in parts]
             with call.zone("search"):
                 i, j, distances, counts = _core.pairs(
@@ -212,7 +212,8 @@ class Index:
         """Open a file that `save` wrote.
 
         With `mmap` the rows stay in the file, and only the filter's copy takes memory. The file
-        may then be replaced, as `save` does, but not changed in place.
+        may then be replaced, as `save` does, but not changed in place. Once `add` has brought
+        about half as many rows again, they are all copied to memory.
         """
         rows, metric = storage.load(path, mmap=mmap)
         return cls(rows, metric=metric, copy=False)
@@ -238,19 +239,30 @@ class Index:
                     part.segment(call)
         self._parts = parts
 
-    def _checking(self, op: str, queries: Any, blocks: Sequence[tuple[Array, int]]) -> Any:
-        named = {} if queries is None else {"queries": blocks[0][0]}
-        return inputs.naming_bad_values(op, self.metric, **named)
-
 
 def _shape_of(parts: Sequence[Part]) -> tuple[int, int]:
     last = parts[-1]
     return last.first_id + len(last.rows), last.rows.shape[1]
 
 
-def _query_blocks(op: str, queries: Any, parts: Sequence[Part]) -> list[tuple[Array, int]]:
-    """The queries, each block with the number of its first row if they are the index's own."""
-    if queries is None:
-        return [(part.rows, part.first_id) for part in parts]
-    asked = inputs.as_queries(op, "queries", queries, parts[0].rows.shape[1])
-    return [(inputs.readable(op, "queries", asked), -1)]
+class _Queries:
+    """A search's queries, which are the index's own rows if none are given."""
+
+    def __init__(self, op: str, queries: Any, parts: Sequence[Part]) -> None:
+        self._op, self._parts = op, parts
+        columns = _shape_of(parts)[1]
+        self._rows = None if queries is None else inputs.as_queries(op, "queries", queries, columns)
+
+    def __len__(self) -> int:
+        return _shape_of(self._parts)[0] if self._rows is None else len(self._rows)
+
+    def blocks(self) -> Iterator[tuple[int, Array, int]]:
+        """Each block's place among the queries, its rows, and its place in the index or else -1."""
+        if self._rows is None:
+            return ((part.first_id, part.rows, part.first_id) for part in self._parts)
+        blocks = inputs.readable_blocks(self._op, "queries", self._rows)
+        return ((start, rows, -1) for start, rows in blocks)
+
+    def checked(self, metric: str) -> AbstractContextManager[None]:
+        named = {} if self._rows is None else {"queries": self._rows}
+        return inputs.naming_bad_values(self._op, metric, **named)

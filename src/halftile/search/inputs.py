@@ -15,6 +15,7 @@ DTYPES = (F64, F32, np.dtype(np.float16), BF16, np.dtype(np.int8), np.dtype(np.u
 
 _LARGEST_FOR_DOT = 2.0**480
 _VALUES_AT_ONCE = 1 << 20
+_CONVERTED_BYTES = 16 << 20
 
 
 def metric_code(op: str, metric: Any) -> int:
@@ -76,6 +77,15 @@ def readable(op: str, name: str, rows: Array, first_row: int = 0) -> Array:
     return exact_copy(op, name, rows, stored_dtype(rows.dtype), first_row)
 
 
+def readable_blocks(op: str, name: str, rows: Array) -> Iterator[tuple[int, Array]]:
+    """At least one block, each with its first row's number. Any copy is made a block at a time."""
+    row_bytes = rows.shape[1] * stored_dtype(rows.dtype).itemsize
+    count = max(len(rows), 1)
+    step = count if is_readable(rows) else math.ceil(_CONVERTED_BYTES / row_bytes)
+    for start in range(0, count, step):
+        yield start, readable(op, name, rows[start : start + step], start)
+
+
 def exact_copy(op: str, name: str, rows: Array, dtype: Dtype, first_row: int = 0) -> Array:
     """A copy with dense rows of `dtype`. It is an error if that would change a value."""
     with np.errstate(all="ignore"):
@@ -93,8 +103,8 @@ def exact_copy(op: str, name: str, rows: Array, dtype: Dtype, first_row: int = 0
                 _check_values(op, name, block, "euclidean", first_row + start)
                 i, j = np.argwhere(lost)[0]
                 raise ValueError(
-                    f"{op}: {name} has {block[i, j].item()!r} in row {first_row + start + i}, column "
-                    f"{j}, which {dtype} cannot hold exactly; to round it, pass "
+                    f"{op}: {name} has {block[i, j].item()!r} in row {first_row + start + i}, "
+                    f"column {j}, which {dtype} cannot hold exactly; to round it, pass "
                     f"{name}.astype({dtype.name!r})"
                 )
     return copy
@@ -151,7 +161,10 @@ def checked_k(op: str, k: Any, rows: int, *, own_rows: bool, masked: bool = Fals
 
 
 def checked_radius(op: str, name: str, radius: Any, metric: str) -> float:
-    value = _real_array(op, name, radius)
+    try:
+        value = _real_array(op, name, radius)
+    except TypeError:
+        raise TypeError(f"{op}: {name} must be a real number, got {radius!r}") from None
     if value.ndim:
         raise TypeError(f"{op}: {name} must be one number, got an array of shape {value.shape}")
     number = float(value)

@@ -10,13 +10,13 @@ import shutil
 import uuid
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import safetensors
 import safetensors.numpy
 
-from halftile.arrays import Array
+from halftile.arrays import Array, Dtype
 from halftile.search import inputs
 
 FORMAT = "halftile.Index"
@@ -24,7 +24,9 @@ FORMAT_VERSION = 1
 
 PathLike = str | os.PathLike[str]
 
-_DTYPES = dict(zip(("F64", "F32", "F16", "BF16", "I8", "U8"), inputs.DTYPES, strict=True))
+_DTYPES: dict[str, Dtype] = dict(
+    zip(("F64", "F32", "F16", "BF16", "I8", "U8"), inputs.DTYPES, strict=True)
+)
 
 
 def _checksum(rows: Array) -> str:
@@ -32,6 +34,8 @@ def _checksum(rows: Array) -> str:
 
 
 def _check_version(version: object, what: str) -> None:
+    if not str(version).isdecimal():
+        raise ValueError(f"{what} is damaged: it has no format version")
     if str(version) != str(FORMAT_VERSION):
         raise ValueError(
             f"{what} is in format version {version}, and this halftile reads version "
@@ -41,9 +45,11 @@ def _check_version(version: object, what: str) -> None:
 
 def save(path: PathLike, rows: Array, metric: str) -> None:
     """Write beside the target and then rename, so that a failure leaves any old file whole."""
-    target = Path(os.path.realpath(path))
+    target = Path(os.path.realpath(os.fsdecode(path)))
     if target.is_dir():
         raise IsADirectoryError(f"Index.save: {path} is a folder; give a file's name")
+    if target.exists() and not target.is_file():
+        raise OSError(f"Index.save: {path} is a device, pipe or socket; give a file's name")
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Index.save: the folder {target.parent} does not exist")
     rows = np.ascontiguousarray(rows)
@@ -66,26 +72,37 @@ def save(path: PathLike, rows: Array, metric: str) -> None:
         draft.replace(target)
     except safetensors.SafetensorError as error:
         raise OSError(f"Index.save: could not write {path}: {error}") from None
+    except OSError as error:  # its own message would name the draft
+        raise OSError(error.errno, f"Index.save: {error.strerror}", str(target)) from None
     finally:
-        draft.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            draft.unlink()
 
 
 def load(path: PathLike, *, mmap: bool) -> tuple[Array, str]:
     """The rows and the metric."""
-    with open(path, "rb") as file:
-        metadata, dtype, shape = _read_header(path)
-        offset = 8 + int.from_bytes(file.read(8), "little")
-        file.seek(0)
-        if mmap:
-            rows = np.asarray(np.memmap(file, dtype, "r", offset, shape))
-        else:
-            rows = np.fromfile(file, dtype, shape[0] * shape[1], offset=offset).reshape(shape)
+    path = os.fsdecode(path)
+    while True:
+        with open(path, "rb") as file:
+            metadata, dtype, shape = _read_header(path)
+            # The header is read by name, so it is another file's if a save came in between.
+            if os.path.samestat(os.fstat(file.fileno()), os.stat(path)):
+                rows = _read_rows(file, dtype, shape, mmap=mmap)
+                break
     if _checksum(rows) != metadata.get("crc32"):
         raise ValueError(f"Index.load: {path} is damaged: its rows do not match their checksum")
     return rows, metadata["metric"]
 
 
-def _read_header(path: PathLike) -> tuple[dict[str, str], Any, tuple[int, int]]:
+def _read_rows(file: BinaryIO, dtype: Dtype, shape: tuple[int, int], *, mmap: bool) -> Array:
+    offset = 8 + int.from_bytes(file.read(8), "little")
+    file.seek(0)
+    if mmap:
+        return np.asarray(np.memmap(file, dtype, "r", offset, shape))
+    return np.fromfile(file, dtype, shape[0] * shape[1], offset=offset).reshape(shape)
+
+
+def _read_header(path: PathLike) -> tuple[dict[str, str], Dtype, tuple[int, int]]:
     try:
         with safetensors.safe_open(path, "np") as file:
             metadata, names = file.metadata() or {}, file.keys()
