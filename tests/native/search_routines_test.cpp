@@ -1,0 +1,151 @@
+// The contract of kernels/search_routines.h.
+#include "support/coverage.h"
+#include "support/search_rows.h"
+
+namespace halftile::test {
+namespace {
+
+double* doubles(const Guarded& memory) { return reinterpret_cast<double*>(memory.data()); }
+
+// Calls body(routines, count, edge), for lengths with every tail.
+template <class Body>
+void for_each_length(const Body& body) {
+  for_each_routines(filters(), [&](const SearchRoutines& routines) {
+    for (Size count = 1; count < 200; count += count < 50 ? 1 : 49) {
+      CAPTURE(count);
+      for (const Edge edge : kEdges) body(routines, count, edge);
+    }
+  });
+}
+
+TEST_SUITE_BEGIN("filter");
+
+TEST_CASE("the exact sums have the bits of a scalar sum in sixteen lanes") {
+  Random random;
+  const auto any = [&](Size, Size) { return random.signed_unit(); };
+  for_each_length([&](const SearchRoutines& routines, Size count, Edge edge) {
+    const Guarded query(count * sizeof(double), edge), wide(count * sizeof(double), edge);
+    double* const q = doubles(query);
+    for (Size i = 0; i < count; ++i) q[i] = random.signed_unit() / 7;
+    for (const Dtype dtype : kStoredTypes) {
+      CAPTURE(static_cast<int>(dtype));
+      const RowRoutines& row = routines.rows[static_cast<int>(dtype)];
+      const SearchRows rows(1, count, dtype, edge, any);
+      const char* const stored = rows.view().data;
+      const double* const x = rows[0];
+
+      double largest = 0, square;
+      for (Size i = 0; i < count; ++i) largest = std::max(largest, std::abs(x[i]));
+      REQUIRE(row.widen(stored, count, doubles(wide)) == largest);
+      REQUIRE(std::equal(x, x + count, doubles(wide), identical));
+      REQUIRE(row.squared_distance(q, stored, count) == plain_squared_distance(q, x, count));
+      REQUIRE(row.dot(q, stored, count) == plain_dot(q, x, count));
+      REQUIRE(row.dot_and_square(q, stored, count, &square) == plain_dot(q, x, count));
+      REQUIRE(square == plain_dot(x, x, count));
+    }
+  });
+}
+
+TEST_CASE("every float16 is widened exactly, in a vector and in a tail") {
+  std::vector<std::uint16_t> halves(1 << 16);
+  for (unsigned bits = 0; bits < halves.size(); ++bits) halves[bits] = bits;
+  const char* const stored = reinterpret_cast<const char*>(halves.data());
+  for_each_routines(filters(), [&](const SearchRoutines& routines) {
+    const auto widen = routines.rows[static_cast<int>(Dtype::float16)].widen;
+    std::vector<double> together(halves.size());
+    widen(stored, halves.size(), together.data());
+    Size wrong = 0;
+    for (const unsigned bits : halves) {
+      double alone;
+      widen(stored + 2 * bits, 1, &alone);
+      wrong += !identical(alone, float16_value(bits)) || !identical(alone, together[bits]);
+    }
+    CHECK(wrong == 0);
+  });
+}
+
+TEST_CASE("widening reports a value that is not finite, wherever it is") {
+  constexpr Size kCount = 37;
+  for_each_routines(filters(), [&](const SearchRoutines& routines) {
+    for (const Dtype dtype : kFloatTypes) {
+      for (Size at = 0; at < kCount; ++at) {
+        for (const double bad : {NAN, INFINITY, -INFINITY}) {
+          char row[kCount * 4] = {};
+          double wide[kCount];
+          write_item(row + at * size_of(dtype), dtype, bad);
+          REQUIRE(std::isnan(routines.rows[static_cast<int>(dtype)].widen(row, kCount, wide)));
+        }
+      }
+    }
+  });
+}
+
+TEST_CASE("a box bounds the computed sums of its rows, and equals those of a lone row") {
+  Random random;
+  const auto any = [&](Size, Size) { return random.signed_unit(); };
+  for_each_length([&](const SearchRoutines& routines, Size count, Edge edge) {
+    const SearchRows rows(4, count, Dtype::float64, edge, any);
+    const Guarded memory(2 * count * sizeof(double), edge);
+    double* const box = doubles(memory);
+    std::fill_n(box, count, kInfinity);
+    std::fill_n(box + count, count, -kInfinity);
+    const double* const q = rows[0];
+    routines.extend_box(rows[1], count, box);
+    REQUIRE(routines.box_gap(q, box, count) == plain_squared_distance(q, rows[1], count));
+    REQUIRE(routines.box_dot(q, box, count) == plain_dot(q, rows[1], count));
+
+    for (const Size i : {2, 3}) routines.extend_box(rows[i], count, box);
+    for (const Size i : {1, 2, 3}) {
+      REQUIRE(routines.box_gap(rows[i], box, count) == 0);
+      REQUIRE(routines.box_gap(q, box, count) <= plain_squared_distance(q, rows[i], count));
+      REQUIRE(routines.box_dot(q, box, count) >= plain_dot(q, rows[i], count));
+    }
+  });
+}
+
+// The margins rest on this.
+TEST_CASE("rounding keeps codes in range, and reports their true norm and residual") {
+  Random random;
+  for_each_kernel(filters(), [&](const Filter& kernel) {
+    for (const Coding coding : {Coding{kernel.a, kernel.a_levels, 0},
+                                Coding{kernel.b, kernel.b_levels, kernel.b_levels + 1}}) {
+      for (const Size count : {16, 48, 1024}) {
+        for (const float size : {0.f, 0x1p-40f, 1.f, 0x1p50f}) {
+          std::vector<float> z(count);
+          for (float& value : z) value = random.signed_unit() * size;
+          z[0] = -(z[count - 1] = size);
+          const Size item = size_of(coding.dtype);
+          const Guarded codes(count * item);
+          const Rounded rounded =
+              kernel.routines->round(z.data(), size, count, coding, codes.data());
+
+          double square = 0, residual = 0, sum = 0, widest = 0;
+          for (Size i = 0; i < count; ++i) {
+            const char* const at = codes.data() + i * item;
+            const double code = item > 1            ? read_item(at, coding.dtype)
+                                : coding.zero_point ? load<std::uint8_t>(at) - coding.zero_point
+                                                    : load<std::int8_t>(at);
+            const double value = code * rounded.scale;
+            square += value * value;
+            residual += (z[i] - value) * (z[i] - value);
+            sum += code;
+            widest = std::max(widest, std::abs(code));
+          }
+          if (item == 1) {
+            REQUIRE(widest == (size ? coding.levels : 0));
+            REQUIRE(rounded.code_sum == sum);
+          }
+          const double sum_error = count * kUlp / 2;
+          REQUIRE(std::abs(rounded.square - square) <= square * (item == 1 ? 1e-12 : sum_error));
+          REQUIRE(std::abs(std::sqrt(rounded.residual) - std::sqrt(residual)) <=
+                  std::sqrt(residual) * sum_error + std::sqrt(square) * kUlp);
+        }
+      }
+    }
+  });
+}
+
+TEST_SUITE_END();
+
+}  // namespace
+}  // namespace halftile::test

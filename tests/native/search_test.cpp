@@ -1,0 +1,234 @@
+// Whole searches against brute force. They are small, so that sanitizers and emulators can run
+// them.
+#include <tuple>
+
+#include "search/dbscan.h"
+#include "search/nearest.h"
+#include "search/within.h"
+#include "support/coverage.h"
+#include "support/search_rows.h"
+
+namespace halftile::test {
+namespace {
+
+constexpr Metric kMetrics[] = {Metric::euclidean, Metric::sqeuclidean, Metric::cosine, Metric::dot};
+
+using Ranking = std::vector<std::pair<double, std::int64_t>>;  // costs and rows, the best first
+
+// Five clusters, with some duplicates and zero rows.
+double clustered(Size i, Size j) {
+  const auto hash = [](std::uint32_t x) {
+    for (int round = 0; round < 2; ++round) x = (x ^ x >> 15) * 2654435761u;
+    return x * 0x1p-31 - 1;
+  };
+  const Size source = i % 11 == 10 ? i - 7 : i;
+  return i % 53 == 52 ? 0 : 0.7 * hash(source % 5 * 100 + j) + 0.3 * hash((source + 9) * 100 + j);
+}
+
+// The rows, whole and in two segments, with the answers that searches of them must give.
+class Scene {
+ public:
+  Scene(const Filter& filter, Metric metric, Dtype dtype, Size rows, Size cols, int threads)
+      : metric_(metric),
+        executor_(threads, true),
+        rows_(rows, cols, dtype, kEdges[cols % 2], clustered),
+        whole_(data(), 0, metric, filter, executor_),
+        head_(data().block(0, 0, rows - rows / 4, cols), 0, metric, filter, executor_),
+        tail_(data().block(head_.rows.rows, 0, rows / 4, cols), head_.rows.rows, metric, filter,
+              executor_) {}
+
+  // The queries are the first `count` rows. With `own`, each leaves itself out.
+  void require_nearest(Size count, Size k, bool own, bool masked) {
+    const Guarded mask(rows_.size());
+    for (Size i = 0; i < rows_.size(); ++i) mask.data()[i] = !masked || i % 3 != 1;
+    std::vector<double> values(count * k);
+    std::vector<std::int64_t> ids(count * k);
+    NearestRequest request{first_rows(count),
+                           k,
+                           values.data(),
+                           ids.data(),
+                           false,
+                           own ? 0 : -1,
+                           masked ? reinterpret_cast<const bool*>(mask.data()) : nullptr};
+    const auto require_best = [&] {
+      for (Size q = 0; q < count; ++q) {
+        Ranking expected = ranking(q, own);
+        std::erase_if(expected, [&](const auto& entry) { return !mask.data()[entry.second]; });
+        expected.resize(k);
+        REQUIRE(entries(&values[q * k], &ids[q * k], k) == expected);
+      }
+    };
+    find_nearest(both_, request, executor_);
+    require_best();
+
+    find_nearest(Segments(both_).last(1), request, executor_);
+    request.resume = true;
+    if (masked) {
+      find_nearest(Segments(both_).first(1), request, executor_);
+    } else {
+      find_nearest_directly(head_.space, head_.rows, 0, request, executor_);
+    }
+    require_best();
+  }
+
+  void require_within(Size count, bool own) {
+    const Radius radius = some_radius();
+    const Matches found = find_within(both_, first_rows(count), own ? 0 : -1, radius, executor_);
+    REQUIRE(found.firsts.size() == count + 1);
+    for (Size q = 0; q < count; ++q) {
+      Ranking expected = ranking(q, own);
+      std::erase_if(expected, [&](const auto& entry) { return entry.first > radius.limit; });
+      const Size at = found.firsts[q], size = found.firsts[q + 1] - at;
+      REQUIRE(entries(found.values.begin() + at, found.ids.begin() + at, size) == expected);
+    }
+  }
+
+  void require_pairs() {
+    const Radius radius = some_radius();
+    const Matches matches = find_pairs(both_, radius, executor_);
+    std::vector<std::tuple<Size, Size, double>> found, expected;
+    for (Size at = 0; at < matches.ids.size(); ++at) {
+      found.emplace_back(matches.firsts[at], matches.ids[at], cost_of(matches.values[at]));
+    }
+    for (Size i = 0; i < rows_.size(); ++i) {
+      for (Size j = i + 1; j < rows_.size(); ++j) {
+        if (const double c = cost(metric_, i, j); c <= radius.limit) expected.emplace_back(i, j, c);
+      }
+    }
+    REQUIRE(found == expected);
+  }
+
+  void require_clusters(Size min_samples, bool weighted) {
+    const Size n = rows_.size();
+    const double eps = some_radius().limit;
+    const bool squared = metric_ == Metric::euclidean;
+    std::vector<double> weights(n);
+    for (Size i = 0; i < n; ++i) weights[i] = weighted ? i % 4 * 0.75 : 1;
+    std::vector<std::vector<Size>> neighbours(n);
+    std::vector<double> sums = weights;
+    for (Size i = 0; i < n; ++i) {
+      for (Size j = 0; j < i; ++j) {
+        if (squared ? cost(Metric::sqeuclidean, i, j) > eps * eps : cost(metric_, i, j) > eps)
+          continue;
+        neighbours[i].push_back(j), sums[i] += weights[j];
+        neighbours[j].push_back(i), sums[j] += weights[i];
+      }
+    }
+
+    // The textbook's way: flood from each core point that has no cluster yet.
+    std::vector<std::int64_t> expected(n, -1), labels(n);
+    for (Size seed = 0, clusters = 0; seed < n; ++seed) {
+      if (sums[seed] < min_samples || expected[seed] >= 0) continue;
+      for (std::vector<Size> stack{seed}; !stack.empty();) {
+        const Size i = stack.back();
+        stack.pop_back();
+        if (expected[i] >= 0) continue;
+        expected[i] = clusters;
+        if (sums[i] >= min_samples) std::ranges::copy(neighbours[i], back_inserter(stack));
+      }
+      ++clusters;
+    }
+
+    const Guarded core(n);
+    dbscan(whole_,
+           {eps, min_samples, weighted ? weights.data() : nullptr, labels.data(),
+            reinterpret_cast<bool*>(core.data())},
+           executor_);
+    REQUIRE(labels == expected);
+    REQUIRE(std::equal(sums.begin(), sums.end(), core.data(),
+                       [&](double sum, char is_core) { return (sum >= min_samples) == is_core; }));
+  }
+
+ private:
+  const Matrix& data() const { return rows_.view(); }
+  Matrix first_rows(Size count) const { return data().block(0, 0, count, data().cols); }
+  double cost_of(double value) const { return metric_ == Metric::dot ? -value : value; }
+
+  double cost(Metric metric, Size i, Size j) const {
+    return plain_cost(metric, rows_[i], rows_[j], data().cols);
+  }
+
+  Ranking ranking(Size query, bool own) const {
+    Ranking all;
+    for (Size i = 0; i < rows_.size(); ++i) {
+      if (!own || i != query) all.emplace_back(cost(metric_, query, i), i);
+    }
+    std::ranges::sort(all);
+    return all;
+  }
+
+  Ranking entries(const double* values, const std::int64_t* ids, Size count) const {
+    Ranking found;
+    for (Size i = 0; i < count; ++i) found.emplace_back(cost_of(values[i]), ids[i]);
+    return found;
+  }
+
+  // One pair lies exactly on it.
+  Radius some_radius() const { return {whole_.space, cost_of(ranking(0, true)[5].first), false}; }
+
+  Metric metric_;
+  Executor executor_;
+  SearchRows rows_;
+  Segment whole_, head_, tail_;
+  const Segment* const both_[2] = {&head_, &tail_};
+};
+
+// For tests of the code around the kernels.
+const Filter& some_filter() { return filters().front(); }
+
+TEST_SUITE_BEGIN("search");
+
+TEST_CASE("every kernel finds what brute force does, for each metric and stored type") {
+  Random random;
+  for_each_kernel(filters(), [&](const Filter& filter) {
+    for (int round = 0; round < 6; ++round) {
+      constexpr Size kWidths[] = {1, 3, 16, 17, 35};
+      const Metric metric = kMetrics[round % 4];
+      const Size rows = random.between(50, 110), cols = random.pick(kWidths);
+      INFO("round ", round, ", ", rows, " rows of ", cols);
+      Scene scene(filter, metric, kStoredTypes[round], rows, cols, 1 + round % 3);
+      scene.require_nearest(13, random.between(1, 30), random.coin(), random.coin());
+      scene.require_within(9, random.coin());
+      scene.require_pairs();
+      if (metric != Metric::dot) scene.require_clusters(5, random.coin());
+    }
+  });
+}
+
+TEST_CASE("threads share packets of queries, and DBSCAN's counts and sets") {
+  for (const Metric metric : {Metric::euclidean, Metric::cosine}) {
+    Scene scene(some_filter(), metric, Dtype::float32, 700, 3, 4);
+    scene.require_nearest(250, 5, true, metric == Metric::cosine);
+    scene.require_within(250, true);
+    scene.require_pairs();
+    for (const Size min_samples : {1, 7}) scene.require_clusters(min_samples, false);
+    scene.require_clusters(7, true);
+  }
+}
+
+TEST_CASE("threads share the rows of several regions, for a few queries") {
+  for (const auto& [metric, cols] : {std::pair{Metric::euclidean, 2}, {Metric::dot, 18}}) {
+    Scene scene(some_filter(), metric, Dtype::float32, 11500, cols, 3);
+    scene.require_nearest(1, 700, false, false);
+    scene.require_nearest(2, 3, true, true);
+    scene.require_within(2, false);
+  }
+}
+
+TEST_CASE("a crowd of ties overflows the waiting list") {
+  Scene scene(some_filter(), Metric::cosine, Dtype::int8, 1500, 1, 2);
+  for (const Size k : {1, 40}) scene.require_nearest(5, k, true, false);
+}
+
+TEST_CASE("a value that is not finite is reported from any thread") {
+  std::vector<float> values(40000, 1);
+  values[31234] = NAN;
+  const Matrix rows{reinterpret_cast<char*>(values.data()), Dtype::float32, 20000, 2, 8, 4};
+  Executor executor(3, true);
+  CHECK_THROWS_AS(Segment(rows, 0, Metric::euclidean, some_filter(), executor), BadValue);
+}
+
+TEST_SUITE_END();
+
+}  // namespace
+}  // namespace halftile::test
