@@ -26,6 +26,10 @@ void copy_rows(const Matrix& from, Dtype dtype, char* to, Size to_stride,
                const MatmulRoutines& routines) {
   if (from.cols == 0) return;
   if (from.has_dense_rows()) {
+    if (from.row_stride == from.cols * size_of(from.dtype) &&
+        to_stride == from.cols * size_of(dtype)) {
+      return copy_dense(from.data, from.dtype, to, dtype, from.rows * from.cols, routines);
+    }
     const Size bytes = std::min<Size>(from.cols * size_of(from.dtype), 2048);
     for (Size i = 0; i < from.rows; ++i) {
       // A block's rows are short and far apart, which the hardware prefetcher does not follow.

@@ -17,6 +17,9 @@ struct Scratch {
   Buffer sums[2];
 };
 
+// Long rows get an odd line of padding, so that they do not all fall into the same cache sets.
+Size padded_stride(Size bytes) { return bytes <= 512 ? bytes : bytes + kCacheLine; }
+
 // Part of an operand, ready for the kernel: rows of `a`, or panels of `b`.
 struct Slice {
   const char* data;
@@ -73,7 +76,7 @@ Slice Crew::left_slice(const Block& block, Size k, Size depth, Buffer& buffer) {
     return {a.data, a.row_stride};
   }
 
-  const Size stride = grid_.kc() * item + kCacheLine, bytes = grid_.max_rows() * stride;
+  const Size stride = padded_stride(grid_.kc() * item), bytes = grid_.max_rows() * stride;
   const Size slices = grid_.keeps_a() ? ceil_div(p_.k(), grid_.kc()) : 1;
   char* to = buffer.reserve(slices * bytes) + k / grid_.kc() % slices * bytes;
   if (kept_a_ != Kept{block.a_offset, block.row}) {
@@ -138,7 +141,11 @@ void Crew::multiply_slice(const Block& block, Tile whole, std::uintptr_t next_sl
 }
 
 void Crew::finish(const Block& block, Slice sums, const char* factors, char* out) const {
-  for (Size i = 0; i < block.rows; ++i) {
+  // Short rows that lie end to end are finished as one.
+  const bool unbroken = !p_.bias && sums.stride == block.cols * size_of(Dtype::float32) &&
+                        p_.out_stride == block.cols * size_of(p_.out_dtype);
+  const Size run = unbroken ? block.rows : 1;
+  for (Size i = 0; i < block.rows; i += run) {
     kernel_.routines->finish({
         .sums = reinterpret_cast<const float*>(sums.data + i * sums.stride),
         .scale = p_.scale,
@@ -147,7 +154,7 @@ void Crew::finish(const Block& block, Slice sums, const char* factors, char* out
         .factors = factors ? reinterpret_cast<const float*>(factors + i * sums.stride) : nullptr,
         .out = out + i * p_.out_stride,
         .dtype = p_.out_dtype,
-        .count = block.cols,
+        .count = run * block.cols,
     });
   }
 }
@@ -156,7 +163,7 @@ void Crew::run(const Block& block, Scratch& scratch, const Worker& worker) {
   lap(nullptr);
   char* const out =
       p_.out + block.out_offset + block.row * p_.out_stride + block.col * size_of(p_.out_dtype);
-  const Size sums_stride = grid_.max_cols() * sizeof(float) + kCacheLine;
+  const Size sums_stride = padded_stride(grid_.max_cols() * sizeof(float));
   char* sums[2] = {};
   for (int i = 0; i < p_.operands; ++i) {
     sums[i] = scratch.sums[i].reserve(grid_.max_rows() * sums_stride);

@@ -9,7 +9,7 @@ namespace {
 constexpr Size kKeptBytes = 8 << 20;
 
 // Multiply-adds that repay a thread. Reading a weight costs as much as a few rows do.
-constexpr double kThreadGrain = 100e3;
+constexpr double kThreadGrain = 200e3;
 constexpr Size kRowsPerRead = 4;
 
 // Enough tasks that threads of unequal speed still finish together.
@@ -51,13 +51,15 @@ Grid::Grid(const Problem& p, const MatmulKernel& kernel, Blocking limits, const 
   };
   const bool packed = p.b[0].panels && p.b[p.operands - 1].panels;
   const Size keepable_cols = kKeptBytes / (depth * size_of(kernel.b) * p.operands);
-  if (!packed && row_blocks_ > 1 && keepable_cols >= 4 * kernel.nr) {
+  // Threads that share the short rows of a small result would fight over its cache lines.
+  const bool by_rows = row_blocks_ > 1 || (p.n() <= 128 && p.m() >= p.n());
+  if (!packed && by_rows && keepable_cols >= 4 * kernel.nr) {
     // Each thread packs columns of its own where there are enough, and rows make up the tasks.
     keeps_b_ = true;
     const Size max_cols = std::min(limits.nc, keepable_cols);
     const Size own = std::min(ceil_div(threads_, members_), ceil_div(p.n(), 128));
     split_columns(max_cols, round_up(ceil_div(p.n(), max_cols), own));
-    const Size finest = ceil_div(row_tiles_, 4);
+    const Size finest = std::min(row_tiles_, round_up(ceil_div(row_tiles_, 6), threads_));
     row_blocks_ = std::max(row_blocks_, std::min(finest, ceil_div(blocks_wanted, col_blocks_)));
   } else {
     keeps_a_ = max_rows() * depth * size_of(kernel.a) <= kKeptBytes;

@@ -39,19 +39,34 @@ def matmul(a: Any, b: Any, *, out: Any = None, out_dtype: Any = None) -> Any:
     >>> ht.matmul(ones, ones.T, out_dtype=np.float32)
     array([[3000.]], dtype=float32)
     """
-    if isinstance(a, PackedWeight) or isinstance(b, PackedWeight):
+    if type(a) is PackedWeight or type(b) is PackedWeight:
         raise TypeError("matmul: a and b must be arrays; for packed weights use linear(x, w)")
     left, right = as_array(a, "matmul", "a"), as_array(b, "matmul", "b")
+    strides = right.strides
     target = None if out is None else results.view_of_out("matmul", out)
     shape, sizes, natural, dtype, plan = _prepare(
         left.shape,
         left.dtype,
         right.shape,
         right.dtype,
-        right.ndim < 2 or abs(right.strides[-2]) < abs(right.strides[-1]),
-        results.requested_dtype("matmul", target, out_dtype),
+        len(strides) < 2 or abs(strides[-2]) < abs(strides[-1]),
+        None
+        if out is None and out_dtype is None
+        else results.requested_dtype("matmul", target, out_dtype),
         config.current(),
     )
+    if (
+        plan
+        and out is None
+        and left is a
+        and right is b
+        and dtype is natural
+        and len(shape) == len(sizes) - 1
+    ):
+        # The usual call, which is short enough for the checks below to show.
+        result = np.empty(shape, dtype)
+        plan.run(left, right.mT, None, result, PLAIN)
+        return result
     results.check_out_shape("matmul", target, shape)
 
     if plan is None:

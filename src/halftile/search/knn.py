@@ -54,9 +54,8 @@ def knn(data: Any, queries: Any, k: int, *, metric: str = "euclidean") -> Neighb
         SearchCall("knn", (len(asked), *rows.shape)) as call,
         inputs.naming_bad_values("knn", metric, data=rows, queries=asked),
     ):
-        asked = inputs.readable("knn", "data" if own else "queries", asked)
         search = _measure_all if len(asked) <= _FEW_QUERIES else _filter_pieces
-        search(call, code, asked if own else rows, asked, 0 if own else -1, found)
+        search(call, code, rows, asked, own, found)
     return found
 
 
@@ -77,7 +76,7 @@ def _filtered_piece(rows: Array, start: int, kernel: filters.Filter) -> Array:
 
 
 def _filter_pieces(
-    call: SearchCall, metric: int, rows: Array, queries: Array, first_id: int, found: Neighbors
+    call: SearchCall, metric: int, rows: Array, queries: Array, own: bool, found: Neighbors
 ) -> None:
     ladder = filters.ladder(rows.shape[1], call.settings)
     builder = filters.Builder(
@@ -90,22 +89,26 @@ def _filter_pieces(
                 functools.partial(_filtered_piece, rows, start), start
             )
         call.ran_on(segment.filter.name, ladder.note + reason)
-        progress = call.progress(start, count, len(rows))
-        with call.zone("search"):
-            call.count(
-                _core.nearest(
-                    [segment], queries, *found, start > 0, first_id, None, call.threads, progress
+        for first, block in inputs.readable_blocks("knn", "data" if own else "queries", queries):
+            values, ids = (array[first : first + len(block)] for array in found)
+            done = start * len(queries) + count * first
+            progress = call.progress(done, count * len(block), len(rows) * len(queries))
+            self_id = first if own else -1
+            with call.zone("search"):
+                counts = _core.nearest(
+                    [segment], block, values, ids, start > 0, self_id, None, call.threads, progress
                 )
-            )
+            call.count(counts)
         start += count
         del segment  # before the next is built
 
 
 def _measure_all(
-    call: SearchCall, metric: int, rows: Array, queries: Array, first_id: int, found: Neighbors
+    call: SearchCall, metric: int, rows: Array, queries: Array, own: bool, found: Neighbors
 ) -> None:
     kernel = filters.ladder(rows.shape[1], call.settings).filters[-1]  # for its float64 routines
     call.ran_on(f"f64_{kernel.isa}", "no filter: so few queries would not repay its copy")
+    queries = inputs.readable("knn", "data" if own else "queries", queries)
     start = 0
     while start < len(rows):
         with call.zone("search"):
@@ -114,6 +117,6 @@ def _measure_all(
             search = functools.partial(
                 _core.nearest_directly, kernel, metric, piece, start, queries
             )
-            call.count(search(*found, start > 0, first_id, call.threads, progress))
+            call.count(search(*found, start > 0, 0 if own else -1, call.threads, progress))
         start += len(piece)
         del piece, search
