@@ -96,7 +96,7 @@ class Nearest {
 
   void finish(bool shared) {
     for (int q = 0; q < packet_.size(); ++q) {
-      measure_waiting(q);
+      measure_waiting(q, 0);
       const std::span<Neighbour> best = states_[q].best.sorted();
       if (shared) {
         context_.results.merge(packet_.queries[q].row, best);
@@ -128,10 +128,11 @@ class Nearest {
     state.waiting[state.count++] = {bounds.low, &hit.segment, hit.row()};
     state.highs.offer(bounds.high);
     if (state.count < room(k_)) return;
-    // A crowd that the bounds cannot tell apart is measured now, so that the list stays bounded.
+    // A crowd that the bounds cannot tell apart is thinned by measuring, so that the list stays
+    // bounded.
     drop_above(state, limit(q));
     if (state.count <= room(k_) / 2) return;
-    measure_waiting(q);
+    measure_waiting(q, room(k_) / 2);
     restart_highs(q);
   }
 
@@ -152,7 +153,7 @@ class Nearest {
     Lowest<Neighbour> best{};  // of the measured rows
   };
 
-  static Size room(Size k) { return 6 * k + 256; }
+  static Size room(Size k) { return 12 * k + 384; }
 
   void restart_highs(int q) {
     State& state = states_[q];
@@ -191,11 +192,11 @@ class Nearest {
 
   // The most promising go first, in doubling rounds. The exact k-th cost is a tighter limit than
   // the upper bounds were, and spares many of the rest.
-  void measure_waiting(int q) {
+  void measure_waiting(int q, Size may_remain) {
     State& state = states_[q];
     state.highs.settle();
     drop_above(state, limit(q));
-    for (Size round = k_ + k_ / 4; state.count > 0; round *= 2) {
+    for (Size round = k_ + k_ / 4; state.count > may_remain; round *= 2) {
       const std::span list(state.waiting, state.count);
       const Size now = std::min(round, state.count);
       if (now < state.count) select_nth(list, now);

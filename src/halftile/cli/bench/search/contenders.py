@@ -20,7 +20,7 @@ _SCIPY_TREES: dict[str, dict[str, Any]] = {
 
 def _halftile_neighbours(job: Neighbours) -> Ways:
     queries = None if job.is_self_search else job.queries
-    return {"Index": lambda: ht.Index(job.rows, copy=False).search(queries, job.k)[1]}
+    return {"knn": lambda: ht.knn(job.rows, queries, job.k)[1]}
 
 
 def _halftile_one_query(job: OneQuery) -> Ways:

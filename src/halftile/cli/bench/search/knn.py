@@ -38,7 +38,7 @@ def _suites(quick: bool) -> dict[str, Suite]:
 
 
 def _wide(k: int, quick: bool) -> Suite:
-    rows, queries = (20_000, 500) if quick else (100_000, 5000)
+    rows, queries = (20_000, 2000) if quick else (100_000, 5000)
     real = [Source("fashion", 60_000, 784, queries), Source("gpt2", 50_257, 768, queries)]
     gaussian = [Source("gaussian", rows, columns, queries) for columns in (128, 384)]
     sources = gaussian[:1] if quick else real + gaussian

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import halftile as ht
+from halftile import cpu
 from halftile.cli.bench.footprint import measure, megabytes
 from halftile.cli.bench.run import Run
 from halftile.cli.bench.search.datasets import Source
@@ -40,7 +41,8 @@ def search_memory(run: Run, quick: bool) -> list[Target]:
     sources = [Source("gaussian", rows, columns, queries) for columns in (128, 384)]
     sources.append(Source("tight-blobs", rows // 2, 128, queries))
     costs = _search_table(run, "memory", "Memory", sources)
-    ratios = [cost.index_ratio for cost in costs if "int8" in cost.kernel]
+    int8 = {kernel.name for kernel in cpu.FILTER_KERNELS if kernel.b == "int8"}
+    ratios = [cost.index_ratio for cost in costs if cost.kernel in int8]
     work = "Index bytes over the rows' with the int8 filter: largest"
     return target(work, max, ratios, 1.35, at_most=True) + _peak_target("Search", costs)
 
