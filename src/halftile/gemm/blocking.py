@@ -19,8 +19,8 @@ def candidates(kernel: _core.MatmulKernel, m: int, packed: bool, along_k: bool) 
         return [(m, 64, run) if along_k else (m, run, across)]
 
     # A panel's slice about fills L1, unless that makes the tile's loop too short to pay for loading
-    # and storing its sums. The rows' slice takes half of L2.
+    # and storing its sums. The rows' slice takes a third of L2.
     kc = min(max(l1 // (kernel.nr * b_size), 256), 1024)
-    mc = min(l2 // 2 // (kc * a_size), 512)
+    mc = min(max(l2 // 3 // (kc * a_size), kernel.mr), 512)
     nc = 256 if packed else 1024
-    return [(mc, nc, kc), (2 * mc, nc, kc // 2), (mc // 2, nc, kc), (4 * mc, 2 * nc, kc // 2)]
+    return [(mc, nc, kc), (mc, nc, 2 * kc), (2 * mc, nc, kc), (3 * mc, 2 * nc, kc // 2)]
