@@ -19,7 +19,8 @@ add_library(halftile STATIC
   base/buffer.cpp base/cpu.cpp base/executor.cpp base/thread_pool.cpp
   kernels/ceilings.cpp kernels/registry.cpp
   gemm/convert.cpp gemm/gemm.cpp gemm/grid.cpp gemm/panels.cpp
-  search/dbscan.cpp search/frame.cpp search/margins.cpp search/nearest.cpp search/pairwise.cpp search/schedule.cpp search/segment.cpp
+  search/dbscan.cpp search/frame.cpp search/margins.cpp search/nearest.cpp
+  search/nearest_directly.cpp search/pairwise.cpp search/schedule.cpp search/segment.cpp
   search/space.cpp search/tree.cpp search/within.cpp)
 target_link_libraries(halftile PUBLIC halftile_options Threads::Threads)
 

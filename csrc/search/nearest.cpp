@@ -1,55 +1,10 @@
 #include "search/nearest.h"
 
-#include <mutex>
-
+#include "search/neighbours.h"
 #include "search/select.h"
 
 namespace halftile {
 namespace {
-
-struct Neighbour {
-  double cost;
-  std::int64_t id;
-  bool operator==(const Neighbour&) const = default;
-  bool operator<(const Neighbour& o) const {
-    return cost < o.cost || (cost == o.cost && id < o.id);
-  }
-};
-
-constexpr Neighbour kNobody{kInfinity, kNoRow};
-
-// The caller's arrays, which any thread may add to.
-class Results {
- public:
-  Results(const Space& space, const NearestRequest& request) : space_(space), request_(request) {}
-
-  Neighbour read(Size query, Size rank) const {
-    const Size at = query * request_.k + rank;
-    return {space_.returned(request_.values[at]), request_.ids[at]};
-  }
-
-  void write(Size query, std::span<const Neighbour> sorted) const {
-    for (Size i = 0, at = query * request_.k; i < request_.k; ++i, ++at) {
-      const Neighbour& neighbour = i < std::ssize(sorted) ? sorted[i] : kNobody;
-      request_.values[at] = space_.returned(neighbour.cost);
-      request_.ids[at] = neighbour.id;
-    }
-  }
-
-  // Keeps the best of what is there and of `sorted`. A row may be in both.
-  void merge(Size query, std::span<const Neighbour> sorted) {
-    std::vector<Neighbour> held(request_.k), both;
-    const std::lock_guard lock(mutex_);
-    for (Size i = 0; i < request_.k; ++i) held[i] = read(query, i);
-    std::set_union(held.begin(), held.end(), sorted.begin(), sorted.end(), back_inserter(both));
-    write(query, both);
-  }
-
- private:
-  Space space_;
-  const NearestRequest& request_;
-  std::mutex mutex_;
-};
 
 struct Context {
   const NearestRequest& request;
@@ -286,46 +241,6 @@ Counts find_nearest(Segments segments, const NearestRequest& request, Executor& 
         [](Sweeper<Nearest>& s) { s.reducer.finish(true); });
   }
   return team.counts();
-}
-
-Counts find_nearest_directly(const Space& space, const Matrix& rows, Size first_id,
-                             const NearestRequest& request, Executor& executor) {
-  const Size count = request.queries.rows, k = request.k;
-  Results results(space, request);
-  Points queries(space, count);
-  for (Size q = 0; q < count; ++q) {
-    space.read(request.queries, q, queries[q]);
-    if (!request.resume) results.write(q, {});
-  }
-
-  struct Own {
-    std::vector<Neighbour> memory;
-    std::vector<Lowest<Neighbour>> best;
-  };
-  std::vector<Own> threads(executor.threads());
-  const auto measure = [&](Size begin, Size end, const Worker& worker) {
-    auto& [memory, best] = threads[worker.slot()];
-    const Size room = Lowest<Neighbour>::room(k);
-    memory.resize(count * room);
-    for (Size q = std::ssize(best); q < count; ++q)
-      best.emplace_back(&memory[q * room], k, kNobody);
-    Points points(space, 1);
-    for (Size row = begin; row < end; ++row) {
-      if (row + 4 < end) prefetch_row(rows, row + 4);
-      space.read(rows, row, points[0]);  // only to check its values
-      for (Size q = 0; q < count; ++q) {
-        if (request.first_query_id >= 0 && first_id + row == request.first_query_id + q) continue;
-        best[q].offer({space.cost(queries[q], rows, row, points.spare()), first_id + row});
-      }
-    }
-  };
-  executor.run_ranges(rows.rows, ceil_div(1 << 16, space.padded()), measure);
-  executor.run(count, [&](Size q, const Worker&) {
-    for (Own& own : threads) {
-      if (!own.best.empty()) results.merge(q, own.best[q].sorted());
-    }
-  });
-  return {.pairs = 0, .hits = 0, .survivors = count * rows.rows};
 }
 
 }  // namespace halftile

@@ -1,0 +1,46 @@
+#include "search/neighbours.h"
+#include "search/select.h"
+
+namespace halftile {
+
+Counts find_nearest_directly(const Space& space, const Matrix& rows, Size first_id,
+                             const NearestRequest& request, Executor& executor) {
+  const Size count = request.queries.rows, k = request.k;
+  Results results(space, request);
+  Points queries(space, count);
+  for (Size q = 0; q < count; ++q) {
+    space.read(request.queries, q, queries[q]);
+    if (!request.resume) results.write(q, {});
+  }
+
+  struct Own {
+    std::vector<Neighbour> memory;
+    std::vector<Lowest<Neighbour>> best;
+  };
+  std::vector<Own> threads(executor.threads());
+  const auto measure = [&](Size begin, Size end, const Worker& worker) {
+    auto& [memory, best] = threads[worker.slot()];
+    const Size room = Lowest<Neighbour>::room(k);
+    memory.resize(count * room);
+    for (Size q = std::ssize(best); q < count; ++q)
+      best.emplace_back(&memory[q * room], k, kNobody);
+    Points points(space, 1);
+    for (Size row = begin; row < end; ++row) {
+      if (row + 4 < end) prefetch_row(rows, row + 4);
+      space.read(rows, row, points[0]);  // only to check its values
+      for (Size q = 0; q < count; ++q) {
+        if (request.first_query_id >= 0 && first_id + row == request.first_query_id + q) continue;
+        best[q].offer({space.cost(queries[q], rows, row, points.spare()), first_id + row});
+      }
+    }
+  };
+  executor.run_ranges(rows.rows, ceil_div(1 << 16, space.padded()), measure);
+  executor.run(count, [&](Size q, const Worker&) {
+    for (Own& own : threads) {
+      if (!own.best.empty()) results.merge(q, own.best[q].sorted());
+    }
+  });
+  return {.pairs = 0, .hits = 0, .survivors = count * rows.rows};
+}
+
+}  // namespace halftile
