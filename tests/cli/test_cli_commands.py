@@ -29,7 +29,7 @@ def test_info_lists_every_kernel_with_its_obstacle(command):
 def test_info_needs_no_optional_package():
     script = (
         "import runpy, sys;"
-        "sys.modules.update(dict.fromkeys(['torch', 'faiss', 'safetensors', 'huggingface_hub']));"
+        "sys.modules.update(dict.fromkeys(['torch', 'faiss', 'sklearn', 'huggingface_hub']));"
         "runpy.run_module('halftile', run_name='__main__')"
     )
     output = subprocess.check_output([sys.executable, "-c", script, "info"], text=True)

@@ -10,6 +10,7 @@ from typing import Any
 
 import ml_dtypes  # noqa: F401  (registers bfloat16 with NumPy, which safetensors relies on)
 from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
 
 from halftile.cli.errors import CommandError, first_line
 
@@ -119,10 +120,6 @@ def _matrices_in(path: Path) -> Iterator[StoredMatrix]:
 
 @contextmanager
 def _open(path: Path) -> Iterator[Any]:
-    try:
-        from safetensors import SafetensorError, safe_open
-    except ImportError as error:
-        raise CommandError("reading weights needs safetensors: pip install safetensors") from error
     try:
         with safe_open(path, framework="numpy") as file:
             yield file

@@ -17,7 +17,7 @@ from halftile.cli.bench.run import Run
 from halftile.cli.bench.worker import Worker
 from halftile.cli.tables import figure, print_paragraph
 
-_FULL = Schedule(rounds=5, turn=0.02, budget=8, behind=3, patience=8)
+_FULL = Schedule(rounds=11, turn=0.02, budget=8, behind=3, patience=8)
 _QUICK = Schedule(rounds=3, turn=0.01, budget=1, behind=3, patience=2)
 
 
