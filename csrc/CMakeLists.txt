@@ -15,34 +15,8 @@ if(HALFTILE_SANITIZE)
   target_link_options(halftile_options INTERFACE -fsanitize=${HALFTILE_SANITIZE})
 endif()
 
-add_library(halftile STATIC
-  base/buffer.cpp base/cpu.cpp base/executor.cpp base/thread_pool.cpp
-  kernels/ceilings.cpp kernels/registry.cpp
-  gemm/convert.cpp gemm/gemm.cpp gemm/grid.cpp gemm/panels.cpp
-  search/dbscan.cpp search/frame.cpp search/margins.cpp search/nearest.cpp
-  search/nearest_directly.cpp search/pairwise.cpp search/schedule.cpp search/segment.cpp
-  search/space.cpp search/tree.cpp search/within.cpp)
-target_link_libraries(halftile PUBLIC halftile_options Threads::Threads)
+file(GLOB sources CONFIGURE_DEPENDS base/*.cpp gemm/*.cpp search/*.cpp)
+add_library(halftile STATIC ${sources} kernels/ceilings.cpp kernels/registry.cpp)
+target_link_libraries(halftile PUBLIC halftile_options Threads::Threads ${CMAKE_DL_LIBS})
 
-# Adds kernels/<name>.cpp, the only file that is compiled with the flags that follow.
-function(instruction_set name vector_bytes)
-  set(source kernels/${name}.cpp)
-  set(flags ${ARGN})
-  if(HALFTILE_MODEL AND flags)
-    set(flags -O1 -Wno-psabi -I${PROJECT_SOURCE_DIR}/tests/native/model)
-  endif()
-  target_sources(halftile PRIVATE ${source})
-  set_source_files_properties(${source} PROPERTIES
-    COMPILE_OPTIONS "${flags}" COMPILE_DEFINITIONS HALFTILE_VECTOR_BYTES=${vector_bytes})
-endfunction()
-
-instruction_set(portable 16)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  set(avx2 -mavx2 -mfma)
-  set(avx512 ${avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl)
-  instruction_set(avx2 32 ${avx2})
-  instruction_set(avx_vnni 32 ${avx2} -mavxvnni)
-  instruction_set(avx512 64 ${avx512})
-  instruction_set(avx512_vnni 64 ${avx512} -mavx512vnni)
-  instruction_set(avx512_bf16 64 ${avx512} -mavx512bf16)
-endif()
+include(kernels/instruction_sets.cmake)

@@ -188,7 +188,7 @@ void Crew::run(const Block& block, Scratch& scratch, const Worker& worker) {
                          : same_k ? panels->at(block.col, k)
                          : last   ? panels->at(block.col + block.cols, 0)
                                   : panels->at(block.col, k + depth);
-      if (kernel_.enter) kernel_.enter();
+      const Entered entered(kernel_);
       multiply_slice(block,
                      {.rows = 0,
                       .panels = 0,
@@ -205,7 +205,6 @@ void Crew::run(const Block& block, Scratch& scratch, const Worker& worker) {
                       .ahead = 0,
                       .ahead_step = 0},
                      reinterpret_cast<std::uintptr_t>(next));
-      if (kernel_.leave) kernel_.leave();
       lap(&Zones::multiply);
     }
   }

@@ -75,6 +75,10 @@ struct FilterKernel {
 
   FilterResult (*run)(const FilterRun& run, Hit* hits);
   PeakLoop peak;
+
+  // As in MatmulKernel. Nothing but halftile's own code runs on the thread between the two.
+  void (*enter)() = nullptr;
+  void (*leave)() = nullptr;
 };
 
 }  // namespace halftile

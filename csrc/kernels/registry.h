@@ -19,6 +19,22 @@ struct Registered : Kernel {
 using Multiplier = Registered<MatmulKernel, MatmulRoutines>;
 using Filter = Registered<FilterKernel, SearchRoutines>;
 
+// Lets a kernel keep state in this thread, for as long as it lives.
+class Entered {
+ public:
+  explicit Entered(const auto& kernel) : leave_(kernel.leave) {
+    if (kernel.enter) kernel.enter();
+  }
+  ~Entered() {
+    if (leave_) leave_();
+  }
+  Entered(const Entered&) = delete;
+  Entered& operator=(const Entered&) = delete;
+
+ private:
+  void (*leave_)();
+};
+
 // From the oldest instruction set to the newest, usable or not.
 const std::vector<Multiplier>& multipliers();
 const std::vector<Filter>& filters();

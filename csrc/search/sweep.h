@@ -176,6 +176,7 @@ class Sweep {
         unchecked_ = 0;
         packet_.worker->checkpoint();
       }
+      const Entered entered(filter);
       // One tile streams the run. Several share the prefetching of the next.
       for (Size t = 0; t < tiles; ++t) {
         const Size from = count * t / tiles, to = count * (t + 1) / tiles;

@@ -7,8 +7,15 @@ import sys
 from collections.abc import Sequence
 
 import halftile as ht
-from halftile.cli import bench, info
+from halftile.cli.commands import add_commands
 from halftile.cli.errors import CommandError
+
+_COMMANDS = {
+    "info": ("info", "show the CPU, its kernels and the settings"),
+    "check": ("check", "run every usable kernel against a reference"),
+    "tune": ("tune", "tune shapes or a model's weights ahead of time"),
+    "bench": ("bench", "time halftile beside the installed peers"),
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -48,9 +55,7 @@ def _parser() -> argparse.ArgumentParser:
         description="Low-precision matrix multiplication and exact neighbour search on the CPU.",
     )
     parser.add_argument("--version", action="version", version=f"halftile {ht.__version__}")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    info.configure(commands.add_parser("info", help="show the CPU, its kernels and the settings"))
-    bench.configure(commands.add_parser("bench", help="time halftile beside the installed peers"))
+    add_commands(parser, "command", _COMMANDS)
     return parser
 
 

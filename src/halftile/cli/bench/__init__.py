@@ -8,14 +8,18 @@ tables.
 
 import argparse
 
-from halftile.cli.bench import matmul
-from halftile.cli.bench.search import dbscan, knn
+from halftile.cli.commands import add_commands
+
+_BENCHMARKS = {
+    "matmul": ("bench.matmul", "matrix multiplication"),
+    "model": ("bench.model", "a language model's prompts and generation"),
+    "knn": ("bench.search.knn", "nearest neighbours and pairwise distances"),
+    "dbscan": ("bench.search.dbscan", "DBSCAN clustering"),
+    "dask": ("bench.dask", "a search on Dask workers, beside one process"),
+}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     """Make `parser` the ``bench`` command."""
     parser.description = "Time halftile beside every installed peer, and check all their answers."
-    commands = parser.add_subparsers(title="benchmarks", metavar="BENCHMARK", required=True)
-    matmul.configure(commands.add_parser("matmul", help="matrix multiplication"))
-    knn.configure(commands.add_parser("knn", help="nearest neighbours and pairwise distances"))
-    dbscan.configure(commands.add_parser("dbscan", help="DBSCAN clustering"))
+    add_commands(parser, "benchmark", _BENCHMARKS)
