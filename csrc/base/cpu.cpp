@@ -1,8 +1,7 @@
 #include "base/cpu.h"
 
-#if defined(__x86_64__)
-#include <cpuid.h>
-#endif
+#include <cerrno>
+#include <system_error>
 
 namespace halftile {
 namespace {
@@ -12,7 +11,7 @@ constexpr std::uint64_t kYmmState = 0x6;
 constexpr std::uint64_t kZmmState = 0xe6;
 constexpr std::uint64_t kTileState = 0x60000;
 
-struct FeatureBit {
+struct X86Feature {
   Features feature;
   const char* name;
   std::uint32_t CpuRegisters::* word;
@@ -20,7 +19,7 @@ struct FeatureBit {
   std::uint64_t state;
 };
 
-constexpr FeatureBit kFeatureBits[] = {
+constexpr X86Feature kX86Features[] = {
     {feature::avx2, "avx2", &CpuRegisters::leaf7_ebx, 5, kYmmState},
     {feature::fma, "fma", &CpuRegisters::leaf1_ecx, 12, kYmmState},
     {feature::avx_vnni, "avx_vnni", &CpuRegisters::leaf7_1_eax, 4, kYmmState},
@@ -35,20 +34,34 @@ constexpr FeatureBit kFeatureBits[] = {
     {feature::amx_int8, "amx_int8", &CpuRegisters::leaf7_edx, 25, kTileState},
 };
 
-CpuRegisters read_registers() {
-  CpuRegisters r;
-#if defined(__x86_64__)
-  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
-  __get_cpuid(1, &eax, &ebx, &r.leaf1_ecx, &edx);
-  if (__get_cpuid_count(7, 0, &eax, &r.leaf7_ebx, &r.leaf7_ecx, &r.leaf7_edx) && eax >= 1) {
-    __get_cpuid_count(7, 1, &r.leaf7_1_eax, &ebx, &ecx, &edx);
-  }
-  if (r.leaf1_ecx & bit_OSXSAVE) {  // xgetbv faults without it
-    asm volatile("xgetbv" : "=a"(eax), "=d"(edx) : "c"(0));
-    r.xcr0 = std::uint64_t{edx} << 32 | eax;
-  }
-#endif
-  return r;
+struct ArmFeature {
+  Features feature;
+  const char* name;
+  int hwcap_word;
+  int bit;
+  const char* sysctl;  // null for what every Arm Mac has
+};
+
+constexpr ArmFeature kArmFeatures[] = {
+    {feature::neon, "neon", 0, 1, nullptr},
+    {feature::dotprod, "dotprod", 0, 20, "hw.optional.arm.FEAT_DotProd"},
+    {feature::bf16, "bf16", 1, 14, "hw.optional.arm.FEAT_BF16"},
+    {feature::i8mm, "i8mm", 1, 13, "hw.optional.arm.FEAT_I8MM"},
+};
+
+// Some hypervisors pass on AMX's flags, and not the leaf that describes its tiles.
+bool has_full_tiles(const CpuRegisters& r) {
+  const auto tiles = r.palette1_ebx >> 16, row_bytes = r.palette1_ebx & 0xffff;
+  return tiles >= 8 && row_bytes >= 64 && (r.palette1_ecx & 0xffff) >= 16;
+}
+
+std::string why_no_tiles(const CpuRegisters& registers, int (*request_tiles)()) {
+  if (!has_full_tiles(registers)) return "the CPU lists AMX, but not its tile palette 1";
+  const int error = request_tiles();
+  if (error == 0) return "";
+  return "the operating system refused the permission for AMX: " +
+         (error == ENOSPC ? "a thread's alternate signal stack is too small for the tiles"
+                          : std::generic_category().message(error));
 }
 
 std::string joined_names(Features features) {
@@ -59,23 +72,39 @@ std::string joined_names(Features features) {
 
 }  // namespace
 
-Cpu Cpu::from(const CpuRegisters& registers) {
+Cpu Cpu::from_x86(const CpuRegisters& registers, int (*request_tiles)()) {
   Cpu cpu;
-  for (const FeatureBit& entry : kFeatureBits) {
+  for (const X86Feature& entry : kX86Features) {
     if (!(registers.*entry.word >> entry.bit & 1)) continue;
     cpu.listed |= entry.feature;
     if ((registers.xcr0 & entry.state) == entry.state) cpu.usable |= entry.feature;
   }
+  if (cpu.usable & feature::amx_tile) cpu.amx_refusal = why_no_tiles(registers, request_tiles);
+  if (!cpu.amx_refusal.empty()) cpu.usable &= ~feature::amx;
   return cpu;
 }
 
-const Cpu& Cpu::host() {
-  static const Cpu cpu = from(read_registers());
+Cpu Cpu::from_hwcaps(std::uint64_t hwcap, std::uint64_t hwcap2) {
+  Cpu cpu;
+  for (const ArmFeature& entry : kArmFeatures) {
+    if ((entry.hwcap_word == 0 ? hwcap : hwcap2) >> entry.bit & 1) cpu.listed |= entry.feature;
+  }
+  cpu.usable = cpu.listed;
+  return cpu;
+}
+
+Cpu Cpu::from_sysctl(bool (*is_set)(const char* name)) {
+  Cpu cpu;
+  for (const ArmFeature& entry : kArmFeatures) {
+    if (!entry.sysctl || is_set(entry.sysctl)) cpu.listed |= entry.feature;
+  }
+  cpu.usable = cpu.listed;
   return cpu;
 }
 
 std::string Cpu::obstacle(Features needed) const {
   if (needed & ~listed) return "the CPU lacks " + joined_names(needed & ~listed);
+  if (needed & feature::amx && !amx_refusal.empty()) return amx_refusal;
   if (needed & ~usable) {
     return "the operating system has not enabled " + joined_names(needed & ~usable);
   }
@@ -84,9 +113,13 @@ std::string Cpu::obstacle(Features needed) const {
 
 std::vector<std::string> feature_names(Features features) {
   std::vector<std::string> names;
-  for (const FeatureBit& entry : kFeatureBits) {
-    if (features & entry.feature) names.emplace_back(entry.name);
-  }
+  const auto add = [&](const auto& table) {
+    for (const auto& entry : table) {
+      if (features & entry.feature) names.emplace_back(entry.name);
+    }
+  };
+  add(kX86Features);
+  add(kArmFeatures);
   return names;
 }
 

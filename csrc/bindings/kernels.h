@@ -1,7 +1,9 @@
 #pragma once
 
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
+#include "base/cpu.h"
 #include "bindings/common.h"
 #include "kernels/ceilings.h"
 
@@ -30,6 +32,7 @@ nb::class_<Kernel> bind_kernel(nb::module_& module, const char* class_name, cons
   return nb::class_<Kernel>(module, class_name)
       .def_prop_ro("name", [](const Kernel& k) { return k.name; })
       .def_prop_ro("isa", [](const Kernel& k) { return k.isa; })
+      .def_prop_ro("needs", [](const Kernel& k) { return feature_names(k.needs); })
       .def_prop_ro("obstacle", [](const Kernel& k) { return k.obstacle; })
       .def_prop_ro("a", [](const Kernel& k) { return name_of(k.a); })
       .def_prop_ro("b", [](const Kernel& k) { return name_of(k.b); })

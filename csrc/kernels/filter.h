@@ -6,7 +6,7 @@
 //
 //     probe.scale * (p * scales[row]) + probe.reach * errors[row] - offsets[row] < probe.floor
 //
-// Floating-point codes have no scale, and the kernel takes scales[row] to be 1.
+// Floating-point codes have no scale, and the kernel takes scales[row] to be 1. They are finite.
 #pragma once
 
 #include "kernels/kernel.h"

@@ -18,7 +18,7 @@ struct InstructionSet {
   MatmulKernel matmul[2] = {};
   FilterKernel filters[4] = {};
 
-  // Null in a set that only adds instructions to an earlier one of the same width.
+  // Null in a set that only adds products. It gets those of the last usable set before it.
   const MatmulRoutines* matmul_routines = nullptr;
   const SearchRoutines* search_routines = nullptr;
 };

@@ -13,6 +13,9 @@
 
 namespace halftile {
 
+// A caller that cuts K into blocks cuts at multiples of this. AMX rounds each such group as one.
+inline constexpr Size kDepthUnit = 32;
+
 struct Tile {
   int rows;    // 1 to mr
   int panels;  // with few rows, a kernel streams several panels at once
@@ -51,7 +54,7 @@ struct MatmulKernel {
   PeakLoop peak;
 
   // Called around each run of tiles, for kernels that keep state in the thread, as AMX does its
-  // tile configuration.
+  // tile configuration. Either may be null.
   void (*enter)() = nullptr;
   void (*leave)() = nullptr;
 };

@@ -2,20 +2,21 @@
 
 namespace halftile {
 
-extern const InstructionSet kPortable, kAvx2, kAvxVnni, kAvx512, kAvx512Vnni, kAvx512Bf16;
+extern const InstructionSet kPortable;
+extern const InstructionSet kAvx2, kAvxVnni, kAvx512, kAvx512Vnni, kAvx512Bf16, kAmxBf16, kAmxInt8;
 
 namespace {
 
 constexpr const InstructionSet* kInstructionSets[] = {
     &kPortable,
 #if defined(__x86_64__)
-    &kAvx2,     &kAvxVnni, &kAvx512, &kAvx512Vnni, &kAvx512Bf16,
+    &kAvx2,     &kAvxVnni, &kAvx512, &kAvx512Vnni, &kAvx512Bf16, &kAmxBf16, &kAmxInt8,
 #endif
 };
 
-std::string obstacle([[maybe_unused]] const InstructionSet& set) {
-#if defined(HALFTILE_MODEL)  // a test build, in which software stands in for every instruction
-  return "";
+std::string obstacle(const InstructionSet& set) {
+#if defined(HALFTILE_MODEL)  // a test build, in which software stands in for vector instructions
+  return Cpu::host().obstacle(set.needs & feature::amx);
 #else
   return Cpu::host().obstacle(set.needs);
 #endif
@@ -26,9 +27,10 @@ auto collect(Kernel (InstructionSet::*kernels)[kCount], const Routines* Instruct
   std::vector<Registered<Kernel, Routines>> all;
   const Routines* routines = nullptr;
   for (const InstructionSet* set : kInstructionSets) {
-    if (set->*own) routines = set->*own;
+    const std::string why_not = obstacle(*set);
+    if (set->*own && why_not.empty()) routines = set->*own;
     for (const Kernel& kernel : set->*kernels) {
-      if (kernel.name) all.push_back({kernel, set->name, obstacle(*set), routines});
+      if (kernel.name) all.push_back({kernel, set->name, set->needs, why_not, routines});
     }
   }
   return all;
@@ -45,5 +47,7 @@ const std::vector<Filter>& filters() {
   static const auto all = collect(&InstructionSet::filters, &InstructionSet::search_routines);
   return all;
 }
+
+const SearchRoutines& widest_search_routines() { return *filters().back().routines; }
 
 }  // namespace halftile

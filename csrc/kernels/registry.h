@@ -12,6 +12,7 @@ namespace halftile {
 template <class Kernel, class Routines>
 struct Registered : Kernel {
   const char* isa;
+  Features needs;
   std::string obstacle;  // why this machine cannot run it; empty if it can
   const Routines* routines;
 };

@@ -4,11 +4,13 @@
 // left to right, with no fused multiply-add, so every instruction set gives the same bits.
 #pragma once
 
+#include "kernels/filter.h"
 #include "kernels/routines.h"
 
 namespace halftile {
 
 inline constexpr int kSumLanes = 16;
+inline constexpr int kSiftColumns = 32;
 
 // For rows stored in one type. `query` and `to` are float64.
 struct RowRoutines {
@@ -53,6 +55,14 @@ struct SearchRoutines {
   // Lane i of `sketch` is the sum of z[j] * signs[j] over j % 16 == i.
   void (*fold)(const float* z, const float* signs, Size count, float* sketch);
   void (*pack_transposing)(const PanelCopy& copy);
+
+  // The test of filter.h, on kSiftColumns sums for each probe, those of the rows from `first` on.
+  // Integer sums have no bias yet. Lists the hits, and returns their count.
+  int (*sift_floats)(const FilterRun& run, const char* sums, int first, Hit* hits);
+  int (*sift_integers)(const FilterRun& run, const char* sums, int first, Hit* hits);
 };
+
+// Those of the widest vectors that this machine has.
+const SearchRoutines& widest_search_routines();
 
 }  // namespace halftile

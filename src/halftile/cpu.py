@@ -14,7 +14,7 @@ FILTER_KERNELS = _core.filter_kernels()
 ALL_KERNELS: Sequence["_core._Kernel"] = [*MATMUL_KERNELS, *FILTER_KERNELS]
 
 _LEVELS = config.X86_LEVELS if platform.machine() == "x86_64" else config.ARM_LEVELS
-_rates: dict[str, float] = {}
+_rates: dict[str, float] = {}  # by name; tests put recorded ones here
 
 
 def obstacle(kernel: "_core._Kernel", max_isa: str | None) -> str | None:
@@ -64,7 +64,7 @@ class Machine:
     backends: tuple[str, ...]
 
 
-BACKENDS = ("native",)
+BACKENDS = ("native", *getattr(_core, "BACKENDS", ()))
 
 
 def declined_backend(backend: str) -> str | None:

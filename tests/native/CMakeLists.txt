@@ -16,3 +16,13 @@ target_compile_options(tester PRIVATE -O1)
 target_compile_definitions(tester PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
 set_source_files_properties(support/main.cpp PROPERTIES COMPILE_OPTIONS -O0)
 set_target_properties(tester PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+# Preloaded into the tester or into Python. It takes none of the build's sanitizers or levels.
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  add_library(amx_model MODULE EXCLUDE_FROM_ALL amx/model.cpp amx/tile_unit.cpp)
+  target_include_directories(amx_model PRIVATE ${PROJECT_SOURCE_DIR}/csrc)
+  target_compile_options(amx_model PRIVATE -O3 -mavx2 -mfma -ffp-contract=off -Wall -Wextra
+    $<$<BOOL:${HALFTILE_WERROR}>:-Werror>)
+  target_link_libraries(amx_model PRIVATE ${CMAKE_DL_LIBS})
+  set_target_properties(amx_model PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+endif()

@@ -2,6 +2,9 @@
 
 #include <doctest.h>
 
+#include <cerrno>
+#include <set>
+
 namespace halftile {
 namespace {
 
@@ -26,7 +29,30 @@ const Flag kFlags[] = {
     {"amx_tile", &R::leaf7_edx, 0x1000000, kTiles}, {"amx_int8", &R::leaf7_edx, 0x2000000, kTiles},
 };
 
-Cpu with_every_flag(std::uint64_t xcr0) { return Cpu::from({~0u, ~0u, ~0u, ~0u, ~0u, xcr0}); }
+// Leaf 0x1d: eight tiles of 16 rows by 64 bytes.
+constexpr std::uint32_t kPaletteEbx = 0x80040, kPaletteEcx = 0x10;
+
+// A Xeon with AMX and all else that it has, under Linux 5.16 or later.
+constexpr R kAmxXeon = {0x7ffefbff, 0xf3bfbffb, 0xbb417fee,  0xffdd4430,
+                        0x1c30,     0x602e7,    kPaletteEbx, kPaletteEcx};
+
+int granted() { return 0; }
+
+int never_asked() {
+  FAIL_CHECK("the permission was requested");
+  return 0;
+}
+
+Cpu with_every_flag(std::uint64_t xcr0) {
+  return Cpu::from_x86({~0u, ~0u, ~0u, ~0u, ~0u, xcr0, kPaletteEbx, kPaletteEcx}, granted);
+}
+
+std::string usable_names(const Cpu& cpu) {
+  std::string text;
+  for (const std::string& name : feature_names(cpu.usable))
+    text += (text.empty() ? "" : " ") + name;
+  return text;
+}
 
 TEST_SUITE_BEGIN("cpu");
 
@@ -34,9 +60,9 @@ TEST_CASE("each flag gives its own feature, once the operating system saves its 
   for (const Flag& flag : kFlags) {
     for (std::uint64_t xcr0 : {std::uint64_t{0}, kSse, kYmm, kZmm, kTiles}) {
       INFO(flag.name, " with XCR0 ", xcr0);
-      R registers = {.xcr0 = xcr0};
+      R registers = {.xcr0 = xcr0, .palette1_ebx = kPaletteEbx, .palette1_ecx = kPaletteEcx};
       registers.*flag.word = flag.mask;
-      const Cpu cpu = Cpu::from(registers);
+      const Cpu cpu = Cpu::from_x86(registers, granted);
       CHECK(feature_names(cpu.listed) == std::vector{flag.name});
       CHECK(cpu.usable == (xcr0 >= flag.xcr0 ? cpu.listed : 0));
     }
@@ -51,13 +77,66 @@ TEST_CASE("part of a register file is not enough") {
 }
 
 TEST_CASE("an obstacle names what is missing, and who withholds it") {
-  const Cpu without_fma = Cpu::from({.leaf7_ebx = 0x20, .xcr0 = kYmm});
+  const Cpu without_fma = Cpu::from_x86({.leaf7_ebx = 0x20, .xcr0 = kYmm}, never_asked);
   CHECK(without_fma.obstacle(0) == "");
   CHECK(without_fma.obstacle(feature::avx2) == "");
   CHECK(without_fma.obstacle(feature::avx2_fma) == "the CPU lacks fma");
   CHECK(with_every_flag(kYmm).obstacle(feature::avx2_fma) == "");
   CHECK(with_every_flag(kYmm).obstacle(feature::avx512) ==
         "the operating system has not enabled avx512f, avx512dq, avx512bw, avx512vl");
+}
+
+TEST_CASE("AMX needs its flags, its state, its palette and the permission") {
+  CHECK(Cpu::from_x86(kAmxXeon, granted).obstacle(feature::amx | feature::avx512) == "");
+
+  const auto obstacle = [](const R& registers, int (*request)()) {
+    const Cpu cpu = Cpu::from_x86(registers, request);
+    CHECK(!(cpu.usable & feature::amx));
+    CHECK(cpu.obstacle(feature::avx512 | feature::avx512_vnni | feature::avx512_bf16) == "");
+    return cpu.obstacle(feature::amx);
+  };
+  const auto with = [](auto R::* field, auto value) {
+    R registers = kAmxXeon;
+    registers.*field = value;
+    return registers;
+  };
+  CHECK(obstacle(with(&R::leaf7_edx, 0u), never_asked) ==
+        "the CPU lacks amx_tile, amx_bf16, amx_int8");
+  CHECK(obstacle(with(&R::xcr0, kZmm), never_asked) ==
+        "the operating system has not enabled amx_tile, amx_bf16, amx_int8");
+  for (const R& registers : {with(&R::palette1_ebx, 0u), with(&R::palette1_ebx, 0x40040u),
+                             with(&R::palette1_ebx, 0x80020u), with(&R::palette1_ecx, 8u)}) {
+    CHECK(obstacle(registers, never_asked) == "the CPU lists AMX, but not its tile palette 1");
+  }
+  const std::string refused = "the operating system refused the permission for AMX: ";
+  CHECK(obstacle(kAmxXeon, [] { return EPERM; }) == refused + "Operation not permitted");
+  CHECK(obstacle(kAmxXeon, [] { return ENOSPC; }) ==
+        refused + "a thread's alternate signal stack is too small for the tiles");
+}
+
+TEST_CASE("Linux's capability words give Arm's features") {
+  CHECK(usable_names(Cpu::from_hwcaps(0, 0)) == "");
+  CHECK(usable_names(Cpu::from_hwcaps(0x8ff, 0)) == "neon");               // Cortex-A72
+  CHECK(usable_names(Cpu::from_hwcaps(0x10119fff, 0)) == "neon dotprod");  // Graviton 2
+  CHECK(usable_names(Cpu::from_hwcaps(0xdfffffff, 0x1f201)) == "neon dotprod bf16 i8mm");  // and 3
+  CHECK(usable_names(Cpu::from_hwcaps(0x2, 0x2000)) == "neon i8mm");
+  CHECK(usable_names(Cpu::from_hwcaps(0x2, 0x1200)) == "neon");  // SVE's forms of the last two
+  CHECK(Cpu::from_hwcaps(0x10119fff, 0).obstacle(feature::bf16) == "the CPU lacks bf16");
+}
+
+TEST_CASE("macOS's sysctl names give Arm's features") {
+  static std::set<std::string> set;
+  const auto names = [] {
+    return usable_names(Cpu::from_sysctl([](const char* name) { return set.contains(name); }));
+  };
+  set = {};  // macOS 11 has none of the names
+  CHECK(names() == "neon");
+  set = {"hw.optional.arm.FEAT_DotProd", "hw.optional.arm.FEAT_FP16"};  // M1
+  CHECK(names() == "neon dotprod");
+  set.insert("hw.optional.arm.FEAT_BF16");
+  CHECK(names() == "neon dotprod bf16");
+  set.insert("hw.optional.arm.FEAT_I8MM");  // M2
+  CHECK(names() == "neon dotprod bf16 i8mm");
 }
 
 #if defined(__x86_64__)

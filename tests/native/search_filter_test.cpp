@@ -1,140 +1,12 @@
-// The contract of kernels/filter.h. All values are small integers or powers of two, so the kernel's
-// float32 arithmetic is exact and the hits are known to the last pair.
-#include <algorithm>
-#include <cmath>
-#include <deque>
+// The contract of kernels/filter.h.
 #include <set>
-#include <tuple>
 
 #include "support/coverage.h"
-#include "support/guarded.h"
+#include "support/filter_trial.h"
 #include "support/random.h"
-#include "support/reference.h"
 
 namespace halftile::test {
 namespace {
-
-using Found = std::tuple<int, int, float>;  // row, probe, product
-
-template <class T>
-T* items(const Guarded& memory) {
-  return reinterpret_cast<T*>(memory.data());
-}
-
-int levels(int integer_levels) { return integer_levels ? integer_levels : 15; }
-
-void write_code(char* to, Dtype dtype, int code) {
-  dtype == Dtype::int8 ? store<std::uint8_t>(to, code) : write_item(to, dtype, code);
-}
-
-// One run, with every array exactly as large as the contract says.
-class Trial {
- public:
-  // sign(i, k) says where code k of probe or row i lies, from -1 to 1.
-  template <class Sign>
-  Trial(const FilterKernel& kernel, int probes, int panels, Size depth, Edge edge, const Sign& sign)
-      : kernel_(kernel),
-        count_(probes),
-        rows_(panels * kernel.nr),
-        depth_(depth),
-        stride_(depth * size_of(kernel.b) * kernel.nr + kCacheLine),
-        b_(panels * stride_ - kCacheLine, edge),
-        probes_(probes * sizeof(Probe), edge),
-        scales_(rows_ * sizeof(float), edge),
-        errors_(rows_ * sizeof(float), edge),
-        offsets_(rows_ * sizeof(float), edge),
-        hits_(kMaxHits * sizeof(Hit), edge) {
-    const bool integer = kernel.b == Dtype::int8;
-    const int zero_point = integer ? kernel.b_levels + 1 : 0;
-    const Size item = size_of(kernel.b), per_word = 4 / item;
-    std::vector<int> a(count_ * depth), b(depth);
-    for (int q = 0; q < count_; ++q) {
-      char* const codes = a_.emplace_back(depth * size_of(kernel.a), edge).data();
-      int sum = 0;
-      for (Size k = 0; k < depth; ++k) {
-        sum += a[q * depth + k] = std::lround(sign(q, k) * levels(kernel.a_levels));
-        write_code(codes + k * size_of(kernel.a), kernel.a, a[q * depth + k]);
-      }
-      probe(q) = {codes, -zero_point * sum, q % 2 ? 0.5f : 1.f, q + 1.f, -HUGE_VALF};
-    }
-    for (int row = 0; row < rows_; ++row) {
-      for (Size k = 0; k < depth; ++k) {
-        b[k] = std::lround(sign(row, k) * levels(kernel.b_levels));
-        const Size word = k / per_word * kernel.nr + row % kernel.nr;
-        write_code(b_.data() + row / kernel.nr * stride_ + 4 * word + k % per_word * item, kernel.b,
-                   b[k] + zero_point);
-      }
-      const float scale = items<float>(scales_)[row] = std::ldexp(1.f, row % 3 - 1);
-      items<float>(errors_)[row] = row % 7 * 5;
-      offset(row) = row % 5 * 30 - 60;
-      for (int q = 0; q < count_; ++q) {
-        std::int64_t sum = 0;
-        for (Size k = 0; k < depth; ++k) sum += a[q * depth + k] * b[k];
-        products_.push_back(static_cast<float>(sum) * (integer ? scale : 1));
-      }
-    }
-  }
-
-  Probe& probe(int q) const { return items<Probe>(probes_)[q]; }
-  float& offset(int row) const { return items<float>(offsets_)[row]; }
-
-  // The left side of the test.
-  double score(int q, int row) const {
-    return double{probe(q).scale} * products_[row * count_ + q] +
-           double{probe(q).reach} * items<float>(errors_)[row] - offset(row);
-  }
-
-  // Gives each probe about `hits` hits, the last of them exactly on its floor.
-  void set_floors(int hits) const {
-    for (int q = 0; q < count_; ++q) {
-      std::vector<double> scores;
-      for (int row = 0; row < rows_; ++row) scores.push_back(score(q, row));
-      std::ranges::sort(scores, std::greater());
-      probe(q).floor = hits ? scores[std::min(hits, rows_) - 1] : scores[0] + 1;
-    }
-  }
-
-  void require_hits() const {
-    // The prefetch address is unmapped, as the contract allows.
-    const FilterResult result = kernel_.run({.probes = &probe(0),
-                                             .rows = count_,
-                                             .depth = depth_,
-                                             .b = b_.data(),
-                                             .panel_stride = stride_,
-                                             .panels = rows_ / kernel_.nr,
-                                             .scales = items<float>(scales_),
-                                             .errors = items<float>(errors_),
-                                             .offsets = items<float>(offsets_),
-                                             .ahead = 8,
-                                             .ahead_step = kCacheLine},
-                                            items<Hit>(hits_));
-    std::vector<Found> expected, found;
-    int row = 0;
-    for (; row < rows_ && (row % kernel_.nr || std::ssize(expected) < kEnoughHits); ++row) {
-      for (int q = 0; q < count_; ++q) {
-        if (score(q, row) < probe(q).floor) continue;
-        expected.emplace_back(row, q, products_[row * count_ + q]);
-      }
-    }
-    REQUIRE(result.panels == row / kernel_.nr);
-    REQUIRE(result.hits == std::ssize(expected));
-    for (const Hit& hit : std::span(items<Hit>(hits_), result.hits)) {
-      found.emplace_back(hit.row, hit.probe, hit.product);
-    }
-    std::ranges::sort(found);
-    REQUIRE(found == expected);
-  }
-
- private:
-  const FilterKernel& kernel_;
-  int count_;
-  int rows_;
-  Size depth_;
-  Size stride_;
-  std::deque<Guarded> a_;
-  Guarded b_, probes_, scales_, errors_, offsets_, hits_;
-  std::vector<float> products_;  // by row, then by probe
-};
 
 // Calls body(kernel, probes) for every height of every kernel.
 template <class Body>
@@ -176,6 +48,26 @@ TEST_CASE("the hits are the pairs at or above the floor, up to the panel that br
         for (const int hits : {0, 1, 4, kEnoughHits - 1, kEnoughHits, 1000}) {
           CAPTURE(hits);
           trial.set_floors(hits);
+          trial.require_hits();
+        }
+      }
+    }
+  });
+}
+
+TEST_CASE("probes may lie anywhere, at depths around a wide instruction's and far beyond") {
+  Random random;
+  const auto any = [&](Size, Size) { return random.signed_unit(); };
+  for_each_kernel(filters(), [&](const Filter& kernel) {
+    for (const Size words : {15, 16, 17, 31, 32, 50, 531}) {
+      for (const int probes : {1, kernel.mr / 2, kernel.mr / 2 + 1, kernel.mr}) {
+        const Size depth = round_up(words * 4 / size_of(kernel.b), kernel.k_step);
+        INFO(probes, " probes of ", depth);
+        Trial trial(kernel, probes, 2, depth, random.pick(kEdges), any);
+        trial.set_floors(1);
+        for (const int step : {0, 1, -3}) {
+          CAPTURE(step);
+          trial.rearrange(step);
           trial.require_hits();
         }
       }

@@ -52,9 +52,8 @@ struct Operands {
   }
 
   void multiply(const Tile& tile) const {
-    if (kernel.enter) kernel.enter();
+    const Entered entered(kernel);
     kernel.multiply(tile);
-    if (kernel.leave) kernel.leave();
   }
 
   void require_product(const TestMatrix& c, const TestMatrix* carry = nullptr) const {
@@ -94,7 +93,7 @@ TEST_CASE("registry entries are complete, and named for their tile") {
     CHECK(name.find('_' + shape + '_') != std::string::npos);
     CHECK(kernel.k_step * size_of(kernel.b) % 4 == 0);
     CHECK((kernel.multiply && kernel.peak && kernel.routines));
-    CHECK(!kernel.enter == !kernel.leave);
+    CHECK(kDepthUnit % kernel.k_step == 0);
   }
   CHECK(multipliers().front().obstacle.empty());
 }
@@ -110,7 +109,7 @@ TEST_CASE("every shape of tile gives the product, and stays inside its operands"
         operands.require_product(c);
       };
       for (int panels = 1; panels <= many_panels(kernel); ++panels) check(panels, 3);
-      for (Size steps : {1, 2, 4, 5, 7, 8, 9, 33}) check(2, steps);
+      for (Size steps : {1, 2, 4, 5, 7, 8, 9, 16, 33}) check(2, steps);
     }
   });
 }
@@ -134,19 +133,18 @@ TEST_CASE("an element's bits do not depend on the tile that it is in") {
   });
 }
 
-TEST_CASE("a carry continues the chain, wherever K is cut") {
+TEST_CASE("a carry continues the chain, at whichever unit K is cut") {
   for_each_height([](const Multiplier& kernel, int rows) {
-    constexpr Size kSteps = 9;
-    const Operands operands(kernel, rows, many_panels(kernel), kSteps);
+    const Operands operands(kernel, rows, many_panels(kernel), 2 * kDepthUnit / kernel.k_step + 3);
     const TestMatrix whole = operands.sums();
     operands.multiply(operands.tile(whole));
-    for (Size cut : {Size{1}, kSteps / 2, kSteps - 1}) {
+    for (Size cut : {kDepthUnit, 2 * kDepthUnit}) {
       for (bool in_place : {false, true}) {
-        INFO("cut after ", cut, " steps, in place: ", in_place);
+        INFO("cut after ", cut, ", in place: ", in_place);
         const TestMatrix carry = operands.sums(Strides::padded), apart = operands.sums();
         const TestMatrix& c = in_place ? carry : apart;
         Tile head = operands.tile(carry), tail = operands.tile(c, &carry);
-        head.depth = cut * kernel.k_step;
+        head.depth = cut;
         tail.depth -= head.depth;
         tail.a += head.depth * size_of(kernel.a);
         tail.b += packed_offset(kernel, 0, head.depth, 0);

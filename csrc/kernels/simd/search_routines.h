@@ -4,6 +4,7 @@
 #include "kernels/search_routines.h"
 #include "kernels/simd/exact.h"
 #include "kernels/simd/matmul_routines.h"
+#include "kernels/simd/sift.h"
 
 namespace halftile {
 namespace {
@@ -105,6 +106,8 @@ constexpr SearchRoutines kSearchRoutines = {
     .round = round_row,
     .fold = fold_row,
     .pack_transposing = pack_transposing,
+    .sift_floats = sift<false>,
+    .sift_integers = sift<true>,
 };
 
 }  // namespace
