@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/float_mode.h"
+#include "base/host_team.h"
 #include "base/thread_pool.h"
 
 namespace halftile {
@@ -105,11 +106,12 @@ Executor::Executor(int threads, bool crowded, Poll poll)
 
 void Executor::run(Size count, int max_threads, const Task& task) {
   if (count <= 0) return;
-  const int threads = static_cast<int>(std::min<Size>({count, std::max(max_threads, 1), threads_}));
+  const int threads = static_cast<int>(
+      std::min<Size>({count, std::max(max_threads, 1), threads_, host_team::limit()}));
   Job job(*this, count, threads, task);
   if (threads == 1) {
     job.work(0);
-  } else {
+  } else if (!host_team::run(job, threads)) {
     ThreadPool::shared().run(job, threads, !crowded_);
   }
   job.rethrow();

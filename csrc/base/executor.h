@@ -30,7 +30,8 @@ class Worker {
 };
 
 // Runs loops on the calling thread and on whichever of the process's pooled threads are idle, so
-// it never waits for another caller. Tasks must therefore not wait for each other.
+// it never waits for another caller. Tasks must therefore not wait for each other. A caller with
+// a team of its own (see host_team.h) uses that in place of the pool.
 class Executor {
  public:
   using Task = std::function<void(Size index, const Worker& worker)>;

@@ -15,6 +15,7 @@ namespace nb = nanobind;
 
 void bind_arrays(nb::module_& module);
 void bind_machine(nb::module_& module);
+void bind_host(nb::module_& module);
 void bind_gemm(nb::module_& module);
 void bind_search(nb::module_& module);
 

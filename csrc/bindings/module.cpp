@@ -8,4 +8,5 @@ NB_MODULE(_core, module) {
   bind_machine(module);
   bind_gemm(module);
   bind_search(module);
+  bind_host(module);
 }
