@@ -1,0 +1,165 @@
+"""`nn.Linear` and GPT-2's `Conv1D` on the engine."""
+
+import math
+import sys
+import time
+from collections.abc import Callable
+from typing import Any, Self
+
+import torch
+from torch import Tensor, bfloat16, float32, get_num_threads, is_autocast_enabled, nn
+from torch.compiler import is_compiling
+
+from halftile import profiling
+from halftile._core import set_host_team  # type: ignore[attr-defined, unused-ignore]
+from halftile._torch import obstacles
+from halftile._torch.classes import Accelerated, recogniser
+from halftile._torch.copies import Copy
+from halftile._torch.options import _Options, warn_of_compiling
+from halftile.gemm.linear import linear
+from halftile.gemm.packed import PackedWeight
+
+
+class Packer:
+    """A layer's packed weights. They are made at first use, and again after a change."""
+
+    __slots__ = ("axis", "copies", "options")
+
+    def __init__(self, options: _Options, axis: int) -> None:
+        self.options = options
+        self.axis = axis  # of the weight's input features
+        self.copies: dict[torch.dtype, Copy] = {}  # two only if autocast comes and goes
+
+    def __reduce__(self) -> Any:
+        return Packer, (self.options, self.axis)  # for copies that pass by the module's own method
+
+    def packed(self, weight: Tensor, autocast: bool) -> PackedWeight:
+        dtype = bfloat16 if autocast else self.options.dtype or weight.dtype
+        copy = self.copies.get(dtype)
+        if copy is None or not copy.matches(weight):
+            del copy  # so that the old one is freed before the new one is made
+            self.drop_stale(weight)
+            copy = self.copies[dtype] = self.options.copy_of(weight, dtype, self.axis == 0)
+        return copy.packed
+
+    def drop_stale(self, weight: Tensor | None) -> None:
+        copies = self.copies.copy().items()
+        self.copies = {t: copy for t, copy in copies if weight is not None and copy.matches(weight)}
+
+    def expire(self) -> None:
+        copies, self.copies = self.copies, {}
+        for copy in copies.values():
+            copy.expire()
+
+
+class Layer(Accelerated):
+    """What the two kinds of layer share."""
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Self:
+        # After `.to()` there may be no further call on the CPU at which to free the old copy.
+        super()._apply(*args, **kwargs)  # type: ignore[no-untyped-call]
+        if packer := vars(self).get("_halftile"):
+            packer.drop_stale(self._parameters.get("weight"))
+        return self
+
+    def _load_from_state_dict(
+        self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any
+    ) -> None:
+        # Tensors made under inference_mode have no version to show a change that the sample misses.
+        if prefix + "weight" in state_dict and (packer := vars(self).get("_halftile")):
+            packer.expire()
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
+
+class Linear(Layer):
+    @staticmethod
+    def new_state(options: _Options) -> Packer:
+        return Packer(options, axis=1)
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not torch.jit.is_scripting():  # type: ignore[attr-defined]
+            return _forward(self, input, nn.Linear.forward)
+        return nn.functional.linear(input, self.weight, self.bias)  # type: ignore[arg-type]
+
+
+class Conv1D(Layer):
+    @staticmethod
+    def new_state(options: _Options) -> Packer:
+        return Packer(options, axis=0)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not torch.jit.is_scripting():  # type: ignore[attr-defined]
+            return _forward(self, x, _conv1d_class().forward)
+        return nn.functional.linear(x, self.weight.T, self.bias)  # type: ignore[arg-type]
+
+
+def _conv1d_class() -> Any:
+    return getattr(sys.modules.get("transformers.pytorch_utils"), "Conv1D", ())
+
+
+@recogniser
+def mixin_for(cls: type[nn.Module]) -> type[Layer] | None:
+    """The mixin for a kind of linear layer, or None for any other module."""
+    if issubclass(cls, nn.Linear):
+        return Linear
+    return Conv1D if issubclass(cls, _conv1d_class()) else None
+
+
+def why_left(layer: nn.Module) -> str | None:
+    """Why a linear layer cannot be given the mixin, if it cannot."""
+    cls = type(layer)
+    if "forward" in vars(layer):
+        return "another library has replaced its forward"
+    if isinstance(layer, nn.modules.linear.NonDynamicallyQuantizableLinear):
+        return "MultiheadAttention reads its weights and never calls it"
+    if isinstance(layer, nn.modules.lazy.LazyModuleMixin):
+        return "it is lazy, and has no weights yet"
+    if nn.utils.parametrize.is_parametrized(layer):
+        return obstacles.COMPUTED.reason
+    known = nn.Linear if isinstance(layer, nn.Linear) else _conv1d_class()
+    if cls.forward not in (known.forward, Linear.forward, Conv1D.forward):
+        return f"{cls.__name__} has a forward of its own"
+    return None
+
+
+def _forward(layer: Any, x: Tensor, original: Callable[[Any, Tensor], Tensor]) -> Tensor:
+    attributes = layer.__dict__  # Module.__getattr__ takes as long as all the checks together
+    packer = attributes.get("_halftile")
+    if packer is None:
+        return original(layer, x)
+    if is_compiling():
+        warn_of_compiling(packer.options)
+        return original(layer, x)
+
+    parameters = attributes["_parameters"]
+    weight, bias = parameters.get("weight"), parameters.get("bias", ...)
+    autocast = is_autocast_enabled("cpu")
+    if obstacle := obstacles.in_call(x, weight, bias, packer.axis, autocast):
+        return _hand_on(layer, x, original, packer, obstacle)
+    if autocast:
+        x = x.to(bfloat16)
+    out_dtype = x.dtype if packer.options.dtype is float32 else None
+    try:
+        set_host_team(get_num_threads())
+        result: Tensor = linear(x, packer.packed(weight, autocast), bias, out_dtype=out_dtype)
+    finally:
+        set_host_team(0)
+    return result
+
+
+def _hand_on(
+    layer: Any,
+    x: Tensor,
+    original: Callable[[Any, Tensor], Tensor],
+    packer: Packer,
+    obstacle: obstacles.Obstacle,
+) -> Tensor:
+    start = time.perf_counter()
+    result = original(layer, x)
+    packer.options.warn(obstacle)
+    if profiling.active() and obstacle not in (obstacles.UNUSUAL_INPUT, obstacles.TRANSFORMED):
+        shape = math.prod(x.shape[:-1]), result.shape[-1], x.shape[-1]
+        zones = {"multiply": time.perf_counter() - start}
+        kernel = original.__qualname__
+        profiling.record(profiling.Call("linear", shape, "torch", kernel, obstacle.reason, zones))
+    return result

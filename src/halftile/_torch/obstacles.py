@@ -1,0 +1,80 @@
+"""Why a call goes to PyTorch's own code. This runs at every call of every layer."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, bfloat16, float32, is_grad_enabled, strided
+from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
+from torch.autograd import forward_ad
+from torch.nn import Parameter
+
+
+class Obstacle(NamedTuple):
+    """A reason, and what to tell a user who wonders why nothing got faster, if anyone would."""
+
+    reason: str
+    remedy: str | None = None
+
+
+GRADIENTS = Obstacle("gradients are needed", "call the model under torch.inference_mode()")
+COMPILING = Obstacle("the model is being compiled", "call it without torch.compile")
+TRANSFORMED = Obstacle("a tracer, a transform or a dispatch mode is active")
+AUTOCAST = Obstacle("autocast is to a type other than bfloat16", "autocast to torch.bfloat16")
+COMPUTED = Obstacle(
+    "the weight or bias is computed at each call", "make the pruning or parametrization permanent"
+)
+UNUSUAL_WEIGHT = Obstacle("the weight is not a plain dense matrix", "use an ordinary Parameter")
+UNUSUAL_INPUT = Obstacle("the input is not a plain dense tensor")
+MISMATCH = Obstacle("the input, weight and bias do not agree")
+
+_PLAIN = (Tensor, Parameter)
+_TYPES = (float32, bfloat16)
+
+
+def in_parameters(weight: Any, bias: Any) -> Obstacle | None:
+    """What keeps a layer off the engine, whatever its input."""
+    if weight is None or bias is ...:
+        return COMPUTED
+    if type(weight) not in _PLAIN or weight.layout is not strided or weight.ndim != 2:
+        return UNUSUAL_WEIGHT
+    if not weight.is_cpu:
+        return Obstacle(f"the weights are on {weight.device.type}", "move the model to the CPU")
+    if weight.dtype not in _TYPES:
+        return Obstacle(
+            f"the weights are {weight.dtype}", "convert the model to bfloat16 or float32"
+        )
+    return None
+
+
+def in_call(x: Any, weight: Any, bias: Any, axis: int, autocast: bool) -> Obstacle | None:
+    """What keeps one call off the engine. `axis` is the weight's axis of input features."""
+    if type(x) not in _PLAIN or x.layout is not strided or x.is_nested:
+        return UNUSUAL_INPUT
+    # The engine works behind the dispatcher's back, so these would see nothing, or a constant.
+    if (
+        _is_tracing()
+        or _len_torch_dispatch_stack()
+        or _are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+    ):
+        return TRANSFORMED
+    if obstacle := in_parameters(weight, bias):
+        return obstacle
+    if autocast and torch.get_autocast_dtype("cpu") is not bfloat16:
+        return AUTOCAST
+    types = _TYPES if autocast else (weight.dtype,)
+    shape = weight.shape
+    if not x.is_cpu or x.dtype not in types or not x.ndim or x.shape[-1] != shape[axis]:
+        return MISMATCH
+    if bias is not None and not (
+        type(bias) in _PLAIN
+        and bias.is_cpu
+        and bias.dtype in types
+        and bias.shape == (shape[1 - axis],)
+    ):
+        return MISMATCH
+    if is_grad_enabled() and (
+        x.requires_grad or weight.requires_grad or (bias is not None and bias.requires_grad)
+    ):
+        return GRADIENTS
+    return None

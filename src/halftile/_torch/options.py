@@ -1,0 +1,65 @@
+"""What the layers of one `accelerate` call share."""
+
+import warnings
+from typing import Any
+from weakref import WeakValueDictionary
+
+import torch
+
+from halftile._torch.copies import Copy
+from halftile._torch.obstacles import COMPILING, Obstacle
+
+FORMAT_VERSION = 1
+
+DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16}
+
+
+class _Options:
+    """The packed type, the warnings given so far, and the copies that tied layers can share."""
+
+    __module__ = "halftile.torch"  # the name in pickles, which must outlast this file's
+
+    def __init__(self, dtype_name: str | None) -> None:
+        self._dtype_name = dtype_name
+        self.dtype = DTYPES[dtype_name] if dtype_name else None
+        self._warned: set[Obstacle] = set()
+        self._copies: WeakValueDictionary[tuple[Any, ...], Copy] = WeakValueDictionary()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"format": FORMAT_VERSION, "dtype": self._dtype_name}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["format"] > FORMAT_VERSION:
+            raise ValueError(
+                f"this accelerated model was saved in format {state['format']}, and this halftile "
+                f"reads format {FORMAT_VERSION}; upgrade halftile to open it"
+            )
+        _Options.__init__(self, state["dtype"])
+
+    def copy_of(self, weight: torch.Tensor, dtype: torch.dtype, transposed: bool) -> Copy:
+        """Pack a weight, unless a layer that is tied to it has done so."""
+        key = id(weight), dtype, transposed  # only a hint: a copy checks what it belongs to
+        copy = self._copies.get(key)
+        if copy is None or not copy.matches(weight):
+            copy = self._copies[key] = Copy(weight, dtype, transposed)
+        return copy
+
+    def warn(self, obstacle: Obstacle) -> None:
+        """Say once that the model is not getting faster, and what to do about it."""
+        if obstacle.remedy and obstacle not in self._warned:
+            self._warned.add(obstacle)
+            warnings.warn(
+                f"halftile leaves linear layers to PyTorch because {obstacle.reason}, so they are "
+                f"no faster. To speed them up, {obstacle.remedy}.",
+                stacklevel=1,  # the user's line is an unknown number of modules further up
+            )
+
+
+def warn_of_compiling(options: _Options) -> bool:
+    options.warn(COMPILING)
+    return True
+
+
+# Dynamo then runs the function while it traces, where a warning would break the graph. This is all
+# that torch.compiler.assume_constant_result does, after seconds spent importing Dynamo.
+warn_of_compiling._dynamo_marked_constant = True  # type: ignore[attr-defined]

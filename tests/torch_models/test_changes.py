@@ -1,0 +1,153 @@
+"""Weights that change after they were packed."""
+
+import contextlib
+import gc
+import weakref
+
+import pytest
+import torch
+from torch import nn
+from torch_support import LINEAR, PACK, assert_right, traced
+
+from halftile.torch import accelerate, report, restore
+
+pytestmark = pytest.mark.filterwarnings("error:halftile")
+
+N = 200
+
+
+def edited(weight):
+    """The same values but for one, which the sample does not cover."""
+    values = weight.detach().clone()
+    values[101, 7] += 5
+    return values
+
+
+def replace_twice(layer):
+    """The second tensor may well get the address and the id of the original."""
+    values = edited(layer.weight)
+    for _ in range(2):
+        layer.weight.data = values.clone()
+
+
+def take_a_step(layer):
+    layer.weight.grad = torch.ones_like(layer.weight)
+    torch.optim.Adam([layer.weight], lr=0.1, fused=True).step()
+
+
+CHANGES = {
+    "every value": lambda m: m.weight.mul_(2),
+    "every value, through data": lambda m: m.weight.data.add_(0.1),
+    "every value, through NumPy": lambda m: m.weight.detach().numpy().fill(3),
+    "an eighth of the rows, through data": lambda m: m.weight.data[90:115].zero_(),
+    "the last row, through data": lambda m: m.weight.data[-1].zero_(),
+    "a new parameter": lambda m: setattr(m, "weight", nn.Parameter(edited(m.weight))),
+    "new data": lambda m: setattr(m.weight, "data", edited(m.weight)),
+    "new data, twice": replace_twice,
+    "the same data, transposed": lambda m: setattr(m.weight, "data", m.weight.data.T),
+    "a state dict": lambda m: m.load_state_dict({"weight": edited(m.weight)}, strict=False),
+    "an assigned state dict": lambda m: m.load_state_dict(
+        {"weight": edited(m.weight), "bias": m.bias}, assign=True
+    ),
+    "one value and a second accelerate": lambda m: (m.weight.data[101, 7].add_(5), accelerate(m)),
+    "an optimizer's step": take_a_step,
+    "a round trip through BF16": lambda m: m.bfloat16().float(),
+}
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("change", CHANGES)
+def test_changed_weights_are_repacked_once(change, mode):
+    with mode():
+        layer, x = accelerate(nn.Linear(N, N)), torch.randn(3, N)
+        assert [traced(layer, x)[1] for _ in range(2)] == [[PACK, LINEAR], [LINEAR]]
+        CHANGES[change](layer)
+        assert [traced(layer, x)[1] for _ in range(2)] == [[PACK, LINEAR], [LINEAR]]
+        assert_right(layer, x)
+
+
+def test_the_version_shows_a_change_of_one_value():
+    layer, x = accelerate(nn.Linear(N, N)), torch.randn(3, N)
+    assert_right(layer, x)
+    with torch.no_grad():
+        layer.weight[101, 7] += 5
+    assert_right(layer, x)
+
+
+def test_small_weights_are_checked_whole():
+    layer, x = accelerate(nn.Linear(16, 16)), torch.randn(3, 16)
+    for value in layer.weight.data.view(-1):
+        value.add_(1)
+        assert_right(layer, x)
+
+
+def test_the_bias_is_never_copied():
+    layer, x = accelerate(nn.Linear(N, N, dtype=torch.bfloat16)), torch.randn(N).bfloat16()
+    assert_right(layer, x)
+    layer.bias.data[77] = 9
+    assert_right(layer, x)
+    layer.bias = None
+    assert_right(layer, x)
+
+
+def test_weights_may_move_between_modes():
+    layer, x = accelerate(nn.Linear(N, N)), torch.randn(3, N)
+    for mode in (contextlib.nullcontext, torch.inference_mode, contextlib.nullcontext):
+        with mode():
+            layer.weight = nn.Parameter(torch.randn(N, N))
+        assert_right(layer, x)
+
+
+def test_tied_layers_share_a_copy_until_they_part():
+    model, x = nn.Sequential(nn.Linear(N, N), nn.Linear(N, N)), torch.randn(3, N)
+    model[1].weight = model[0].weight
+    assert traced(accelerate(model), x)[1] == [PACK, LINEAR, LINEAR]
+    assert [layer.nbytes > 0 for layer in report(model)] == [True, False]
+    model[0].weight.data.mul_(2)
+    assert traced(model, x)[1] == [PACK, LINEAR, LINEAR]
+    model[1].weight = nn.Parameter(torch.randn(N, N))
+    assert [traced(model, x)[1] for _ in range(2)] == [[LINEAR, PACK, LINEAR], [LINEAR, LINEAR]]
+    for layer in model:
+        assert_right(layer, x)
+
+
+def test_a_move_that_changes_nothing_keeps_the_copy():
+    layer, x = accelerate(nn.Linear(N, N)), torch.randn(3, N)
+    assert_right(layer, x)
+    assert traced(layer.to("cpu").float(), x)[1] == [LINEAR]
+
+
+@pytest.mark.parametrize("end", [restore, accelerate, nn.Module.bfloat16, lambda m: m.to("meta")])
+def test_packed_weights_are_freed_at_once(end):
+    layer = accelerate(nn.Linear(N, N))
+    packed = weakref.ref(layer._halftile.packed(layer.weight, autocast=False))
+    gc.disable()
+    try:
+        assert packed() is not None
+        end(layer)
+        assert packed() is None
+    finally:
+        gc.enable()
+
+
+def test_replaced_weights_are_not_kept_alive():
+    layer = accelerate(nn.Linear(N, N))
+    assert_right(layer, torch.randn(N))
+    storage = weakref.ref(layer.weight.untyped_storage())
+    layer.weight.data = torch.randn(N, N)
+    assert storage() is None
+
+
+def test_parameters_can_still_be_swapped():
+    layer = accelerate(nn.Linear(N, N))
+    assert_right(layer, torch.randn(N))
+    torch.utils.swap_tensors(layer.weight, nn.Parameter(edited(layer.weight)))
+    assert_right(layer, torch.randn(N))
+
+
+def test_freed_storage_is_an_error_and_no_crash():
+    layer = accelerate(nn.Linear(N, N))
+    traced(layer, torch.randn(N))
+    layer.weight.untyped_storage().resize_(0)
+    with pytest.raises(RuntimeError, match="storage freed"):
+        traced(layer, torch.randn(N))
