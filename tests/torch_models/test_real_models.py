@@ -1,0 +1,144 @@
+"""Published models, the example, and the benchmark."""
+
+import copy
+import json
+import runpy
+from pathlib import Path
+
+import pytest
+import torch
+from torch_support import GATED, HANDED_ON, LINEAR, tiny_model, traced
+from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer, BertConfig, GPT2Config
+from transformers.pytorch_utils import Conv1D
+
+import halftile as ht
+from halftile.cli import main
+from halftile.torch import accelerate, report, restore
+
+pytestmark = pytest.mark.filterwarnings("error:halftile")
+
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GPT2 = "openai-community/gpt2"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+GEMMA3 = "a small Gemma 3"
+
+TEXT = (
+    "The lighthouse keeper climbed the stairs every evening, trimmed the wick, and wrote the "
+    "weather in a book that nobody else would ever read."
+)
+
+
+def load(name):
+    """The float32 model, and a prompt for it."""
+    if name == GEMMA3:
+        sizes = {"hidden_size": 256, "intermediate_size": 1024, "num_hidden_layers": 6}
+        model = tiny_model("Gemma3", **sizes, sliding_window=16, initializer_range=0.02)
+        return model, torch.randint(3, 300, (2, 40))
+    kind = AutoModel if name == MINILM else AutoModelForCausalLM
+    prompt = AutoTokenizer.from_pretrained(name)(TEXT, return_tensors="pt").input_ids
+    return kind.from_pretrained(name, dtype=torch.float32), prompt
+
+
+def output_of(model, prompt):
+    """MiniLM's states, or logits less their mean at each position.
+
+    The mean does not reach the probabilities. In GPT-2 its error is most of the whole, and is one
+    random number a position, so two equally exact runs can differ in it by half.
+    """
+    output = model(prompt)
+    values = output[0].double()
+    return values - values.mean(-1, keepdim=True) if "logits" in output else values, output[0].dtype
+
+
+@pytest.mark.parametrize(
+    ("name", "linear", "gated"),
+    [(SMOLLM2, 151, 30), (GPT2, 49, 0), (MINILM, 37, 0), (GEMMA3, 31, 6)],
+)
+def test_the_error_is_no_more_than_that_of_pytorchs_bf16(name, linear, gated):
+    model, prompt = load(name)
+    (expected, _), _ = traced(output_of, model, prompt)
+
+    def error(dtype, accelerated=True):
+        (values, found), calls = traced(output_of, model, prompt)
+        assert found == dtype
+        assert HANDED_ON not in calls
+        counts = (calls.count(LINEAR), calls.count(GATED))
+        assert counts == ((linear, gated) if accelerated else (0, 0))
+        return float((values - expected).norm() / expected.norm())
+
+    accelerate(model)
+    strict = error(torch.float32)
+    accelerate(model, dtype=torch.bfloat16)
+    rounded_weights = error(torch.float32)
+    for parameter in model.parameters():  # as from_pretrained does, which leaves buffers alone
+        parameter.data = parameter.data.bfloat16()
+    ours = error(torch.bfloat16)
+    assert report(model).nbytes <= 1.05 * sum(p.nbytes for p in model.parameters())
+    for module in restore(model).modules():
+        if isinstance(module, Conv1D):  # PyTorch's BF16 is six times as fast in this layout
+            module.weight.data = module.weight.T.contiguous().T
+    theirs = error(torch.bfloat16, accelerated=False)
+    assert max(ours, rounded_weights) <= 1.1 * theirs
+    assert strict <= 2**-10 * theirs  # 16 more bits, less 6 for the order of sums of up to 2**12
+
+
+def test_smollm2_says_the_same():
+    tokenizer = AutoTokenizer.from_pretrained(SMOLLM2)
+    model = AutoModelForCausalLM.from_pretrained(SMOLLM2, dtype=torch.float32)
+    prompt = tokenizer("The capital of France is", return_tensors="pt")
+    expected = model.generate(**prompt, max_new_tokens=6, do_sample=False)
+    accelerate(model, dtype=torch.bfloat16)  # which loses nothing: the checkpoint is BF16
+    assert torch.equal(model.generate(**prompt, max_new_tokens=6, do_sample=False), expected)
+    assert "Paris" in tokenizer.decode(expected[0])
+
+
+def test_beam_search_over_a_padded_batch():
+    plain = tiny_model("Qwen2", pad_token_id=0)
+    batch = torch.tensor([[0, 0, 5, 6], [7, 8, 9, 10]])
+    results = [
+        model.generate(batch, attention_mask=batch > 0, num_beams=3, max_new_tokens=8)
+        for model in (plain, accelerate(copy.deepcopy(plain)))
+    ]
+    assert torch.equal(*results)
+
+
+def test_the_example_finds_sentences_by_meaning(capsys):
+    example = runpy.run_path(Path(__file__).parents[2] / "examples" / "semantic_search.py")
+    with ht.profile() as profile:
+        example["main"](example["QUESTIONS"])
+    nearest = capsys.readouterr().out.splitlines()[1::3]
+    for line, word in zip(nearest, ["rain", "router", "striker"], strict=True):
+        assert word in line
+    assert sum(call.op == "linear" and call.backend != "torch" for call in profile.calls) == 2 * 37
+
+
+def test_the_benchmark_measures_speed_memory_and_error(capsys, tmp_path):
+    ht.set_config(threads=1)
+    path = tmp_path / "results.json"
+    line = "bench model --quick --rounds 1 --prompt-tokens 8 --patience 60 --contenders halftile"
+    assert main([*line.split(), "torch-float32", "--json", str(path)]) == 0
+    assert "Generation vs the faster PyTorch" in capsys.readouterr().out
+    logits, generation, prompt = json.loads(path.read_text())["results"]
+    assert logits["errors"]["torch-float32"] == 0 < logits["errors"]["halftile"] < 0.05
+    assert (generation["tokens"], prompt["tokens"]) == (16, 8)
+    for row in (generation, prompt):
+        ours, theirs = row["contenders"].values()
+        assert ours["diagnosis"]["kernel"]
+        assert min(ours["seconds"], theirs["seconds"]) > 0
+        assert ours["checks"]["peak"] > ours["checks"]["private"] > 0
+
+
+@pytest.mark.parametrize(
+    ("config", "words"),
+    [
+        (None, "gemma3-1b"),
+        (BertConfig(), "not a causal language model"),
+        (GPT2Config(n_positions=100), "holds 100 tokens"),
+    ],
+)
+def test_the_benchmark_refuses_what_it_cannot_run(config, words, capsys, tmp_path):
+    if config:
+        config.save_pretrained(tmp_path)
+    assert main(["bench", "model", str(tmp_path)]) == 1
+    printed = capsys.readouterr()
+    assert (printed.out, words in printed.err) == ("", True)
