@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.26)
 project(halftile LANGUAGES CXX)
 
 option(HALFTILE_WERROR "Treat warnings as errors" OFF)
+option(HALFTILE_ONEDNN "Build the brgemm and onednn back ends" OFF)
 option(HALFTILE_MODEL "Run every x86 kernel on a software model of its instructions (for tests)" OFF)
 set(HALFTILE_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
 

@@ -2,6 +2,7 @@
 #
 #   make run      describe this machine, and run two short benchmarks
 #   make test     every lane of .ci/lanes, or some: make test LANES="host python"
+#   make onednn   build with the oneDNN back ends, and oneDNN itself if need be
 #   make lint     check style and types
 #   make format   fix what can be fixed of the style
 #   make clean    remove .venv and build
@@ -12,6 +13,7 @@ LANES ?=
 BIN := .venv/bin
 DONE := .venv/done
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile
+INSTALL := $(PIP) --no-build-isolation --no-deps --editable . --config-settings=build-dir=build/python
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 CXX_FILES = $(shell find csrc tests -name '*.cpp' -o -name '*.h')
@@ -21,13 +23,21 @@ BUILD_INPUTS := pyproject.toml CMakeLists.txt $(shell find csrc -type f)
 FILE_SET := $(firstword $(shell find csrc src -type f ! -name '*.pyc' ! -name '.*' | sort | cksum))
 BUILT := $(DONE)/built-$(FILE_SET)
 
-.PHONY: run test lint format clean
+.PHONY: run onednn test lint format clean
 .NOTPARALLEL:
 
 run: $(DONE)/extra-sklearn $(BUILT)
 	$(BIN)/halftile info
 	$(BIN)/halftile bench matmul --quick
 	$(BIN)/halftile bench knn --quick
+
+# CMake remembers the option, so later builds keep the back ends until `make clean`.
+ONEDNN_TOOLS := dpkg-dev libspdlog-dev debian-archive-keyring
+onednn: $(DONE)/base
+	if [ $$(id -u) = 0 ] && command -v apt-get && ! dpkg-query --status $(ONEDNN_TOOLS) >/dev/null; \
+	  then apt-get update -qq && apt-get install -qq $(ONEDNN_TOOLS); fi
+	$(filter-out --quiet,$(INSTALL)) --verbose --config-settings=cmake.define.HALFTILE_ONEDNN=ON
+	$(BIN)/halftile info
 
 test: $(DONE)/extra-test $(BUILT)-werror
 	bash .ci/lanes $(LANES)
@@ -70,6 +80,5 @@ $(DONE)/extra-%: $(DONE)/base
 # warnings serves both.
 $(BUILT) $(BUILT)-werror: $(BUILD_INPUTS) $(DONE)/base
 	@rm -f $(DONE)/built-*
-	$(PIP) --no-build-isolation --no-deps --editable . --config-settings=build-dir=build/python \
-	  --config-settings=cmake.define.HALFTILE_WERROR=$(if $(filter %-werror,$@),ON,OFF)
+	$(INSTALL) --config-settings=cmake.define.HALFTILE_WERROR=$(if $(filter %-werror,$@),ON,OFF)
 	@touch $(BUILT) $@

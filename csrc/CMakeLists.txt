@@ -20,3 +20,9 @@ add_library(halftile STATIC ${sources} kernels/ceilings.cpp kernels/registry.cpp
 target_link_libraries(halftile PUBLIC halftile_options Threads::Threads ${CMAKE_DL_LIBS})
 
 include(kernels/instruction_sets.cmake)
+
+if(HALFTILE_ONEDNN AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_subdirectory(onednn)
+elseif(HALFTILE_ONEDNN)
+  message(WARNING "HALFTILE_ONEDNN is ignored: the oneDNN back ends are for x86-64 only")
+endif()

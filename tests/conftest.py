@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import tempfile
 
 import hypothesis
 import pytest
@@ -11,7 +12,7 @@ from halftile import config, cpu
 
 pytest.register_assert_rewrite("calls", "reference")
 
-from calls import forget_plans  # noqa: E402
+from calls import assert_served_as_set, forget_plans  # noqa: E402
 
 for field in dataclasses.fields(config.Settings):
     os.environ.pop(f"HALFTILE_{field.name.upper()}", None)
@@ -30,7 +31,21 @@ hypothesis.settings.load_profile("halftile")
 _OBSTACLES = {kernel.isa: kernel.obstacle for kernel in cpu.report().kernels}
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--backend",
+        choices=("brgemm", "onednn"),
+        help="make this the default back end, and check which one served each product",
+    )
+
+
 def pytest_configure(config):
+    # No test reads the user's tuning results, or adds to them.
+    folder = tempfile.TemporaryDirectory(prefix="halftile-")
+    config.add_cleanup(folder.cleanup)
+    os.environ["HALFTILE_CACHE_DIR"] = folder.name
+    if backend := config.getoption("backend"):
+        os.environ["HALFTILE_BACKEND"] = backend
     config.addinivalue_line(
         "markers", "kernels: a small test whose outcome depends on the kernel; also run on models"
     )
@@ -50,6 +65,25 @@ def pytest_runtest_makereport(item, call):
 def default_settings(monkeypatch):
     """Undo `set_config`, and have the next call read the variables again."""
     monkeypatch.setattr(config, "_process", None)
+
+
+@pytest.fixture(autouse=True)
+def served_as_set(request):
+    """Under ``--backend``, every product must be served by it, or declined by its rules."""
+    backend = request.config.getoption("backend")
+    if backend is None or "own_backend" in request.fixturenames:
+        yield
+        return
+    with ht.profile() as profile:
+        yield
+    for call in profile.calls:
+        assert_served_as_set(call, backend)
+
+
+@pytest.fixture
+def own_backend(default_settings):
+    """For a test that sets the back end itself, or is about the default one."""
+    ht.set_config(backend="auto")
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "bindings/common.h"
+#include "bindings/views.h"
 
 #define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
 #define NPY_TARGET_VERSION NPY_2_0_API_VERSION
@@ -85,6 +85,28 @@ void Array::check_items(Size count, Size item_size, bool written) const {
               PyArray_SIZE(array) == count,
           "a contiguous array of the right size");
   if (written) writable();
+}
+
+std::optional<View> view_of_array(nb::handle object) {
+  if (!PyArray_CheckExact(object.ptr())) return {};
+  PyArrayObject* array = as_numpy(object);
+  const int type = PyArray_TYPE(array), ndim = PyArray_NDIM(array);
+  if ((type != NPY_FLOAT32 && type != bfloat16_number) || !PyArray_ISNOTSWAPPED(array) ||
+      ndim < 1 || ndim > View::kMaxAxes) {
+    return {};
+  }
+  View view{PyArray_BYTES(array), dtype_of(array), false, ndim, {}, {}};
+  std::copy_n(PyArray_DIMS(array), ndim, view.shape);
+  std::copy_n(PyArray_STRIDES(array), ndim, view.strides);
+  return view;
+}
+
+nb::object new_array(View& view) {
+  const int type = view.dtype == Dtype::float32 ? NPY_FLOAT32 : bfloat16_number;
+  nb::object array = nb::steal(PyArray_SimpleNew(view.ndim, view.shape, type));
+  if (!array) throw nb::python_error();
+  view.data = PyArray_BYTES(as_numpy(array));
+  return array;
 }
 
 void bind_arrays(nb::module_& module) {

@@ -1,18 +1,9 @@
-#include "gemm/gemm.h"
-
-#include <nanobind/stl/tuple.h>
-
 #include "bindings/kernels.h"
+#include "bindings/recipe.h"
 #include "gemm/convert.h"
 
 namespace halftile::bindings {
 namespace {
-
-Matrix operand(const Array& array) {
-  const Matrix matrix = array.matrix();
-  require(matrix.dtype == Dtype::float32 || matrix.dtype == Dtype::bfloat16, "float32 or BF16");
-  return matrix;
-}
 
 // The stride of an operand along the batch axis that is `back` axes before the result's last.
 Size batch_stride(const Array& array, Size back, Size count) {
@@ -22,19 +13,16 @@ Size batch_stride(const Array& array, Size back, Size count) {
   return array.strides[axis];
 }
 
-Weights weights_of(nb::handle object, const Multiplier& kernel) {
-  if (!nb::isinstance<Panels>(object)) return {operand(Array(object))};
-  const Panels& panels = nb::cast<const Panels&>(object);
-  require(panels.layout() == Layout::of(kernel), "panels in the kernel's layout");
-  return {{.rows = panels.rows(), .cols = panels.cols()}, &panels};
-}
-
-Problem describe(const Multiplier& kernel, const Array& a, nb::handle b, nb::handle b_up,
+Problem describe(const Recipe& recipe, const Array& a, nb::handle b, nb::handle b_up,
                  const Array& out) {
+  const auto weights_of = [&](nb::handle object) {
+    const auto packed = recipe.packed(object);
+    return packed ? *packed : Weights{operand(Array(object))};
+  };
   Problem p;
   p.a = operand(a);
-  p.b[0] = weights_of(b, kernel);
-  if (!b_up.is_none()) p.b[p.operands++] = weights_of(b_up, kernel);
+  p.b[0] = weights_of(b);
+  if (!b_up.is_none()) p.b[p.operands++] = weights_of(b_up);
   for (int i = 0; i < p.operands; ++i) {
     require(p.b[i].plain.rows == p.n() && p.b[i].plain.cols == p.k(), "(N, K) right operands");
   }
@@ -48,7 +36,7 @@ Problem describe(const Multiplier& kernel, const Array& a, nb::handle b, nb::han
 
   for (Size back = out.ndim() - 1; back >= 2; --back) {
     const Size count = out.shape[out.ndim() - 1 - back];
-    const Size b_stride = p.b[0].panels ? 0 : batch_stride(Array(b), back, count);
+    const Size b_stride = recipe.packed(b) ? 0 : batch_stride(Array(b), back, count);
     require(b_stride == 0 || p.operands == 1, "one right operand in a batch");
     p.batch.push_back(
         {count, batch_stride(a, back, count), b_stride, batch_stride(out, back, count)});
@@ -56,23 +44,20 @@ Problem describe(const Multiplier& kernel, const Array& a, nb::handle b, nb::han
   return p;
 }
 
-nb::object multiply(const Multiplier& kernel, std::tuple<Size, Size, Size> blocking, nb::handle a,
-                    nb::handle b, nb::handle b_up, nb::handle out, nb::handle bias, float scale,
-                    int activation, bool restart_sums, int threads, bool timed) {
-  Problem p = describe(usable(kernel), Array(a), b, b_up, Array(out));
+nb::object multiply(const Multiplier& kernel, nb::handle fields, nb::handle a, nb::handle b,
+                    nb::handle b_up, nb::handle out, nb::handle bias, float scale, int activation,
+                    bool restart_sums, int threads, bool timed) {
+  const Recipe recipe(kernel, fields);
+  Problem p = describe(recipe, Array(a), b, b_up, Array(out));
   if (!bias.is_none()) p.bias = Array(bias).items<const float>(p.n());
-  require(activation >= 0 && activation <= static_cast<int>(Activation::silu), "an activation");
   p.scale = scale;
-  p.activation = static_cast<Activation>(activation);
+  p.activation = activation_of(activation);
   p.restart_sums = restart_sums;
-  const auto [mc, nc, kc] = blocking;
-  require(mc > 0 && nc > 0 && kc > 0, "a positive blocking");
 
-  Zones zones;
-  run(threads, [&](Executor& executor) {
-    gemm(std::move(p), kernel, {mc, nc, kc}, executor, timed ? &zones : nullptr);
-  });
-  return timed ? nb::make_tuple(zones.convert, zones.pack, zones.multiply) : nb::object(nb::none());
+  Zones z;
+  recipe.run(std::move(p), threads, timed ? &z : nullptr);
+  if (!timed) return nb::none();
+  return nb::make_tuple(z.convert, z.pack, z.jit, z.multiply, z.finish);
 }
 
 // Converts between float32 and BF16, into a C-contiguous array.
@@ -119,6 +104,8 @@ void bind_gemm(nb::module_& module) {
         });
       });
   bind_panels(module);
+  bind_backends(module);
+  bind_repeater(module);
   module.def("multiply", multiply, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
              nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg());
   module.def("convert", convert);

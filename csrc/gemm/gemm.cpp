@@ -1,7 +1,6 @@
 #include "gemm/gemm.h"
 
 #include <algorithm>
-#include <chrono>
 #include <cstring>
 
 #include "gemm/convert.h"
@@ -36,34 +35,24 @@ struct Kept {
 // One thread's part in one call.
 class alignas(kCacheLine) Crew {
  public:
-  Crew(const Problem& problem, const Multiplier& kernel, const Grid& grid, bool timed)
-      : p_(problem), kernel_(kernel), grid_(grid), timed_(timed) {}
+  Crew(const Problem& problem, const Multiplier& kernel, ForeignKernels foreign, const Grid& grid,
+       bool timed)
+      : p_(problem), kernel_(kernel), foreign_(foreign), grid_(grid), stopwatch_(timed) {}
 
   void run(const Block& block, Scratch& scratch, const Worker& worker);
-  const Zones& zones() const { return zones_; }
+  const Zones& zones() const { return stopwatch_.zones(); }
 
  private:
   Slice left_slice(const Block& block, Size k, Size depth, Buffer& buffer);
   Slice right_slice(const Block& block, const Weights& b, Size k, Size depth, Buffer& buffer);
-  void multiply_slice(const Block& block, Tile tile, std::uintptr_t next_slice) const;
-  void finish(const Block& block, Slice sums, const char* factors, char* out) const;
-
-  // Gives the time since the last lap to a zone.
-  void lap(double Zones::* zone) {
-    if (!timed_) return;
-    const auto now = std::chrono::steady_clock::now();
-    if (zone) zones_.*zone += std::chrono::duration<double>(now - last_lap_).count();
-    last_lap_ = now;
-  }
 
   const Problem& p_;
   const Multiplier& kernel_;
+  ForeignKernels foreign_;
   const Grid& grid_;
-  bool timed_;
   Kept kept_a_;
   Kept kept_b_;
-  Zones zones_;
-  std::chrono::steady_clock::time_point last_lap_;
+  Stopwatch stopwatch_;
 };
 
 Slice Crew::left_slice(const Block& block, Size k, Size depth, Buffer& buffer) {
@@ -72,7 +61,7 @@ Slice Crew::left_slice(const Block& block, Size k, Size depth, Buffer& buffer) {
   const Size item = size_of(kernel_.a), padded = round_up(depth, kernel_.k_step);
   // Many rows far apart would fall into a few cache sets, so those are copied even as they are.
   const bool compact = block.rows <= kernel_.mr || std::abs(a.row_stride) <= 2048;
-  if (a.dtype == kernel_.a && a.has_dense_rows() && depth == padded && compact) {
+  if (a.dtype == kernel_.a && a.has_dense_rows() && depth == padded && compact && !foreign_) {
     return {a.data, a.row_stride};
   }
 
@@ -84,7 +73,7 @@ Slice Crew::left_slice(const Block& block, Size k, Size depth, Buffer& buffer) {
     for (Size i = 0; i < a.rows && depth < padded; ++i) {
       std::memset(to + i * stride + depth * item, 0, (padded - depth) * item);
     }
-    lap(&Zones::convert);
+    stopwatch_.lap(&Zones::convert);
   }
   return {to, stride};
 }
@@ -100,67 +89,13 @@ Slice Crew::right_slice(const Block& block, const Weights& b, Size k, Size depth
     Matrix plain = b.plain.block(block.col, k, block.cols, depth);
     plain.data += block.b_offset;
     pack_block(plain, kernel_, to, stride);
-    lap(&Zones::pack);
+    stopwatch_.lap(&Zones::pack);
   }
   return {to, stride};
 }
 
-// `whole` has the slice's first tile. Each panel stays in L1 while the rows pass over it from L2,
-// and the tiles share the prefetching of the next panel, so that memory is read at an even pace.
-void Crew::multiply_slice(const Block& block, Tile whole, std::uintptr_t next_slice) const {
-  const Size panels = ceil_div(block.cols, kernel_.nr), tiles = ceil_div(block.rows, kernel_.mr);
-  const Size line = std::min<Size>(kCacheLine, 4 * kernel_.nr);
-  if (tiles == 1) {
-    constexpr Size kStreamDistance = 2048;
-    whole.rows = block.rows;
-    whole.panels = panels;
-    whole.ahead = reinterpret_cast<std::uintptr_t>(whole.b) + kStreamDistance;
-    whole.ahead_step = line;
-    return kernel_.multiply(whole);
-  }
-
-  Tile tile = whole;
-  tile.panels = 1;
-  tile.ahead_step = ceil_div(line, tiles);
-  const Size tile_ahead = Layout::of(kernel_).panel_bytes(tile.depth) / tiles;
-  // Rows are shared out evenly: a last tile of one or two would not hide the product's latency.
-  const Size fewest = block.rows / tiles, taller = block.rows % tiles;
-  for (Size p = 0; p < panels; ++p) {
-    tile.b = whole.b + p * whole.panel_stride;
-    tile.ahead =
-        p + 1 < panels ? reinterpret_cast<std::uintptr_t>(tile.b) + tile.panel_stride : next_slice;
-    const Size column = p * kernel_.nr * sizeof(float);
-    for (Size t = 0, row = 0; t < tiles; ++t, row += tile.rows, tile.ahead += tile_ahead) {
-      tile.rows = fewest + (t < taller);
-      tile.a = whole.a + row * whole.a_stride;
-      tile.c = whole.c + row * whole.c_stride + column;
-      if (whole.carry) tile.carry = whole.carry + row * whole.carry_stride + column;
-      kernel_.multiply(tile);
-    }
-  }
-}
-
-void Crew::finish(const Block& block, Slice sums, const char* factors, char* out) const {
-  // Short rows that lie end to end are finished as one.
-  const bool unbroken = !p_.bias && sums.stride == block.cols * size_of(Dtype::float32) &&
-                        p_.out_stride == block.cols * size_of(p_.out_dtype);
-  const Size run = unbroken ? block.rows : 1;
-  for (Size i = 0; i < block.rows; i += run) {
-    kernel_.routines->finish({
-        .sums = reinterpret_cast<const float*>(sums.data + i * sums.stride),
-        .scale = p_.scale,
-        .bias = p_.bias ? p_.bias + block.col : nullptr,
-        .activation = p_.activation,
-        .factors = factors ? reinterpret_cast<const float*>(factors + i * sums.stride) : nullptr,
-        .out = out + i * p_.out_stride,
-        .dtype = p_.out_dtype,
-        .count = run * block.cols,
-    });
-  }
-}
-
 void Crew::run(const Block& block, Scratch& scratch, const Worker& worker) {
-  lap(nullptr);
+  stopwatch_.lap();
   char* const out =
       p_.out + block.out_offset + block.row * p_.out_stride + block.col * size_of(p_.out_dtype);
   const Size sums_stride = padded_stride(grid_.max_cols() * sizeof(float));
@@ -172,7 +107,7 @@ void Crew::run(const Block& block, Scratch& scratch, const Worker& worker) {
   // With nothing left to do to them, the last slice's sums go straight to the result.
   const bool direct = p_.out_dtype == Dtype::float32 && p_.operands == 1 && p_.scale == 1 &&
                       !p_.bias && p_.activation == Activation::none && p_.k() > 0 &&
-                      block.cols % kernel_.nr == 0;
+                      block.cols % kernel_.nr == 0 && !foreign_;
 
   for (Size k = 0; k < p_.k(); k += grid_.kc()) {
     if (k > 0) worker.checkpoint();
@@ -188,28 +123,31 @@ void Crew::run(const Block& block, Scratch& scratch, const Worker& worker) {
                          : same_k ? panels->at(block.col, k)
                          : last   ? panels->at(block.col + block.cols, 0)
                                   : panels->at(block.col, k + depth);
-      const Entered entered(kernel_);
-      multiply_slice(block,
-                     {.rows = 0,
-                      .panels = 0,
-                      .depth = round_up(depth, kernel_.k_step),
-                      .a = a.data,
-                      .a_stride = a.stride,
-                      .b = b.data,
-                      .panel_stride = b.stride,
-                      .carry = k > 0 ? sums[i] : nullptr,
-                      .carry_stride = sums_stride,
-                      .restart = p_.restart_sums,
-                      .c = direct && last ? out : sums[i],
-                      .c_stride = direct && last ? p_.out_stride : sums_stride,
-                      .ahead = 0,
-                      .ahead_step = 0},
-                     reinterpret_cast<std::uintptr_t>(next));
-      lap(&Zones::multiply);
+      const Tile whole{.rows = static_cast<int>(block.rows),
+                       .panels = static_cast<int>(ceil_div(block.cols, kernel_.nr)),
+                       .depth = round_up(depth, kernel_.k_step),
+                       .a = a.data,
+                       .a_stride = a.stride,
+                       .b = b.data,
+                       .panel_stride = b.stride,
+                       .carry = k > 0 ? sums[i] : nullptr,
+                       .carry_stride = sums_stride,
+                       .restart = p_.restart_sums,
+                       .c = direct && last ? out : sums[i],
+                       .c_stride = direct && last ? p_.out_stride : sums_stride,
+                       .ahead = 0,
+                       .ahead_step = 0};
+      const SliceProduct slice{whole, block.cols, reinterpret_cast<std::uintptr_t>(next)};
+      foreign_ ? foreign_(slice, kernel_, stopwatch_)
+               : multiply_slice(slice, kernel_, grid_.order());
+      stopwatch_.lap(&Zones::multiply);
     }
   }
-  if (!direct) finish(block, {sums[0], sums_stride}, sums[1], out);
-  lap(&Zones::multiply);
+  if (!direct) {
+    p_.finish({sums[0], Dtype::float32, block.rows, block.cols, sums_stride, sizeof(float)},
+              sums[1], block.col, out, *kernel_.routines);
+  }
+  stopwatch_.lap(&Zones::multiply);
   if (grid_.keeps_a()) kept_a_ = {block.a_offset, block.row};
   if (grid_.keeps_b()) kept_b_ = {block.b_offset, block.col};
 }
@@ -228,25 +166,20 @@ class BorrowedScratch {
 }  // namespace
 
 void gemm(Problem problem, const Multiplier& kernel, Blocking limits, Executor& executor,
-          Zones* zones) {
-  const auto empty = [](const BatchAxis& axis) { return axis.count == 0; };
-  if (problem.m() == 0 || problem.n() == 0 || std::ranges::any_of(problem.batch, empty)) return;
-  fold_batch(problem);
+          Zones* zones, ForeignKernels foreign) {
+  if (problem.m() == 0 || problem.n() == 0 || problem.members() == 0) return;
+  problem.fold_batch();
   const Grid grid(problem, kernel, limits, executor);
 
   BorrowedScratch own;
-  std::vector<Crew> crews(grid.threads(), Crew(problem, kernel, grid, zones != nullptr));
+  std::vector<Crew> crews(grid.threads(), Crew(problem, kernel, foreign, grid, zones != nullptr));
   executor.run(grid.tasks(), grid.threads(), [&](Size task, const Worker& worker) {
     Scratch& scratch = worker.slot() == 0 ? own.scratch : thread_scratch;
     crews[worker.slot()].run(grid.block(task), scratch, worker);
   });
 
   if (!zones) return;
-  for (const Crew& crew : crews) {
-    for (auto zone : {&Zones::convert, &Zones::pack, &Zones::multiply}) {
-      zones->*zone += crew.zones().*zone / crews.size();
-    }
-  }
+  for (const Crew& crew : crews) zones->add(crew.zones(), 1.0 / crews.size());
 }
 
 }  // namespace halftile

@@ -17,23 +17,12 @@ constexpr Size kTasksPerThread = 12;
 
 }  // namespace
 
-void fold_batch(Problem& p) {
-  std::erase_if(p.batch, [](const BatchAxis& axis) { return axis.count == 1; });
-  for (; !p.batch.empty() && p.batch.back().b_stride == 0; p.batch.pop_back()) {
-    const BatchAxis& axis = p.batch.back();
-    if (p.m() == 1) {
-      p.a.row_stride = axis.a_stride;
-      p.out_stride = axis.out_stride;
-    } else if (axis.a_stride != p.m() * p.a.row_stride || axis.out_stride != p.m() * p.out_stride) {
-      return;
-    }
-    p.a.rows *= axis.count;
-  }
-}
-
 Grid::Grid(const Problem& p, const MatmulKernel& kernel, Blocking limits, const Executor& executor)
-    : problem_(p), mr_(kernel.mr), row_tiles_(ceil_div(p.m(), kernel.mr)) {
-  for (const BatchAxis& axis : p.batch) members_ *= axis.count;
+    : problem_(p),
+      mr_(kernel.mr),
+      row_tiles_(ceil_div(p.m(), kernel.mr)),
+      members_(p.members()),
+      order_(limits.order) {
   const Size depth = std::max<Size>(p.k(), 1);
   kc_ = round_up(ceil_div(depth, ceil_div(depth, limits.kc)), 2 * kCacheLine / 4);
   const double work = 1.0 * members_ * (p.m() + kRowsPerRead) * p.n() * depth * p.operands;
@@ -53,7 +42,7 @@ Grid::Grid(const Problem& p, const MatmulKernel& kernel, Blocking limits, const 
   const Size keepable_cols = kKeptBytes / (depth * size_of(kernel.b) * p.operands);
   // Threads that share the short rows of a small result would fight over its cache lines.
   const bool by_rows = row_blocks_ > 1 || (p.n() <= 128 && p.m() >= p.n());
-  if (!packed && by_rows && keepable_cols >= 4 * kernel.nr) {
+  if (!packed && by_rows && limits.split != Split::rows && keepable_cols >= 4 * kernel.nr) {
     // Each thread packs columns of its own where there are enough, and rows make up the tasks.
     keeps_b_ = true;
     const Size max_cols = std::min(limits.nc, keepable_cols);
@@ -61,7 +50,11 @@ Grid::Grid(const Problem& p, const MatmulKernel& kernel, Blocking limits, const 
     split_columns(max_cols, round_up(ceil_div(p.n(), max_cols), own));
     const Size finest = std::min(row_tiles_, round_up(ceil_div(row_tiles_, 6), threads_));
     row_blocks_ = std::max(row_blocks_, std::min(finest, ceil_div(blocks_wanted, col_blocks_)));
+    band_ = 1;
   } else {
+    if (limits.split == Split::rows) {
+      row_blocks_ = std::min(row_tiles_, round_up(row_blocks_, threads_));
+    }
     keeps_a_ = max_rows() * depth * size_of(kernel.a) <= kKeptBytes;
     const Size narrowest = keeps_a_ ? 32 : 128;
     split_columns(limits.nc,
@@ -69,15 +62,19 @@ Grid::Grid(const Problem& p, const MatmulKernel& kernel, Blocking limits, const 
     if (tasks() < threads_) {
       row_blocks_ = std::min(row_tiles_, ceil_div(threads_, members_ * col_blocks_));
     }
+    band_ = col_blocks_;
+    if (limits.split == Split::columns && round_up(col_blocks_, threads_) <= col_units_) {
+      band_ = ceil_div(col_blocks_, threads_);
+      col_blocks_ = band_ * threads_;
+    }
     keeps_a_ = keeps_a_ && col_blocks_ > 1;
   }
 }
 
 Block Grid::block(Size task) const {
-  const Size inner = keeps_b_ ? row_blocks_ : col_blocks_;
-  const Size outer = keeps_b_ ? col_blocks_ : row_blocks_;
-  const Size i = keeps_b_ ? task % inner : task / inner % outer;
-  const Size j = keeps_b_ ? task / inner % outer : task % inner;
+  const Size per_member = row_blocks_ * col_blocks_, per_band = row_blocks_ * band_;
+  const Size i = task % per_band / band_;
+  const Size j = task % per_member / per_band * band_ + task % band_;
   const auto row = [&](Size at) {
     return std::min(problem_.m(), row_tiles_ * at / row_blocks_ * mr_);
   };
@@ -85,16 +82,8 @@ Block Grid::block(Size task) const {
     return std::min(problem_.n(), col_units_ * at / col_blocks_ * col_unit_);
   };
 
-  Block block{0, 0, 0, row(i), row(i + 1) - row(i), col(j), col(j + 1) - col(j)};
-  Size member = task / (inner * outer);
-  for (auto axis = problem_.batch.rbegin(); axis != problem_.batch.rend(); ++axis) {
-    const Size at = member % axis->count;
-    member /= axis->count;
-    block.a_offset += at * axis->a_stride;
-    block.b_offset += at * axis->b_stride;
-    block.out_offset += at * axis->out_stride;
-  }
-  return block;
+  return {problem_.member(task / per_member), row(i), row(i + 1) - row(i), col(j),
+          col(j + 1) - col(j)};
 }
 
 }  // namespace halftile

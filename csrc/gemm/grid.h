@@ -6,13 +6,7 @@
 
 namespace halftile {
 
-// Merges batch axes into M where the right operand is the same along them.
-void fold_batch(Problem& problem);
-
-struct Block {
-  Size a_offset;  // of this member of the batch, in bytes
-  Size b_offset;
-  Size out_offset;
+struct Block : Member {
   Size row;
   Size rows;
   Size col;
@@ -31,6 +25,7 @@ class Grid {
   Size max_rows() const { return ceil_div(row_tiles_, row_blocks_) * mr_; }
   Size max_cols() const { return ceil_div(col_units_, col_blocks_) * col_unit_; }
   Size kc() const { return kc_; }
+  Order order() const { return order_; }
 
   // Consecutive tasks share one operand's block, and a thread keeps its converted copy between
   // them. That is the right operand if it needs packing, and else the left one.
@@ -43,10 +38,12 @@ class Grid {
   Size col_unit_;
   Size row_tiles_;
   Size col_units_;
-  Size members_ = 1;
+  Size members_;
   Size row_blocks_;
   Size col_blocks_;
+  Size band_;  // tasks go through the rows of this many blocks of columns before the next
   Size kc_;
+  Order order_;
   int threads_;
   bool keeps_a_ = false;
   bool keeps_b_ = false;

@@ -7,10 +7,13 @@
 
 namespace halftile {
 
-// An (N, K) right operand. With `panels`, only the shape of `plain` counts.
+class Reordered;
+
+// An (N, K) right operand. When it is packed, only the shape of `plain` counts.
 struct Weights {
   Matrix plain;
   const Panels* panels = nullptr;
+  const Reordered* reordered = nullptr;  // for oneDNN's primitive only
 };
 
 // One axis of a batch. A stride of zero broadcasts the operand along it.
@@ -19,6 +22,13 @@ struct BatchAxis {
   Size a_stride;
   Size b_stride;
   Size out_stride;
+};
+
+// Where one product of a batch lies, in bytes.
+struct Member {
+  Size a_offset = 0;
+  Size b_offset = 0;
+  Size out_offset = 0;
 };
 
 // out = activation(scale * a @ b[0].T + bias), times a @ b[1].T when there are two right operands.
@@ -45,13 +55,33 @@ struct Problem {
   Size m() const { return a.rows; }
   Size n() const { return b[0].plain.rows; }
   Size k() const { return a.cols; }
+
+  Size members() const;
+  Member member(Size index) const;
+
+  // Merges batch axes into M where the right operand is the same along them.
+  void fold_batch();
+
+  // Writes a block of the result, whose first column is `col`, from float32 sums. `factors` are
+  // the second operand's, with the same stride, or null.
+  void finish(const Matrix& sums, const char* factors, Size col, char* to,
+              const MatmulRoutines& routines) const;
 };
 
-// Upper limits on a task's block. Unless sums restart, they change the speed and never the bits.
+// Which operand stays in L1 while the other passes over it from L2.
+enum class Order { panels_outer, rows_outer };
+
+// What each thread has to itself. `any` leaves it to the shape.
+enum class Split { any, rows, columns };
+
+// Upper limits on a task's block, and the order of the work. Unless sums restart, they change the
+// speed and never the bits.
 struct Blocking {
   Size mc;
   Size nc;
   Size kc;
+  Order order = Order::panels_outer;
+  Split split = Split::any;
 };
 
 }  // namespace halftile

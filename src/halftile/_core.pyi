@@ -4,6 +4,9 @@ from typing import Any, TypeAlias
 from numpy.typing import NDArray
 
 MODELLED: bool
+BACKENDS: tuple[str, ...]  # those in this build, besides the native one
+BACKEND_NOTES: dict[str, str]  # why each of the others is not
+ONEDNN_VERSION: str | None
 MAX_INTEGER_COLUMNS: int
 MAX_SEGMENT_ROWS: int
 
@@ -39,16 +42,41 @@ class Panels:
     @property
     def nbytes(self) -> int: ...
 
+class Reordered:
+    def __init__(self, kernel: MatmulKernel, weight: NDArray[Any], threads: int, /) -> None: ...
+    @property
+    def nbytes(self) -> int: ...
+
+class BackendError(Exception): ...
+
+class Repeater:
+    def __init__(
+        self,
+        context: Callable[[], tuple[Any, int] | None],
+        plan: Callable[..., tuple[MatmulKernel, _Recipe, str] | None],
+        packed_type: type,
+        activations: dict[str | None, int],
+        /,
+    ) -> None: ...
+    def layer(
+        self, x: Any, w: Any, w_up: Any, bias: Any, scale: Any, activation: Any, /
+    ) -> Any: ...
+    def matmul(self, a: Any, b: Any, /) -> Any: ...
+    def cache_clear(self) -> None: ...
+    def __len__(self) -> int: ...
+
+_Recipe: TypeAlias = tuple[int, int, int, str, str, str]
+
 def matmul_kernels() -> list[MatmulKernel]: ...
 def convert(
     kernel: MatmulKernel, source: NDArray[Any], target: NDArray[Any], threads: int, /
 ) -> None: ...
 def multiply(
     kernel: MatmulKernel,
-    blocking: tuple[int, int, int],
+    recipe: _Recipe,
     a: NDArray[Any],
-    b: NDArray[Any] | Panels,
-    b_up: NDArray[Any] | Panels | None,
+    b: NDArray[Any] | Panels | Reordered,
+    b_up: NDArray[Any] | Panels | Reordered | None,
     out: NDArray[Any],
     bias: NDArray[Any] | None,
     scale: float,
@@ -57,7 +85,7 @@ def multiply(
     threads: int,
     timed: bool,
     /,
-) -> tuple[float, float, float] | None: ...
+) -> tuple[float, ...] | None: ...
 
 _Array: TypeAlias = NDArray[Any]
 _Counts: TypeAlias = tuple[int, int, int]  # pairs, hits, survivors

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from halftile import _core
 from halftile.system import limits
 
 # Each name allows the ones before it.
@@ -57,6 +58,12 @@ def _checked(name: str, value: Any) -> Any:
     if not any(type(value) is type(choice) and value == choice for choice in _CHOICES[name]):
         known = ", ".join(map(repr, _CHOICES[name]))
         raise ValueError(f"{name} must be one of {known}; got {value!r}")
+    if name == "backend" and value in _core.BACKEND_NOTES:
+        raise ValueError(
+            f"the {value} back end is not available: {_core.BACKEND_NOTES[value]}. To build it, "
+            "run `make onednn` in halftile's source, or `pip install . "
+            "-C cmake.define.HALFTILE_ONEDNN=ON`; docs/backends.md has the details"
+        )
     return value
 
 
@@ -137,13 +144,15 @@ def set_config(**settings: Any) -> None:
     precision : {"strict", "allow_bf16", "require_bf16"}
         Whether float32 operands may be rounded to BF16.
     backend : {"auto", "native", "brgemm", "onednn"}
-        The back end to try first. The native one takes the calls that another declines.
+        The back end to try first. The native one takes the calls that another declines. Naming
+        one that is not built is an error.
     threads : int or None
         None is as many as the affinity mask and the cgroup's quota allow.
     max_isa : str or None
         The newest instruction set to use. None is no limit.
     autotune : bool
-        Whether repeated products try several cache blockings and keep the fastest.
+        Whether repeated products try several ways to run and keep the fastest, between
+        processes too.
     progress : bool or None
         Whether searches show a bar. None shows one on a terminal, after two seconds.
     """

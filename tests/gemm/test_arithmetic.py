@@ -11,7 +11,7 @@ from reference import ACTIVATIONS, ULP, assert_close, assert_same_bits, wide
 from samples import BF16, F32, each_dtype, each_pair, normal
 
 import halftile as ht
-from halftile.gemm import blocking
+from halftile.gemm import recipes
 
 pytestmark = pytest.mark.kernels
 
@@ -106,7 +106,7 @@ def test_activations_keep_nan_and_infinity(isa, activation):
 
 
 @pytest.fixture(params=["strict", "allow_bf16", "require_bf16"])
-def layers(request, isa):
+def layers(request, isa, own_backend):
     """A function from dtypes to rows, and to layers that take them."""
     ht.set_config(precision=request.param)
 
@@ -138,8 +138,11 @@ def test_a_row_does_not_depend_on_its_batch_or_the_threads(layers, left, right):
 def test_a_row_does_not_depend_on_the_blocking(layers, dtype, monkeypatch):
     x, functions = layers(dtype, dtype, 13, 70, 301)
     expected = [layer(x) for layer in functions]
-    for blocks in [(1, 1, 1), (7, 48, 100), (4096, 4096, 4096)]:
-        monkeypatch.setattr(blocking, "candidates", lambda *args, only=blocks, **kwargs: [only])
+    for blocks, order, split in itertools.product(
+        [(1, 1, 1), (7, 48, 100), (4096, 4096, 4096)], ("panels", "rows"), ("rows", "columns")
+    ):
+        only = [recipes.Recipe(*blocks, order, split)]
+        monkeypatch.setattr(recipes, "likely", lambda *args, only=only: only)
         forget_plans()
         for layer, whole in zip(functions, expected, strict=True):
             assert_same_bits(layer(x), whole)

@@ -19,7 +19,7 @@ def test_out_dtype_or_out_overrides_the_default(product, left, right, dtype):
     expected = product.expected(x, w).value.astype(dtype)
     for options in ({"out_dtype": dtype}, {"out": np.empty((3, 20), dtype)}):
         result, call = last_call(product, x, w, **options)
-        assert (result.dtype, call.backend) == (dtype, "native")
+        assert (result.dtype, call.backend in ht.machine().backends) == (dtype, True)
         assert (result == expected).all()
 
 

@@ -18,7 +18,7 @@ def test_the_same_as_a_clean_copy(isa, layout, dtype):
     for x in (normal((1, 35), dtype), normal((8, 35), dtype)):
         for product in PRODUCTS.values():
             result, call = last_call(product, layout(x), layout(w))
-            assert call.backend == "native"
+            assert call.backend != "numpy"
             assert_same_bits(result, product(x, w))
 
 

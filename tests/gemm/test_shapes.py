@@ -25,7 +25,8 @@ def test_every_way_in_is_within_the_float32_bound(isa, left, right):
         x, w = normal((m, 75), left), normal((70, 75), right, seed=1)
         result, call = last_call(product, x, w)
         assert result.dtype == (BF16 if left == right == BF16 else F32)
-        assert (call.backend, call.shape) == ("native", (m, 70, 75))
+        assert call.backend != "numpy"
+        assert call.shape == (m, 70, 75)
         assert_close(result, product.expected(x, w))
 
 
@@ -65,7 +66,9 @@ def test_sizes_around_the_kernels_tile(isa, dtype):
 
 
 @each_dtype
-@pytest.mark.parametrize(("m", "n", "k"), [(530, 1100, 70), (70, 90, 2100), (3, 70, 17001)])
+@pytest.mark.parametrize(
+    ("m", "n", "k"), [(530, 1100, 70), (70, 90, 2100), (3, 70, 17001), (200, 300, 2080)]
+)
 def test_sizes_of_several_blocks(isa, dtype, m, n, k):
     x, w = integers((m, k), dtype), integers((n, k), dtype, seed=1)
     expected = reference.linear(x, w)
@@ -89,7 +92,8 @@ def test_matmul_broadcasts_as_numpy_does(isa, shapes, dtypes, orders):
         )
     )
     result, call = traced(ht.matmul, a, b)
-    assert (result.shape, call.backend) == (shapes.result_shape, "native")
+    assert call.backend != "numpy"
+    assert result.shape == shapes.result_shape
     assert_exact(result, reference.matmul(a, b))
 
 

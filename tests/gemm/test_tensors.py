@@ -38,7 +38,7 @@ def test_tensors_in_give_tensors_out(dtype):
         ),
     ]:
         assert result.dtype == tx.dtype
-        assert call.backend == ("native" if dtype in (F32, BF16) else "numpy")
+        assert (call.backend != "numpy") == (dtype in (F32, BF16))
         assert_exact(array(result), expected)
 
 

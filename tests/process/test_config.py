@@ -16,7 +16,7 @@ from halftile import system
 ISAS = ["portable", "avx2", "avx_vnni", "avx512", "avx512_vnni", "avx512_bf16", "amx"]
 VALUES = {
     "precision": ["strict", "allow_bf16", "require_bf16"],
-    "backend": ["auto", "native", "brgemm", "onednn"],
+    "backend": ["auto", "native", *ht._core.BACKENDS],
     "threads": [1, 64, np.int64(3)],
     "max_isa": [None, *ISAS, "neon", "neon_dot", "neon_bf16"],
     "autotune": [True, False, np.False_],

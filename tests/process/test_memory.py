@@ -31,7 +31,10 @@ def many_shapes():
     run(range(3000, 0, -1))
     assert resident_bytes() - before < 2 * MB  # keeping every plan would take about 10
     for name, cache in caches().items():
-        assert cache.cache_info().maxsize or cache.cache_info().currsize <= 1, name
+        if hasattr(cache, "cache_info"):
+            assert cache.cache_info().maxsize or cache.cache_info().currsize <= 1, name
+        else:
+            assert 0 < len(cache) <= 1024, name
 
 
 def test_thousands_of_shapes():

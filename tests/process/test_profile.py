@@ -42,16 +42,6 @@ def test_zones_show_conversion_and_packing():
     assert_same_bits(result, ht.linear(x, w))
 
 
-@pytest.mark.parametrize("backend", ["brgemm", "onednn"])
-def test_a_missing_back_end_is_the_reason_for_the_native_one(backend):
-    if backend in ht.machine().backends:
-        pytest.skip(f"this build has {backend}")
-    ht.set_config(backend=backend)
-    call = traced(ht.linear, X, W)[1]
-    assert call.backend == "native"
-    assert backend in call.reason
-
-
 def test_profiles_nest():
     with ht.profile() as outer:
         ht.linear(X, W)

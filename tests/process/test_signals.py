@@ -38,6 +38,7 @@ def test_ctrl_c_ends_a_product_and_everything_still_works(threads):
 
 
 def multiply_inside_a_handler():
+    ht.set_config(autotune=False)  # or the back end, and so the bits, could change between calls
     ht.set_config(threads=2)
     a, small = normal((2000, 2000)), integers((90, 700))
     expected, inner = ht.matmul(a, a), []

@@ -23,12 +23,12 @@ FUNCTIONS: dict[str | None, Callable[[Array], Any]] = {
     "gelu_tanh": lambda x: x * _sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3)),
     "silu": lambda x: x * _sigmoid(x),
 }
-_CODES = {name: code for code, name in enumerate(FUNCTIONS)}
+CODES = {name: code for code, name in enumerate(FUNCTIONS)}
 
 
 def code_of(op: str, activation: Any) -> int:
     try:
-        return _CODES[activation]
+        return CODES[activation]
     except (KeyError, TypeError):
         known = ", ".join(map(repr, FUNCTIONS))
         raise ValueError(f"{op}: activation must be one of {known}; got {activation!r}") from None

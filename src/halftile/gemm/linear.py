@@ -5,13 +5,13 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy import empty, ndarray
 
 from halftile import config
 from halftile.arrays import F32, F64, Array, Dtype, as_array, is_torch, view_of
 from halftile.gemm import activations, results
 from halftile.gemm.packed import PackedWeight
-from halftile.gemm.plan import PLAIN, Epilogue, Plan, Weight, make_plan
+from halftile.gemm.plan import Epilogue, Plan, Weight, make_plan
+from halftile.gemm.repeat import repeater
 
 Shape = tuple[int, ...]
 
@@ -54,21 +54,9 @@ def linear(
     >>> ht.linear(np.ones(2, np.float32), w, [0.5, 0.5], activation="relu")
     array([3.5, 0. ], dtype=float32)
     """
-    # A small product takes a microsecond, and `_layer` would add three. This is the same work for
-    # the usual arguments, with all that can be remembered of it in one lookup.
-    if out is None and out_dtype is None and type(x) is ndarray and type(scale) is float:
-        usual = None
-        if type(w) is PackedWeight:
-            usual = _usual(x.shape, x.dtype, w._shape, w._dtype, None, config.current())
-        elif type(w) is ndarray:
-            usual = _usual(x.shape, x.dtype, w.shape, w.dtype, w.strides, config.current())
-        if usual:
-            shape, dtype, plan = usual
-            result = empty(shape, dtype)
-            if bias is None and activation is None and scale == 1.0:
-                plan.run(x, w, None, result, PLAIN)
-            else:
-                plan.run(x, w, None, result, _epilogue("linear", bias, scale, activation, shape))
+    if out is None and out_dtype is None:
+        result = repeater.layer(x, w, None, bias, scale, activation)
+        if result is not None:
             return result
     return _layer("linear", x, w, None, bias, scale, activation, out, out_dtype)
 
@@ -107,6 +95,10 @@ def gated_linear(
     """
     if w_up is None:
         raise TypeError("gated_linear: w_up is None; for one weight matrix use linear")
+    if out is None and out_dtype is None:
+        result = repeater.layer(x, w_gate, w_up, None, 1.0, activation)
+        if result is not None:
+            return result
     return _layer("gated_linear", x, w_gate, w_up, None, 1.0, activation, out, out_dtype)
 
 
@@ -241,27 +233,9 @@ def _prepare(
         b = results.natural_dtype(*dtypes)
         packed = all(steps is None for steps in strides)
         along_k = strides[0] is None or abs(strides[0][1]) <= abs(strides[0][0])
-        plan = make_plan(
-            op, sizes, x_dtype, b, settings, packed=packed, along_k=along_k, shared=True
-        )
+        plan = make_plan(op, sizes, x_dtype, b, settings, packed, along_k, True)
     dtype = results.result_dtype(op, natural, requested)
     return _Prepared((*x[:-1], shapes[0][0]), sizes, natural, dtype, plan)
-
-
-@functools.lru_cache(maxsize=1024)
-def _usual(
-    x: Shape,
-    x_dtype: Dtype,
-    w: Shape,
-    w_dtype: Dtype,
-    w_strides: Shape | None,
-    settings: config.Settings,
-) -> tuple[Shape, Dtype, Plan] | None:
-    """The result's shape and dtype and the plan, if the kernels take these operands as they are."""
-    if x_dtype not in results.NATIVE or w_dtype not in results.NATIVE:
-        return None
-    prepared = _prepare("linear", x, x_dtype, ((w, w_dtype, w_strides),), None, settings)
-    return (prepared.shape, prepared.dtype, prepared.plan) if prepared.plan else None
 
 
 def _check_shapes(op: str, x: Shape, shapes: tuple[Shape, ...]) -> None:

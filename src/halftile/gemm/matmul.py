@@ -10,6 +10,7 @@ from halftile.arrays import Dtype, as_array, is_torch
 from halftile.gemm import results
 from halftile.gemm.packed import PackedWeight
 from halftile.gemm.plan import PLAIN, Plan, make_plan
+from halftile.gemm.repeat import repeater
 
 Shape = tuple[int, ...]
 
@@ -39,6 +40,10 @@ def matmul(a: Any, b: Any, *, out: Any = None, out_dtype: Any = None) -> Any:
     >>> ht.matmul(ones, ones.T, out_dtype=np.float32)
     array([[3000.]], dtype=float32)
     """
+    if out is None and out_dtype is None:
+        result = repeater.matmul(a, b)
+        if result is not None:
+            return result
     if type(a) is PackedWeight or type(b) is PackedWeight:
         raise TypeError("matmul: a and b must be arrays; for packed weights use linear(x, w)")
     left, right = as_array(a, "matmul", "a"), as_array(b, "matmul", "b")
@@ -49,24 +54,12 @@ def matmul(a: Any, b: Any, *, out: Any = None, out_dtype: Any = None) -> Any:
         left.dtype,
         right.shape,
         right.dtype,
-        len(strides) < 2 or abs(strides[-2]) < abs(strides[-1]),
+        len(strides) < 2 or abs(strides[-2]) <= abs(strides[-1]),
         None
         if out is None and out_dtype is None
         else results.requested_dtype("matmul", target, out_dtype),
         config.current(),
     )
-    if (
-        plan
-        and out is None
-        and left is a
-        and right is b
-        and dtype is natural
-        and len(shape) == len(sizes) - 1
-    ):
-        # The usual call, which is short enough for the checks below to show.
-        result = np.empty(shape, dtype)
-        plan.run(left, right.mT, None, result, PLAIN)
-        return result
     results.check_out_shape("matmul", target, shape)
 
     if plan is None:
@@ -130,15 +123,6 @@ def _prepare(
     plan = None
     if a_dtype in results.NATIVE and b_dtype in results.NATIVE:
         shared = all(size == 1 for size in b[:-2])
-        plan = make_plan(
-            "matmul",
-            sizes,
-            a_dtype,
-            b_dtype,
-            settings,
-            packed=False,
-            along_k=along_k,
-            shared=shared,
-        )
+        plan = make_plan("matmul", sizes, a_dtype, b_dtype, settings, False, along_k, shared)
     dtype = results.result_dtype("matmul", natural, requested)
     return _Prepared((*batch, *m, *n), sizes, natural, dtype, plan)

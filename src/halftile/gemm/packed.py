@@ -12,20 +12,23 @@ from halftile.gemm.convert import cast
 
 FORMAT_VERSION = 1
 
-Layout = tuple[str, int, int]
-
 _BITS = {"float32": "<u4", "bfloat16": "<u2"}
 
 
-def layout_of(kernel: _core.MatmulKernel) -> Layout:
-    return kernel.b, kernel.nr, kernel.k_step
+def layout_of(kernel: _core.MatmulKernel, backend: str = "native") -> str:
+    """The name of the layout in which a back end reads weights. BRGeMM reads our panels."""
+    return (
+        f"{kernel.b} for onednn"
+        if backend == "onednn"
+        else f"{kernel.b} {kernel.nr} {kernel.k_step}"
+    )
 
 
 class PackedWeight:
     """A weight matrix in a kernel's layout. `pack` makes one.
 
     It owns its values and never changes, so any number of threads may use it. A call that needs
-    another layout, under another `max_isa` or `precision`, adds that layout once.
+    another layout, under another `max_isa`, `precision` or `backend`, adds that layout once.
 
     Attributes
     ----------
@@ -42,7 +45,7 @@ class PackedWeight:
 
     _shape: tuple[int, int]
     _dtype: Dtype
-    _layouts: dict[Layout, _core.Panels]  # the first has the values unrounded
+    _layouts: dict[str, Any]  # the first is panels of the values unrounded; the core reads this
 
     def __init__(self, *args: object, **kwargs: object) -> None:
         raise TypeError("a PackedWeight is made by halftile.pack(weight)")
@@ -92,7 +95,7 @@ class PackedWeight:
 
     def _fill(self, weight: Array, dtype: Dtype) -> policy.Choice:
         settings = config.current()
-        choice = policy.choose(dtype, dtype, 0, config.strict(settings))
+        choice = policy.by_precision(dtype, dtype, 0, config.strict(settings))
         self._shape, self._dtype = (weight.shape[0], weight.shape[1]), dtype
         panels = _core.Panels(choice.kernel, weight, settings.thread_count())
         self._layouts = {layout_of(choice.kernel): panels}
@@ -104,13 +107,14 @@ class PackedWeight:
         original.unpack(weight.reshape(-1).view(np.uint8), config.current().thread_count())
         return weight
 
-    def _panels(self, kernel: _core.MatmulKernel, layout: Layout) -> _core.Panels:
-        panels = self._layouts.get(layout)
-        if panels is None:
+    def _in_layout(self, kernel: _core.MatmulKernel, backend: str) -> Any:
+        layout = layout_of(kernel, backend)
+        if layout not in self._layouts:
             # Threads may race to make it. They make the same one, and no lock can outlive a fork.
-            panels = _core.Panels(kernel, self._unpack(), config.current().thread_count())
-            panels = self._layouts.setdefault(layout, panels)
-        return panels
+            make = _core.Reordered if backend == "onednn" else _core.Panels
+            made = make(kernel, self._unpack(), config.current().thread_count())
+            self._layouts.setdefault(layout, made)
+        return self._layouts[layout]
 
 
 def pack(weight: Any, *, dtype: Any = None) -> PackedWeight:

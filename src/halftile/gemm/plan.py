@@ -1,27 +1,24 @@
 """All that is decided about a product from its shapes, types and settings, and running it."""
 
+import dataclasses
 import functools
 import math
 import time
 from dataclasses import dataclass
-from typing import Any
 
 from halftile import _core, config, profiling
 from halftile.arrays import BF16, F32, Array, Dtype
-from halftile.gemm import blocking, policy
-from halftile.gemm.packed import Layout, PackedWeight, layout_of
+from halftile.gemm import backends, policy, tuning
+from halftile.gemm.packed import PackedWeight
+from halftile.gemm.recipes import Recipe
 from halftile.gemm.tuner import Tuner
 
 Weight = Array | PackedWeight
 
-# Smaller products are over before a timer can tell two blockings apart.
-_MIN_TUNED_WORK = 1 << 24
-
-# Smaller products never get a second thread, so they need not ask how many there are.
-_MIN_SHARED_WORK = 1 << 14
+_NO_ROOM = "no memory for the reordered weights"
 
 
-@dataclass(slots=True)  # a frozen one takes four times as long to make
+@dataclass(frozen=True)
 class Epilogue:
     """What happens to the float32 sums before they are rounded."""
 
@@ -33,94 +30,119 @@ class Epilogue:
 PLAIN = Epilogue()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Plan:
     op: str
     shape: tuple[int, ...]  # batch axes, then M, N and K
     kernel: _core.MatmulKernel
     reason: str
-    layout: Layout
-    tuner: Tuner[blocking.Blocking]
+    tuner: Tuner[Recipe]
     settings: config.Settings
-    threads: int | None = None  # None to follow the settings and the system
+    work: tuning.Work
+    tuned: bool  # whether it shares its tuner with all such work
 
     def run(self, a: Array, b: Weight, up: Weight | None, out: Array, epilogue: Epilogue) -> None:
         """Write epilogue(a @ b.T), times a @ up.T if there is one, to `out`."""
-        tuner = self.tuner
-        timed = profiling.active() != ()
-        watched = timed or not tuner.settled
-        start = time.perf_counter() if watched else 0.0
+        recipe = self.tuner.next
+        start = time.perf_counter()
         try:
-            right: Any = b._panels(self.kernel, self.layout) if type(b) is PackedWeight else b
-            second: Any = up._panels(self.kernel, self.layout) if type(up) is PackedWeight else up
-        except MemoryError:
+            right, second = (
+                w._in_layout(self.kernel, recipe.backend) if isinstance(w, PackedWeight) else w
+                for w in (b, up)
+            )
+        except (MemoryError, _core.BackendError) as error:
+            if recipe.backend == "onednn":
+                cause = str(error) if isinstance(error, _core.BackendError) else _NO_ROOM
+                return self._natively(f"onednn failed: {cause}").run(a, b, up, out, epilogue)
             if self.kernel.b != "bfloat16" or all(w is None or w.dtype == BF16 for w in (b, up)):
                 raise
             return self._as_strict().run(a, b, up, out, epilogue)
 
-        blocks = tuner.next
-        ready = time.perf_counter() if watched else 0.0
-        zones = _core.multiply(
-            self.kernel,
-            blocks,
-            a,
-            right,
-            second,
-            out,
-            epilogue.bias,
-            epilogue.scale,
-            epilogue.activation,
-            False,
-            self.threads or self.settings.thread_count(),
-            timed,
-        )
-        if watched and not tuner.settled:
-            tuner.report(blocks, (time.perf_counter() - ready) / out.size)
-        if zones:
-            named = {"convert": zones[0], "pack": zones[1] + ready - start, "multiply": zones[2]}
-            profiling.record(
-                profiling.Call(self.op, self.shape, "native", self.kernel.name, self.reason, named)
+        ready = time.perf_counter()
+        try:
+            zones = _core.multiply(
+                self.kernel,
+                recipe,
+                a,
+                right,
+                second,
+                out,
+                epilogue.bias,
+                epilogue.scale,
+                epilogue.activation,
+                False,
+                self.settings.thread_count(),
+                bool(profiling.active()),
             )
+        except _core.BackendError as error:
+            self.tuner.report(recipe, math.inf)
+            return self._natively(f"{recipe.backend} failed: {error}").run(a, b, up, out, epilogue)
+        if not self.tuner.settled:
+            self.tuner.report(recipe, (time.perf_counter() - ready) / out.size)
+        if zones:
+            self._record(recipe, (zones[0], zones[1] + ready - start, *zones[2:]))
         return None
 
+    def _record(self, recipe: Recipe, seconds: tuple[float, ...]) -> None:
+        names = backends.ZONES[recipe.backend]
+        zones = {name: value for name, value in zip(names, seconds, strict=True) if name}
+        kernel, reason = self.kernel.name, self.reason
+        if recipe.backend != "native":
+            kernel = f"{self.kernel.b}_{recipe.backend}"
+            chooser = "the tuner" if self.settings.backend == "auto" else "the backend setting"
+            bf16 = self.work.a == self.work.b == BF16.name
+            reason = f"{chooser} chose {recipe.backend}; {'BF16 operands' if bf16 else reason}"
+        profiling.record(profiling.Call(self.op, self.shape, recipe.backend, kernel, reason, zones))
+
+    def _natively(self, why: str) -> "Plan":
+        return self._with(self.kernel, f"{why}; {self.reason}")
+
     def _as_strict(self) -> "Plan":
-        kernel = policy.fma_kernel(F32, self.settings.max_isa)
         reason = f"{self.settings.precision} runs as strict: no memory for the rounded weights"
-        tuner = Tuner(blocking.candidates(kernel, self.shape[-3], True, True)[:1])
-        return Plan(self.op, self.shape, kernel, reason, layout_of(kernel), tuner, self.settings)
+        return self._with(policy.fma_kernel(F32, self.settings.max_isa), reason)
+
+    def _with(self, kernel: _core.MatmulKernel, reason: str) -> "Plan":
+        work = self.work._replace(backends=("native",), kernel=kernel)
+        tuner = Tuner(work.likely()[:1])
+        return dataclasses.replace(self, kernel=kernel, reason=reason, tuner=tuner, work=work)
 
 
+@functools.lru_cache(maxsize=1024)
 def make_plan(
     op: str,
     shape: tuple[int, ...],
     a: Dtype,
     b: Dtype,
     settings: config.Settings,
-    *,
     packed: bool,
     along_k: bool,
     shared: bool,
 ) -> Plan:
     """Plan a product. `shared` says that one right operand serves the whole batch."""
     *batch, m, n, k = shape
-    rows = m * math.prod(batch) if shared else m
+    rows = m * math.prod(batch) if shared or 0 in batch else m
     # With packed weights M plays no part, so that a row's bits do not depend on its batch.
-    kernel, reason = policy.choose(a, b, min(n, k) if packed else min(m, n, k), settings)
-    candidates = tuple(blocking.candidates(kernel, max(rows, 1), packed, along_k))
-    work = math.prod(shape)
-    if settings.autotune and work >= _MIN_TUNED_WORK:
-        # Only timings of the same work per element of the result can be compared.
-        work_kind = (op, kernel.name, a, b, packed, along_k, rows.bit_length(), n, k)
-        tuner = _shared_tuner(candidates, work_kind, settings)
-    else:
-        tuner = Tuner(candidates[:1])
-    threads = 1 if work < _MIN_SHARED_WORK and k else settings.threads
-    return Plan(op, shape, kernel, reason, layout_of(kernel), tuner, settings, threads)
+    kernel, reason = policy.by_precision(a, b, min(n, k) if packed else min(m, n, k), settings)
 
+    def objection(backend: str) -> str | None:
+        return backends.objection(backend, kernel, a, (rows, n, k), settings.max_isa)
 
-@functools.lru_cache(maxsize=512)
-def _shared_tuner(
-    candidates: tuple[blocking.Blocking, ...], *key: object
-) -> Tuner[blocking.Blocking]:
-    """One tuner for products that differ only a little in M, as a model's prompts do."""
-    return Tuner(candidates)
+    size = math.prod(shape) if settings.autotune else 0
+    allowed: tuple[str, ...] = ("native",)
+    if settings.backend in _core.BACKENDS:
+        if why := objection(settings.backend):
+            reason = f"{settings.backend} declines: {why}; {reason}"
+        else:
+            allowed = (settings.backend,)
+    elif settings.backend == "auto" and not packed and size >= tuning.MIN_RIVALLED_WORK:
+        # Never for packed weights, whose bits must stay the same.
+        allowed += tuple(backend for backend in _core.BACKENDS if not objection(backend))
+
+    form = "packed" if packed else "k" if along_k else "n"
+    gated, threads = op == "gated_linear", settings.thread_count()
+    work = tuning.Work(allowed, kernel, a.name, b.name, form, gated, max(rows, 1), n, k, threads)
+    likely = work.likely()
+    if size < tuning.MIN_TUNED_WORK or len(likely) == 1:
+        return Plan(op, shape, kernel, reason, Tuner(likely[:1]), settings, work, False)
+    work = work._replace(m=tuning.bucket(rows))
+    return Plan(op, shape, kernel, reason, tuning.tuner_for(work), settings, work, True)

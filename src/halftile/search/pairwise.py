@@ -9,6 +9,7 @@ import numpy as np
 from halftile import _core, cpu
 from halftile.arrays import BF16, F32, F64, Array, Dtype
 from halftile.gemm import blocking, policy
+from halftile.gemm.recipes import Recipe
 from halftile.search import inputs
 from halftile.search.call import SearchCall
 
@@ -144,7 +145,7 @@ class _Matrix:
                 np.matmul(x.prepared, y.prepared.T, out=block)
             else:
                 mc, _, kc = blocking.candidates(kernel, len(block), False, True)[0]
-                limits = (max(mc, 128), 256, min(kc, _CHAIN))
+                limits = Recipe(max(mc, 128), 256, min(kc, _CHAIN))
                 a, b = x.prepared, y.prepared
                 _core.multiply(
                     kernel, limits, a, b, None, block, None, 1, 0, True, call.threads, False

@@ -6,7 +6,7 @@ from contextlib import closing
 import halftile as ht
 from halftile import cpu
 from halftile.cli.bench import options
-from halftile.cli.bench.matmul import memory, speed
+from halftile.cli.bench.matmul import backends, memory, speed, tuning
 from halftile.cli.bench.matmul.contenders import CONTENDERS
 from halftile.cli.bench.matmul.models import MODELS, checkpoint_layers, gemma_layers
 from halftile.cli.bench.matmul.roofline import Roofline
@@ -15,6 +15,7 @@ from halftile.cli.bench.matmul.summary import speed_targets
 from halftile.cli.bench.race import Schedule
 from halftile.cli.bench.run import Run
 from halftile.cli.bench.worker import Worker
+from halftile.cli.errors import CommandError
 from halftile.cli.tables import figure, print_paragraph
 
 _FULL = Schedule(rounds=11, turn=0.02, budget=8, behind=3, patience=8)
@@ -25,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     """Make `parser` the ``bench matmul`` command."""
     parser.description = "Time matrix products beside the peers and this machine's ceilings."
     parser.set_defaults(run=main)
-    options.add_common(parser, [*SUITES, "memory"], CONTENDERS)
+    options.add_common(parser, [*SUITES, "memory", "tuning"], CONTENDERS)
     options.add_names(parser, "--model", MODELS, "take Gemma's shapes from these only")
     parser.add_argument(
         "-m",
@@ -34,6 +35,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=options.positive,
         metavar="M",
         help="the rows of x, and the sides of the squares",
+    )
+    parser.add_argument(
+        "--backend",
+        choices=("all", "brgemm", "onednn"),
+        help="compare oneDNN's back ends with the native one, in place of the usual suites",
     )
     parser.add_argument(
         "--weights",
@@ -48,7 +54,9 @@ def main(args: argparse.Namespace) -> int:
     run = Run("matmul", args, CONTENDERS, _QUICK if args.quick else _FULL)
     selection = _select(args)
     has_weights = args.weights is not None
-    suites = args.suite or (["packed"] if args.quick or has_weights else [*SUITES, "memory"])
+    usual = ["packed"] if args.quick or has_weights else [*SUITES, "memory"]
+    suites = args.suite or ([] if args.backend else usual)
+    compared = _backends(args.backend)
 
     with run, closing(Worker()) as worker:
         roofline = Roofline(worker, selection.rotation, 2 * run.schedule.turn)
@@ -65,11 +73,26 @@ def main(args: argparse.Namespace) -> int:
         targets = speed_targets(results, has_bf16, roofline.bf16_is_faster)
         if "memory" in suites:
             targets += memory.run_suite(run, selection)
+        if compared:
+            targets += backends.run_suite(run, selection, roofline, compared)
+        if "tuning" in suites:
+            targets += tuning.run_suite(run, selection)
         machine = f"a CPU {'with' if has_bf16 else 'without'} BF16 instructions"
         run.summarise(targets, machine, with_goals=not (args.quick or has_weights))
         if exceeded := sum(result.exceeds_ceiling for result in results):
             print_paragraph(f"A contender exceeded the ceiling in {exceeded} of the cells.")
     return run.status
+
+
+def _backends(choice: str | None) -> tuple[str, ...]:
+    if choice is None:
+        return ()
+    chosen = (ht.machine().backends[1:] or ("onednn",)) if choice == "all" else (choice,)
+    try:
+        with ht.config_context(backend=chosen[0]):
+            return chosen
+    except ValueError as error:
+        raise CommandError(str(error)) from error
 
 
 def _select(args: argparse.Namespace) -> Selection:

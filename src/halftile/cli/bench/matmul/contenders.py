@@ -1,7 +1,7 @@
 """How halftile and each peer multiply. Everything outside the returned calls is untimed."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import cycle
 from typing import Any
 
@@ -18,7 +18,7 @@ def _rotation(weights: Weights, prepare: Callable[[Array], Any], itemsize: int) 
 
 
 def _halftile_linear(job: Linear) -> Ways:
-    x, weights = job.x(), cycle(_rotation(job.weights, ht.pack, 2))
+    x, weights = job.x(), cycle(_rotation(job.weights, ht.pack, job.weights.itemsize))
     if job.weights.gated:
         return {
             "packed": lambda: ht.gated_linear(
@@ -26,6 +26,14 @@ def _halftile_linear(job: Linear) -> Ways:
             )
         }
     return {"packed": lambda: ht.linear(x, next(weights))}
+
+
+def _backend_linear(backend: str, job: Linear) -> Ways:
+    ht.set_config(backend=backend)
+    x = job.x()
+    for weight in _rotation(job.weights, ht.pack, job.weights.itemsize):
+        ht.linear(x[:2], weight)  # The primitive reorders a matrix when it first meets it.
+    return _halftile_linear(job)
 
 
 def _halftile_product(job: Product) -> Ways:
@@ -77,7 +85,7 @@ def _tensor(array: Array) -> Any:
 def _torch_linear(job: Linear) -> Ways:
     from torch.nn.functional import gelu, linear
 
-    x, weights = _tensor(job.x()), cycle(_rotation(job.weights, _tensor, 2))
+    x, weights = _tensor(job.x()), cycle(_rotation(job.weights, _tensor, job.weights.itemsize))
     if job.weights.gated:
         return {
             "linear, gelu, multiply": lambda: (
@@ -121,7 +129,9 @@ def _onednn_linear(job: Linear) -> Ways:
 
     x = _tensor(job.x())
     # oneDNN picks its layout for the number of rows, so each cell packs anew.
-    weights = cycle([reorder(w, job.m) for w in _rotation(job.weights, _tensor, 2)])
+    weights = cycle(
+        [reorder(w, job.m) for w in _rotation(job.weights, _tensor, job.weights.itemsize)]
+    )
 
     def gated() -> Any:
         gate = linear(x, next(weights), None, "gelu", [], "tanh")
@@ -148,4 +158,14 @@ CONTENDERS = (
     ),
     Contender("torch-f32", "PyTorch f32", "torch", "torch", {Product: _torch_float32_product}),
     Contender("onednn", "oneDNN", "torch", "torch", {Linear: _onednn_linear}),
+    *(
+        Contender(
+            f"halftile-{name}",
+            name,
+            "halftile",
+            "halftile",
+            {Linear: partial(_backend_linear, name)},
+        )
+        for name in ht.machine().backends[1:]
+    ),
 )

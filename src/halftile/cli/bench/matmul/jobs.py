@@ -34,6 +34,8 @@ class Weights:
         Whether a call takes two matrices.
     stored : tuple of StoredMatrix
         A checkpoint's matrices. Without them the values are random.
+    dtype : str
+        Their type, and that of the activations.
     """
 
     n: int
@@ -41,6 +43,12 @@ class Weights:
     rotation: int
     gated: bool = False
     stored: tuple[StoredMatrix, ...] = ()
+    dtype: str = "bfloat16"
+
+    @property
+    def itemsize(self) -> int:
+        """The bytes of one value."""
+        return np.dtype(self.dtype).itemsize
 
     @property
     def per_call(self) -> int:
@@ -53,10 +61,10 @@ class Weights:
         return self.per_call * min(max(calls, 1), _MOST_COPIES)
 
     def matrix(self, index: int) -> Array:
-        """Return one of the distinct matrices, in BF16."""
+        """Return one of the distinct matrices."""
         if self.stored:
-            return self.stored[index].read().astype(ht.bfloat16, copy=False)
-        return random_values((self.n, self.k), ht.bfloat16, seed=index, scale=self.k**-0.5)
+            return self.stored[index].read().astype(self.dtype, copy=False)
+        return random_values((self.n, self.k), self.dtype, seed=index, scale=self.k**-0.5)
 
     def matrices(self, itemsize: int) -> list[Array]:
         """Return the rotation, in which a matrix may recur. The contender copies each entry."""
@@ -67,7 +75,7 @@ class Weights:
 
 @dataclass(frozen=True)
 class Linear:
-    """``x @ w.T`` in BF16, or Gemma's ``gelu_tanh(x @ gate.T) * (x @ up.T)`` with gated weights."""
+    """``x @ w.T``, or Gemma's ``gelu_tanh(x @ gate.T) * (x @ up.T)`` with gated weights."""
 
     m: int
     weights: Weights
@@ -86,22 +94,25 @@ class Linear:
     @property
     def arithmetic(self) -> str:
         """The kind of arithmetic that bounds the speed."""
-        return "bfloat16"
+        return self.weights.dtype
 
     @property
     def streamed_bytes(self) -> int:
-        """The BF16 bytes that a call must fetch from beyond the caches."""
+        """The bytes that a call must fetch from beyond the caches."""
         weights = self.weights
-        return 2 * weights.per_call * weights.n * weights.k if weights.rotation else 0
+        return (
+            weights.itemsize * weights.per_call * weights.n * weights.k if weights.rotation else 0
+        )
 
     @property
     def rotated_bytes(self) -> int:
-        """The BF16 bytes of the whole rotation."""
-        return 2 * self.weights.copies(2) * self.weights.n * self.weights.k
+        """The bytes of the whole rotation."""
+        weights = self.weights
+        return weights.itemsize * weights.copies(weights.itemsize) * weights.n * weights.k
 
     def x(self) -> Array:
-        """Return the activations, in BF16."""
-        return random_values((self.m, self.weights.k), ht.bfloat16, seed=2)
+        """Return the activations."""
+        return random_values((self.m, self.weights.k), self.weights.dtype, seed=2)
 
     def check(self, answer: Any, call: Call) -> dict[str, float]:
         """Return the error of a call on the first weights of the rotation."""

@@ -1,0 +1,241 @@
+// The matmul primitive. It runs on bands of rows, which bounds our scratch and lets a long product
+// be interrupted.
+#include <cstring>
+#include <oneapi/dnnl/dnnl_threadpool.hpp>
+
+#include "gemm/convert.h"
+#include "onednn/library.h"
+#include "onednn/pool_adapter.h"
+
+namespace halftile {
+namespace {
+
+using dnnl::memory;
+
+// With AMX, oneDNN has let a NaN reach other rows at other depths, so K is padded with zeros.
+constexpr Size kDepthUnit = 32;
+
+constexpr Size kBandBytes = 16 << 20;
+constexpr double kBandWorkPerThread = 8e9;  // multiply-adds: a quarter of a second with AVX2
+constexpr Size kFewestBandRows = 64;
+constexpr double kThreadGrain = 200e3;
+
+// Strides are in elements. Those of reordered weights are zero.
+struct Shape {
+  Dtype dtype, out_dtype;
+  Size m, n, k;
+  Size a_stride, b_row_stride, b_col_stride, out_stride;
+  bool biased;
+  int threads;
+
+  auto operator<=>(const Shape&) const = default;
+};
+
+struct Primitive {
+  dnnl::matmul::primitive_desc description;
+  dnnl::matmul code;
+};
+
+const dnnl::engine& engine() {
+  static const auto& cpu = *new dnnl::engine(dnnl::engine::kind::cpu, 0);  // threads outlive exit
+  return cpu;
+}
+
+// Several callers may run one primitive, so each brings its scratchpad. The math mode is set since
+// an environment variable can change its default.
+dnnl::primitive_attr attributes(int threads) {
+  dnnl_threadpool_interop_set_max_concurrency(threads);  // this thread's, read by descriptors
+  dnnl::primitive_attr attributes;
+  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  attributes.set_fpmath_mode(dnnl::fpmath_mode::strict);
+  return attributes;
+}
+
+memory::desc strided(Size rows, Size cols, Dtype dtype, Size row_stride, Size col_stride = 1) {
+  return {{rows, cols}, onednn_type(dtype), memory::dims{row_stride, col_stride}};
+}
+
+dnnl::matmul::primitive_desc describe(const Shape& s, const memory::desc& weights) {
+  const dnnl::matmul::primitive_desc description(
+      engine(), strided(s.m, s.k, s.dtype, s.a_stride), weights,
+      s.biased ? strided(1, s.n, Dtype::float32, s.n) : memory::desc(),
+      strided(s.m, s.n, s.out_dtype, s.out_stride), attributes(s.threads));
+  if (std::string_view(description.impl_info_str()).starts_with("ref")) {
+    throw BackendError("oneDNN has only its slow reference code for this CPU and type");
+  }
+  return description;
+}
+
+// oneDNN's choice may depend on M and the threads. Asking for one typical product gives a matrix
+// one layout, and so one copy, for all of them.
+memory::desc preferred_layout(Dtype dtype, Size n, Size k) {
+  const Shape typical{dtype, dtype, 256, n, k, k, 0, 0, n, false, 8};
+  return describe(typical, {{k, n}, onednn_type(dtype), memory::format_tag::any}).weights_desc();
+}
+
+Primitive generate(const Shape& s) {
+  const auto description =
+      describe(s, s.b_row_stride ? strided(s.k, s.n, s.dtype, s.b_col_stride, s.b_row_stride)
+                                 : preferred_layout(s.dtype, s.n, s.k));
+  return {description, dnnl::matmul(description)};
+}
+
+memory wrap(const memory::desc& description, const void* data) {
+  return {description, engine(), const_cast<void*>(data)};
+}
+
+void execute(const dnnl::primitive& code, std::unordered_map<int, memory> arguments,
+             const memory::desc& scratchpad, Buffer& buffer, Executor& executor, int threads) {
+  arguments[DNNL_ARG_SCRATCHPAD] = wrap(scratchpad, buffer.reserve(scratchpad.get_size() + 1));
+  PoolAdapter pool(executor, threads);
+  dnnl::stream stream = dnnl::threadpool_interop::make_stream(engine(), &pool);
+  code.execute(stream, arguments);
+  stream.wait();
+  pool.rethrow();
+}
+
+// Whether oneDNN can address this as rows: aligned, dense, in order and apart.
+bool has_plain_rows(const Matrix& x) {
+  const Size item = size_of(x.dtype);
+  return reinterpret_cast<std::uintptr_t>(x.data) % item == 0 && x.col_stride == item &&
+         x.row_stride % item == 0 && x.row_stride >= x.cols * item && x.row_stride < 1 << 24;
+}
+
+// An operand as the primitive takes it: `x` itself if it can be, or else a copy in `buffer`.
+Matrix prepared(const Matrix& x, bool may_be_transposed, const Multiplier& kernel, Buffer& buffer,
+                Executor& executor) {
+  const Size item = size_of(kernel.b), depth = round_up(x.cols, kDepthUnit);
+  const bool plain = has_plain_rows(x) || (may_be_transposed && has_plain_rows(x.transposed()));
+  if (x.dtype == kernel.b && x.cols == depth && plain) return x;
+
+  const Size stride = depth * item;
+  char* const to = buffer.reserve(x.rows * stride);
+  executor.run_ranges(x.rows, (256 << 10) / stride, [&](Size begin, Size end, const Worker&) {
+    copy_rows(x.block(begin, 0, end - begin, x.cols), kernel.b, to + begin * stride, stride,
+              *kernel.routines);
+    for (Size i = begin; i < end; ++i) {
+      std::memset(to + i * stride + x.cols * item, 0, (depth - x.cols) * item);
+    }
+  });
+  return {to, kernel.b, x.rows, depth, stride, item};
+}
+
+class Call {
+ public:
+  Call(const Problem& problem, const Multiplier& kernel, Executor& executor, bool timed)
+      : p_(problem), kernel_(kernel), executor_(executor), stopwatch_(timed) {}
+
+  void run(const Member& member);
+  const Zones& zones() const { return stopwatch_.zones(); }
+
+ private:
+  void run_band(const Matrix& a, const Matrix (&b)[2], char* out);
+  void multiply(const Matrix& a, const Matrix& b, const float* bias, const Matrix& out);
+
+  const Problem& p_;
+  const Multiplier& kernel_;
+  Executor& executor_;
+  Stopwatch stopwatch_;
+  Buffer a_, b_[2], sums_[2], scratchpad_;
+};
+
+void Call::run(const Member& member) {
+  stopwatch_.lap();
+  Matrix b[2];
+  for (int i = 0; i < p_.operands; ++i) {
+    b[i] = p_.b[i].plain;
+    if (p_.b[i].reordered) {
+      b[i].data = p_.b[i].reordered->data();
+    } else {
+      b[i].data += member.b_offset;
+      b[i] = prepared(b[i], true, kernel_, b_[i], executor_);
+    }
+  }
+  stopwatch_.lap(&Zones::pack);
+
+  const Size by_memory = kBandBytes / (4 * std::max(p_.n() * p_.operands, p_.k()));
+  const Size by_time = kBandWorkPerThread * executor_.threads() / p_.n() / p_.k();
+  const Size bands = ceil_div(p_.m(), std::max(std::min(by_memory, by_time), kFewestBandRows));
+  const Size rows = ceil_div(p_.m(), bands);
+  for (Size row = 0; row < p_.m(); row += rows) {
+    Matrix a = p_.a.block(row, 0, std::min(rows, p_.m() - row), p_.k());
+    a.data += member.a_offset;
+    a = prepared(a, false, kernel_, a_, executor_);
+    stopwatch_.lap(&Zones::convert);
+    run_band(a, b, p_.out + member.out_offset + row * p_.out_stride);
+  }
+}
+
+void Call::run_band(const Matrix& a, const Matrix (&b)[2], char* out) {
+  const Matrix result{out, p_.out_dtype, a.rows, p_.n(), p_.out_stride, size_of(p_.out_dtype)};
+  // oneDNN may scale an operand in place of the sums, so a scale is left to our epilogue too.
+  if (p_.operands == 1 && p_.scale == 1 && p_.activation == Activation::none &&
+      (p_.out_dtype == Dtype::float32 || p_.out_dtype == kernel_.b) && has_plain_rows(result)) {
+    return multiply(a, b[0], p_.bias, result);
+  }
+
+  const Size stride = p_.n() * sizeof(float);
+  Matrix sums[2];
+  for (int i = 0; i < p_.operands; ++i) {
+    sums[i] = {sums_[i].reserve(a.rows * stride), Dtype::float32, a.rows, p_.n(), stride, 4};
+    multiply(a, b[i], nullptr, sums[i]);
+  }
+  executor_.run_ranges(a.rows, (64 << 10) / stride, [&](Size begin, Size end, const Worker&) {
+    p_.finish(sums[0].block(begin, 0, end - begin, p_.n()),
+              p_.operands == 2 ? sums[1].row(begin) : nullptr, 0, out + begin * p_.out_stride,
+              *kernel_.routines);
+  });
+  stopwatch_.lap(&Zones::finish);
+}
+
+void Call::multiply(const Matrix& a, const Matrix& b, const float* bias, const Matrix& out) {
+  static auto& cache = *new GeneratedCache<Shape, Primitive>(256);
+  const Size item = size_of(a.dtype);
+  const int threads = executor_.threads_for(1.0 * a.rows * b.rows * a.cols, kThreadGrain);
+  const auto [description, code] = cache.get(
+      {a.dtype, out.dtype, a.rows, b.rows, a.cols, a.row_stride / item, b.row_stride / item,
+       b.col_stride / item, out.row_stride / out.col_stride, bias != nullptr, threads},
+      generate);
+  stopwatch_.lap(&Zones::jit);
+
+  std::unordered_map<int, memory> arguments{
+      {DNNL_ARG_SRC, wrap(description.src_desc(), a.data)},
+      {DNNL_ARG_WEIGHTS, wrap(description.weights_desc(), b.data)},
+      {DNNL_ARG_DST, wrap(description.dst_desc(), out.data)}};
+  if (bias) arguments[DNNL_ARG_BIAS] = wrap(description.bias_desc(), bias);
+  execute(code, std::move(arguments), description.scratchpad_desc(), scratchpad_, executor_,
+          threads);
+  stopwatch_.lap(&Zones::multiply);
+}
+
+}  // namespace
+
+void primitive_matmul(Problem problem, const Multiplier& kernel, Executor& executor, Zones* zones) {
+  problem.fold_batch();
+  Call call(problem, kernel, executor, zones != nullptr);
+  reporting_failure([&] {
+    for (Size i = 0; i < problem.members(); ++i) call.run(problem.member(i));
+  });
+  if (zones) *zones = call.zones();
+}
+
+Reordered::Reordered(const Matrix& weight, const Multiplier& kernel, Executor& executor)
+    : dtype_(kernel.b), rows_(weight.rows), cols_(weight.cols) {
+  reporting_failure([&] {
+    Buffer copy, scratchpad;
+    const Matrix from = prepared(weight, false, kernel, copy, executor);
+    const auto source = strided(from.cols, rows_, dtype_, 1, from.row_stride / from.col_stride);
+    std::unique_lock lock(generation_mutex());
+    const memory::desc target = preferred_layout(dtype_, rows_, from.cols);
+    const dnnl::reorder::primitive_desc description(engine(), source, engine(), target,
+                                                    attributes(executor.threads()));
+    const dnnl::reorder code(description);
+    lock.unlock();
+
+    buffer_ = Buffer::lasting(target.get_size());
+    execute(code, {{DNNL_ARG_FROM, wrap(source, from.data)}, {DNNL_ARG_TO, wrap(target, data())}},
+            description.scratchpad_desc(), scratchpad, executor, executor.threads());
+  });
+}
+
+}  // namespace halftile
