@@ -12,8 +12,6 @@ from halftile.cli import main
 from halftile.cli.bench import footprint, matmul
 from halftile.cli.tables import print_table
 
-needs_search = pytest.mark.skipif(not hasattr(ht, "Index"), reason="needs the search engine")
-
 
 def timed(document):
     return [row for row in document["results"] if "contenders" in row]
@@ -76,16 +74,20 @@ def test_filters_that_match_nothing_are_refused(refusal):
     assert "no case" in refusal("bench knn --suite k10 --columns 5")
 
 
-def test_every_matmul_suite(bench, monkeypatch):
+def test_every_matmul_suite(bench, monkeypatch, figures, tmp_path):
     monkeypatch.setattr(footprint, "in_fresh_process", lambda function, *args: function(*args))
     suites = [*matmul.SUITES, "memory"]
-    output, document = bench("matmul -m 4 --contenders halftile numpy --suite", *suites)
+    output, document = bench(
+        "matmul -m 4 --contenders halftile numpy --suite", *suites, "--plot", tmp_path / "a.png"
+    )
     assert {row["suite"] for row in document["results"]} == set(suites)
     for row in timed(document):
         assert row["ceiling_seconds"] > 0
         assert row["contenders"]["halftile"]["checks"]["error"] < 1e-2
         assert row["contenders"]["numpy"]["checks"]["error"] < 1e-4
     assert "Packed vs best peer: geometric mean" in output
+    legends = [[text.get_text() for text in a.get_legend().get_texts()] for a in figures[0].axes]
+    assert legends == [["halftile", "NumPy float32", "ceiling"]] * len(matmul.SUITES)
 
 
 def test_a_checkpoint_runs_and_missing_peers_are_listed(bench, monkeypatch, tmp_path):
@@ -105,7 +107,6 @@ def test_a_checkpoint_runs_and_missing_peers_are_listed(bench, monkeypatch, tmp_
     assert "Not installed, so left out: torch" in output
 
 
-@needs_search
 @pytest.mark.parametrize(
     "line",
     [
@@ -114,8 +115,9 @@ def test_a_checkpoint_runs_and_missing_peers_are_listed(bench, monkeypatch, tmp_
         "dbscan --suite main hard",
     ],
 )
-def test_halftile_answers_as_float64_does(line, bench):
-    _, document = bench(f"{line} --contenders halftile")
+def test_halftile_answers_as_float64_does(line, bench, figures, tmp_path):
+    _, document = bench(f"{line} --contenders halftile --plot", tmp_path / "a.png")
+    assert len(figures[0].axes) == len({row["suite"] for row in timed(document)})
     for row in timed(document):
         assert row["contenders"]["halftile"]["checks"].get("differ", 0) == 0
 

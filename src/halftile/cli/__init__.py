@@ -1,21 +1,37 @@
 """The ``halftile`` command."""
 
 import argparse
+import errno
 import os
 import signal
 import sys
 from collections.abc import Sequence
+from typing import TextIO
 
 import halftile as ht
 from halftile.cli.commands import add_commands
 from halftile.cli.errors import CommandError
+from halftile.cli.messages import say
 
 _COMMANDS = {
+    "knn": ("search.knn", "find each row's nearest neighbours"),
+    "dbscan": ("search.dbscan", "cluster rows by density"),
+    "pairs": ("search.pairs", "find all pairs of close rows, such as duplicates"),
+    "index": ("search.index", "save rows as an index, and search it"),
     "info": ("info", "show the CPU, its kernels and the settings"),
     "check": ("check", "run every usable kernel against a reference"),
     "tune": ("tune", "tune shapes or a model's weights ahead of time"),
     "bench": ("bench", "time halftile beside the installed peers"),
 }
+
+_EXAMPLES = """examples:
+  halftile knn items.csv --id-column name -k 5
+  halftile dbscan points.npy --eps 0.3 --plot clusters.png
+  halftile pairs embeddings.parquet --metric cosine --radius 0.02 -o duplicates.csv
+  halftile index build items.npy -o items.index
+  halftile bench knn --quick
+
+`halftile COMMAND --help` has a command's options."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -31,28 +47,51 @@ def main(argv: Sequence[str] | None = None) -> int:
     int
         The exit status.
     """
-    args = _parser().parse_args(argv)
     try:
-        _check_settings()
-        status: int = args.run(args)
-        sys.stdout.flush()
+        try:
+            args = _parser().parse_args(argv)
+            _check_settings()
+            status: int = args.run(args)
+        finally:
+            sys.stdout.flush()
     except CommandError as error:
-        print(f"halftile: error: {error}", file=sys.stderr)
-        return 1
+        return _fail(str(error))
+    except MemoryError:
+        return _fail("out of memory; use fewer rows, or ask for a smaller result")
     except KeyboardInterrupt:
-        print("halftile: interrupted", file=sys.stderr)
+        say("halftile: interrupted")
         return 128 + signal.SIGINT
-    except BrokenPipeError:
-        # The reader has left, as `head` does. Python flushes once more at exit, so give it a sink.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # The reader has left, as `head` does.
+        _discard(sys.stdout, sys.stderr)
         return 128 + signal.SIGPIPE
+    except OSError as error:
+        if error.errno != errno.ENOSPC:
+            raise
+        _discard(sys.stdout)
+        return _fail(f"cannot write the output: {error.strerror}")
     return status
+
+
+def _fail(message: str) -> int:
+    say(f"halftile: error: {message}")
+    return 1
+
+
+def _discard(*streams: TextIO) -> None:
+    """Python flushes once more at exit, so give a stream that cannot be written a sink."""
+    for stream in streams:
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="halftile",
         description="Low-precision matrix multiplication and exact neighbour search on the CPU.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"halftile {ht.__version__}")
     add_commands(parser, "command", _COMMANDS)

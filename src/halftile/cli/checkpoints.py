@@ -30,7 +30,7 @@ class StoredMatrix:
 
     def read(self) -> NDArray[Any]:
         """Return the values, in the type they are stored in."""
-        with _open(self.path) as file:
+        with open_safetensors(self.path) as file:
             values: NDArray[Any] = file.get_tensor(self.name)
         return values
 
@@ -110,7 +110,7 @@ def _download(name: str) -> Path:
 
 
 def _matrices_in(path: Path) -> Iterator[StoredMatrix]:
-    with _open(path) as file:
+    with open_safetensors(path) as file:
         for name in file.keys():  # noqa: SIM118  (the file is not iterable)
             tensor = file.get_slice(name)
             shape = tensor.get_shape()
@@ -119,7 +119,8 @@ def _matrices_in(path: Path) -> Iterator[StoredMatrix]:
 
 
 @contextmanager
-def _open(path: Path) -> Iterator[Any]:
+def open_safetensors(path: Path) -> Iterator[Any]:
+    """Open a safetensors file, and turn what goes wrong with it into a `CommandError`."""
     try:
         with safe_open(path, framework="numpy") as file:
             yield file

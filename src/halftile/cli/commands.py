@@ -20,6 +20,13 @@ class LazyParser(argparse.ArgumentParser):
         return super().parse_known_args(args, namespace)
 
 
+def positive(text: str) -> int:
+    """Parse a whole number above zero."""
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"expected a whole number above 0, got {text!r}")
+    return int(text)
+
+
 def add_commands(
     parser: argparse.ArgumentParser, kind: str, commands: Mapping[str, tuple[str, str]]
 ) -> None:

@@ -1,5 +1,8 @@
 """Errors that reach the user as one line, with no traceback."""
 
+import importlib
+from typing import Any
+
 
 class CommandError(Exception):
     """Bad input to a command. The message names the cause."""
@@ -9,3 +12,12 @@ def first_line(error: BaseException) -> str:
     """Return the first line of an exception's message, or its type if it has none."""
     lines = str(error).strip().splitlines()
     return lines[0] if lines else type(error).__name__
+
+
+def import_extra(module: str, extra: str, purpose: str) -> Any:
+    """Import an optional package, or say which of halftile's extras brings it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        package = module.partition(".")[0]
+        raise CommandError(f"{purpose} needs {package}: pip install 'halftile[{extra}]'") from error

@@ -16,10 +16,15 @@ _BENCHMARKS = {
     "knn": ("bench.search.knn", "nearest neighbours and pairwise distances"),
     "dbscan": ("bench.search.dbscan", "DBSCAN clustering"),
     "dask": ("bench.dask", "a search on Dask workers, beside one process"),
+    "plot": ("bench.plot", "draw results that --json saved"),
 }
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     """Make `parser` the ``bench`` command."""
     parser.description = "Time halftile beside every installed peer, and check all their answers."
+    parser.epilog = """examples:
+  halftile bench matmul --quick --plot matmul.png
+  halftile bench knn --suite k10 --json knn.json
+  halftile bench plot matmul.json knn.json -o speed.png"""
     add_commands(parser, "benchmark", _BENCHMARKS)

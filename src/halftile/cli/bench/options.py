@@ -7,13 +7,7 @@ from pathlib import Path
 
 from halftile.cli.bench.contender import Contender
 from halftile.cli.bench.race import Schedule
-
-
-def positive(text: str) -> int:
-    """Parse a whole number above zero."""
-    if not text.isdecimal() or int(text) == 0:
-        raise argparse.ArgumentTypeError(f"expected a whole number above 0, got {text!r}")
-    return int(text)
+from halftile.cli.commands import positive as positive
 
 
 def add_names(parser: argparse.ArgumentParser, flag: str, names: Iterable[str], what: str) -> None:
@@ -35,6 +29,12 @@ def add_common(
     """Add the options that choose suites and contenders, set the schedule and save the results."""
     parser.add_argument("--quick", action="store_true", help="a few seconds, with no download")
     parser.add_argument("--json", type=Path, metavar="FILE", help="save every measurement here")
+    parser.add_argument(
+        "--plot",
+        type=Path,
+        metavar="FILE",
+        help="draw the first suite, or those named by --suite, as .png, .svg or .pdf",
+    )
     add_names(parser, "--suite", suites, "run only these suites")
     add_names(
         parser,

@@ -7,17 +7,19 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
+from statistics import median
 from typing import Any, Self, TypeVar
 
 import halftile as ht
-from halftile import cpu
-from halftile.cli.bench import footprint, options
+from halftile import ceilings, cpu
+from halftile.cli import outputs
+from halftile.cli.bench import footprint, options, plot
 from halftile.cli.bench.contender import Contender
 from halftile.cli.bench.outcome import Outcomes
 from halftile.cli.bench.race import Lane, Schedule
 from halftile.cli.bench.targets import Target, print_summary
 from halftile.cli.bench.worker import WorkerError
-from halftile.cli.errors import CommandError
+from halftile.cli.plots.picture import Picture
 from halftile.cli.tables import print_paragraph
 
 T = TypeVar("T")
@@ -49,7 +51,9 @@ class Run:
     ) -> None:
         self._path: Path | None = args.json
         if self._path is not None:
-            _check_writable(self._path)
+            outputs.check_writable(self._path)
+        self._picture = None if args.plot is None else Picture(args.plot, [self._path])
+        self._suites: list[str] | None = args.suite
         self._chosen: list[str] | None = args.contenders
         wanted = [c for c in contenders if self._chosen is None or c.name in self._chosen]
         self._installed = {c.name: c for c in wanted if c.is_installed()}
@@ -82,13 +86,23 @@ class Run:
         print_paragraph(f"{facts['cpu']} ({facts['isa']}), {threads}. {versions}")
         if facts["missing"]:
             print_paragraph(f"Not installed, so left out: {', '.join(facts['missing'])}.")
+        if facts["benchmark"] == "knn" and (self._path or self._picture):
+            # For the picture. It is measured before any contender's process competes for a core.
+            rates = [ceilings.arithmetic("int8", 0.02) for _ in range(9)]
+            facts["ceilings"] = {"int8": median(rates)}
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
         for lane in self._lanes.values():
             lane.close()
+        # JSON has no NaN or infinity, so they become null.
+        text = json.dumps({**self.facts, "results": self._results})
+        document = json.loads(text, parse_constant=lambda constant: None)
         if self._path is not None and self._results:
-            _save(self._path, {**self.facts, "results": self._results})
+            with outputs.replacing(self._path) as draft:
+                draft.write_text(json.dumps(document, indent=1) + "\n")
+        if self._picture is not None and kind is None:
+            plot.draw(self._picture, [document], self._suites)
 
     def lanes(self, peers: Iterable[str], job_type: type) -> list[Lane]:
         """Return the lanes of halftile and `peers`, or of the contenders that the user chose."""
@@ -147,23 +161,3 @@ class Run:
             | ({"goal": t.goal, "at_most": t.at_most} if with_goals else {})
             for t in targets
         ]
-
-
-def _check_writable(path: Path) -> None:
-    """Fail now rather than after the run, and leave the file as it was."""
-    try:
-        existed = path.exists()
-        path.open("a").close()
-        if not existed:
-            path.unlink()
-    except OSError as error:
-        raise CommandError(f"cannot write {path}: {error.strerror}") from error
-
-
-def _save(path: Path, document: dict[str, Any]) -> None:
-    # JSON has no NaN or infinity, so they become null.
-    portable = json.loads(json.dumps(document), parse_constant=lambda constant: None)
-    try:
-        path.write_text(json.dumps(portable, indent=1) + "\n")
-    except OSError as error:
-        raise CommandError(f"cannot write {path}: {error.strerror}") from error

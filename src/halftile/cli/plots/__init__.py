@@ -1,0 +1,1 @@
+"""The commands' pictures. matplotlib is imported only when one is asked for."""

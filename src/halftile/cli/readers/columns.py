@@ -1,0 +1,149 @@
+"""Decide which of a table's columns are features, and which holds the names."""
+
+import fnmatch
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from halftile.cli.errors import CommandError
+from halftile.cli.messages import listed, quoted
+from halftile.cli.readers.vectors import Choice, Request
+
+_RANGE = re.compile(r"([0-9]{1,9})(-([0-9]{0,9}))?")
+
+
+def choose(
+    path: Path, titles: Sequence[str], unfit: Mapping[int, str], request: Request
+) -> tuple[Choice, list[str]]:
+    """Apply a request to a table's columns.
+
+    Parameters
+    ----------
+    path : Path
+    titles : sequence of str
+        A title for each column, empty if it has none.
+    unfit : mapping
+        By place, why a column is not a feature unless it is asked for.
+    request : Request
+
+    Returns
+    -------
+    choice : Choice
+    notes : list of str
+        What was left out without being asked, and what may have been taken by mistake.
+    """
+    table, like = _Titles(path, titles), request.like
+    by_title = like is not None and any(titles) and all(like.titles[p] for p in like.features)
+    by_place = like is not None and not by_title and len(like.titles) == len(titles)
+
+    id_column = None
+    if request.id_column is not None:
+        id_column = table.one(request.id_column, f"{request.prefix}id-column")
+    elif like is not None and like.id_column is not None:
+        if by_place or list(like.titles) == list(titles):
+            id_column = like.id_column
+        elif title := like.titles[like.id_column]:
+            id_column = table.find(title)
+
+    if request.columns is not None:
+        features = [place for pick in request.columns for place in table.several(pick)]
+        features = [place for place in dict.fromkeys(features) if place != id_column]
+    elif like is not None and (by_place or (by_title and list(like.titles) == list(titles))):
+        features = [place for place in like.features if place != id_column]
+    elif like is not None and by_title:
+        features = [table.matching(like.titles[place], request.prefix) for place in like.features]
+    else:
+        features = [p for p in range(len(titles)) if p != id_column and p not in unfit]
+
+    choice = Choice(titles, features, id_column)
+    notes = [] if request.columns is not None else _notes(choice, unfit, request)
+    if not features:
+        raise CommandError("; ".join([f"{path} has no column of numbers to use", *notes]))
+    return choice, notes
+
+
+def comparable(title: str) -> str:
+    """Reduce a title to what stays the same when someone types it again.
+
+    Examples
+    --------
+    >>> comparable("Petal_Width "), comparable("petal width")
+    ('petalwidth', 'petalwidth')
+    """
+    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", title).casefold())
+
+
+def _notes(choice: Choice, unfit: Mapping[int, str], request: Request) -> list[str]:
+    used, left_out = {*choice.features, choice.id_column}, defaultdict(list)
+    for place in range(len(choice.titles)):
+        if place not in used:
+            left_out[unfit.get(place, "not a feature of the data")].append(choice.label(place))
+    notes = [
+        f"left out column{'s' * (len(labels) > 1)} {listed(labels)} ({reason})"
+        for reason, labels in left_out.items()
+    ]
+    return notes + [
+        f"column {title} is used as a feature; if it names the rows, pass "
+        f"{request.prefix}id-column {title}"
+        for title in (choice.titles[place] for place in choice.features)
+        if title.lower() in ("id", "index") or title.lower().endswith("_id")
+    ]
+
+
+class _Titles:
+    """Finds columns by title, and failing that by number, counting from 1."""
+
+    def __init__(self, path: Path, titles: Sequence[str]) -> None:
+        self._path, self._titles = path, titles
+        self._exact: dict[str, list[int]] = defaultdict(list)
+        self._loose: dict[str, list[int]] = defaultdict(list)
+        for place, title in enumerate(titles):
+            if title:
+                self._exact[title].append(place)
+                self._loose[comparable(title)].append(place)
+
+    def find(self, title: str) -> int | None:
+        places = self._exact.get(title) or self._loose.get(comparable(title), [])
+        if len(places) > 1:
+            raise CommandError(
+                f"{self._path}: columns {places[0] + 1} and {places[1] + 1} are both called "
+                f"{quoted(title)}; choose by number"
+            )
+        return places[0] if places else None
+
+    def matching(self, title: str, prefix: str) -> int:
+        place = self.find(title)
+        if place is None:
+            raise CommandError(
+                f"{self._lacks(title)}. The data has it; to match columns by their order instead, "
+                f"list them with {prefix}columns"
+            )
+        return place
+
+    def one(self, pick: str, option: str) -> int:
+        places = self.several(pick)
+        if len(places) > 1:
+            raise CommandError(f"{option} takes one column, but {quoted(pick)} is {len(places)}")
+        return places[0]
+
+    def several(self, pick: str) -> Sequence[int]:
+        if (place := self.find(pick)) is not None:
+            return [place]
+        if parts := [part.strip() for part in pick.split(",") if "," in pick and part.strip()]:
+            return [place for part in parts for place in self.several(part)]
+        if numbers := _RANGE.fullmatch(pick):
+            first = int(numbers[1])
+            last = int(numbers[3] or len(self._titles)) if numbers[2] else first
+            if 1 <= first <= last <= len(self._titles):
+                return range(first - 1, last)
+        if places := [p for p, t in enumerate(self._titles) if t and fnmatch.fnmatchcase(t, pick)]:
+            return places
+        raise CommandError(self._lacks(pick))
+
+    def _lacks(self, pick: str) -> str:
+        numbers = f"numbered 1 to {len(self._titles)}"
+        titles = listed([title for title in self._titles if title])
+        has = f"are {titles}, or {numbers}" if titles else f"have no titles, and are {numbers}"
+        return f"{self._path} has no column {quoted(pick)}; its columns {has}"

@@ -1,0 +1,55 @@
+"""Read HDF5 files, such as those of ann-benchmarks."""
+
+import math
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from halftile.arrays import Array
+from halftile.cli.errors import CommandError, first_line, import_extra
+from halftile.cli.limits import require_memory
+from halftile.cli.messages import quoted
+from halftile.cli.readers.matrices import TOO_LARGE, Stored, from_named
+from halftile.cli.readers.vectors import Request, Vectors
+
+
+def read(path: Path, request: Request) -> Vectors:
+    """Read one data set, and one of names if asked."""
+    h5py = import_extra("h5py", "files", f"reading {path}")
+    stored = {}
+
+    def collect(key: str, item: Any) -> None:
+        if isinstance(item, h5py.Dataset) and item.shape is not None:
+            stored[str(key)] = Stored(item.shape, partial(_values, f"{path}: {key!r}", item))
+
+    try:
+        with h5py.File(path, "r") as file:
+            file.visititems(collect)
+            vectors = from_named(path, stored, request)
+            distance = file.attrs.get("distance")
+    except (OSError, RuntimeError, KeyError, TypeError, ValueError) as error:
+        raise CommandError(f"cannot read {path} as HDF5: {first_line(error)}") from error
+    if isinstance(distance, bytes):
+        distance = distance.decode(errors="replace")
+    if not isinstance(distance, str) or distance == "euclidean" or request.queries:
+        return vectors
+    advice = ", which is --metric cosine" if distance == "angular" else ""
+    return replace(vectors, notes=[*vectors.notes, f"made for {quoted(distance)} distance{advice}"])
+
+
+def _values(what: str, dataset: Any) -> Array:
+    if dataset.external or dataset.is_virtual:
+        raise CommandError(f"{what} keeps its values in other files; read those")
+    # HDF5 would fill in what was never written, usually with zeros.
+    if dataset.chunks is None:
+        is_whole = dataset.id.get_storage_size() >= dataset.nbytes
+    else:
+        sides = zip(dataset.shape, dataset.chunks, strict=True)
+        is_whole = dataset.id.get_num_chunks() >= math.prod(-(-n // step) for n, step in sides)
+    if not is_whole:
+        raise CommandError(f"{what} promises shape {dataset.shape}, but not all of it was written")
+    require_memory(dataset.nbytes, what, TOO_LARGE)
+    return np.asarray(dataset[()])

@@ -1,0 +1,289 @@
+"""Work out from a text table's first lines how it is laid out: separator, title and header."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+from halftile.cli.errors import CommandError
+from halftile.cli.messages import quoted
+from halftile.cli.readers.columns import comparable
+from halftile.cli.readers.numbers import is_meant_as_number, is_missing, is_number
+
+SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
+
+_LONGEST_CELL = 1 << 24
+_UNNAMED = re.compile(r"Unnamed: \d+(\.\d+)?")  # What pandas makes of an empty title.
+
+
+class Record(NamedTuple):
+    """A row's cells, and the line on which it begins."""
+
+    line: int
+    cells: list[str]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where a table's data begins, and what its columns hold.
+
+    Attributes
+    ----------
+    first_line : int
+        The first line that may hold data.
+    header_line : int or None
+    titles : list of str
+        One for each column, empty if it has none.
+    unfit : dict
+        By place, why a column is not a feature unless it is asked for.
+    sample : list of Record
+        The first rows of data, with their cells stripped.
+    """
+
+    first_line: int
+    header_line: int | None
+    titles: list[str]
+    unfit: dict[int, str]
+    sample: list[Record]
+
+
+def records(path: Path, lines: Iterable[str], separator: str, first_line: int) -> Iterator[Record]:
+    """Split lines into rows, and leave out the empty ones."""
+    if separator == " ":
+        lines = (line.strip() + "\n" for line in lines)
+    csv.field_size_limit(_LONGEST_CELL)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    line = first_line
+    try:
+        for cells in reader:
+            if cells and (cells[0].strip() or "".join(cells).strip()):
+                yield Record(line, cells)
+            line = first_line + reader.line_num
+    except csv.Error as error:
+        raise CommandError(
+            f"{path}, line {line}: a quotation mark is not closed where its cell ends ({error})"
+        ) from error
+
+
+def find_separator(path: Path, lines: Sequence[str], decimal: str | None) -> str:
+    """Return the separator that gives the most rows one width, with numbers in them."""
+    filled = [line.strip() for line in lines if line.strip() and not line.startswith("#")]
+    if decimal == "," and all(map(is_number, filled[len(filled) // 2 :])):
+        return ";"  # There is one column, and its commas are decimal marks.
+    agreeing: dict[str, int] = {}
+    for separator in SEPARATORS:
+        if separator == " " and 2 * max(agreeing.values(), default=0) >= len(filled):
+            break
+        rows = []
+        with suppress(CommandError):  # A real fault is met again when the rows are read.
+            for row in records(path, lines, separator, 1):
+                rows.append(_stripped(row))
+        width, numeric = _shape(rows)
+        if width > 1 and numeric:
+            agreeing[separator] = sum(len(row.cells) == width for row in rows)
+    if agreeing:
+        return max(agreeing, key=agreeing.__getitem__)
+    return next((mark for mark in "\t;" if all(mark in line for line in filled[-2:])), ",")
+
+
+def find_layout(
+    path: Path, rows: Sequence[Record], separator: str, header: bool | None, wanted: Collection[str]
+) -> Layout:
+    """Find the header and the data among a table's first rows.
+
+    Parameters
+    ----------
+    path : Path
+    rows : sequence of Record
+        The first rows, at least one.
+    separator : str
+    header : bool or None
+        Whether there is a header, if the user has said.
+    wanted : collection of str
+        Titles that the user has named. A row that has one of them is a header.
+    """
+    rows = [_stripped(row) for row in rows]
+    table = _Table(path, rows, separator, wanted)
+    if header is None:
+        at = table.find_header()
+    else:
+        at = next((i for i, row in enumerate(rows) if header and table.fits(row)), None)
+    data = list(rows[table.find_data() if at is None else at + 1 :])
+    if not data:
+        raise CommandError(f"{path} has a header on line {rows[-1].line}, but no rows of data")
+    titles = [""] * table.width if at is None else table.titles(rows[at])
+
+    unfit = {}
+    for place, title in enumerate(titles):
+        cells = [row.cells[place] for row in data if place < len(row.cells) and row.cells[place]]
+        if not cells and not title:
+            unfit[place] = "empty"
+        elif _is_text(cells):
+            unfit[place] = "text"
+        elif any(titles) and (_UNNAMED.fullmatch(title) or not any(titles[: place + 1])):
+            unfit[place] = "an index with no title"
+    return Layout(data[0].line, None if at is None else rows[at].line, titles, unfit, data)
+
+
+def _stripped(row: Record) -> Record:
+    return Record(row.line, [cell.strip() for cell in row.cells])
+
+
+def _shape(rows: Sequence[Record]) -> tuple[int, list[int]]:
+    """Return the usual number of cells, and the places of the columns that hold numbers.
+
+    They are judged by the later rows that have numbers, which no title reaches.
+    """
+    body = [row.cells for row in rows if not _is_comment(row) and any(map(_is_value, row.cells))]
+    body = body or [row.cells for row in rows]
+    later = body[len(body) // 2 :]
+    widths, overall = Counter(map(len, later)), Counter(len(row.cells) for row in rows)
+    width = max(
+        map(len, body), key=lambda n: (widths[n] if len(body) > 3 else 0, overall[n], n), default=0
+    )
+    full = [cells for cells in body if len(cells) == width]
+    columns = (
+        [cell for cell in cells if cell]
+        for cells in zip(*full[len(full) // 2 :][-20:], strict=True)
+    )
+    return width, [place for place, cells in enumerate(columns) if cells and not _is_text(cells)]
+
+
+def _is_value(cell: str) -> bool:
+    return is_meant_as_number(cell) or is_missing(cell)
+
+
+def _is_text(cells: Sequence[str]) -> bool:
+    """Whether a column's cells are text. If a tenth of them are numbers, the rest are faults."""
+    numbers = sum(map(is_meant_as_number, cells))
+    return numbers < len(cells) and sum(not _is_value(cell) for cell in cells) > 9 * numbers
+
+
+def _is_comment(row: Record) -> bool:
+    return row.cells[0].startswith("#") and not is_missing(row.cells[0])
+
+
+def _counts_up(cells: Sequence[str]) -> bool:
+    if not all(cell.isdecimal() and len(cell) < 19 for cell in cells):
+        return False
+    return all(int(b) == int(a) + 1 for a, b in pairwise(cells))
+
+
+class _Table:
+    """The first rows of a table, and the tests that tell its header from titles and data."""
+
+    def __init__(
+        self, path: Path, rows: Sequence[Record], separator: str, wanted: Collection[str]
+    ) -> None:
+        self._path, self._rows, self._separator = path, rows, separator
+        self._wanted = {comparable(title) for title in wanted if not _is_value(title)}
+        self.width, self._numeric = _shape(rows)
+        self._last = next(row.cells for row in reversed(rows) if len(row.cells) == self.width)
+
+    def fits(self, row: Record) -> bool:
+        """Whether a row could give each column its title."""
+        return bool(self.titles(row))
+
+    def titles(self, row: Record) -> list[str]:
+        """Return a row as one title for each column, or nothing if it has another width."""
+        cells = [" ".join(cell.split()) for cell in row.cells]
+        if cells[0] == "#" and len(cells) > self.width:  # numpy.savetxt's header
+            del cells[0]
+        cells[0] = cells[0].removeprefix("# ")
+        while len(cells) > self.width and not cells[-1]:
+            cells.pop()
+        if len(cells) < self.width and not any(self._last[len(cells) :]):
+            return cells + [""] * (self.width - len(cells))
+        # R's write.table gives the row names no title. Between commas, the cell that is too many
+        # may instead come from a decimal comma.
+        if 2 <= len(cells) == self.width - 1 and self._separator != ",":
+            firsts = ["0", *(other.cells[0] for other in self._rows if other.line > row.line)]
+            if not any(map(is_number, cells)) and (0 not in self._numeric or _counts_up(firsts)):
+                return ["", *cells]
+        return cells if len(cells) == self.width else []
+
+    def find_header(self) -> int | None:
+        """Return the header's place among the rows, if there is one."""
+        found = []
+        for at, row in enumerate(self._rows):
+            if self._is_header(row, may_be_numbers=not found):
+                found.append(at)
+                if not self._numeric:
+                    break
+            elif self._is_data(row):
+                break
+        found = [at for at in found if not _is_comment(self._rows[at])] or found[-1:]
+        if len(found) > 1 and not self._follows_gap(found[-1]):
+            upper, lower = (self._rows[at] for at in found[-2:])
+            place = self._numeric[0]
+            raise CommandError(
+                f"{self._path}, line {lower.line}, column {place + 1}: "
+                f"{quoted(self.titles(lower)[place])} is not a number. If this line is the "
+                f"header, and not line {upper.line}, pass --skip-lines {lower.line - 1}"
+            )
+        return found[-1] if found else None
+
+    def find_data(self) -> int:
+        """With no header, skip comments, and a title that an empty line sets apart."""
+        start = 0
+        for at, row in enumerate(self._rows):
+            if self._follows_gap(at):
+                start = at
+            if self._is_data(row):
+                break
+            if _is_comment(row) and start == at:
+                start = at + 1
+            elif any(map(_is_value, row.cells)):
+                break
+        return min(start, len(self._rows) - 1)
+
+    def _follows_gap(self, at: int) -> bool:
+        if at == 0:
+            return False
+        above, row = self._rows[at - 1 : at + 1]
+        # A file whose every line is followed by an empty one, as Windows can write, has no gaps.
+        is_spaced = all(b.line > a.line + 1 for a, b in pairwise(self._rows))
+        return row.line > above.line + 1 + (is_spaced and len(self._rows) > 2)
+
+    def _is_data(self, row: Record) -> bool:
+        return len(row.cells) == self.width and all(_is_value(row.cells[p]) for p in self._numeric)
+
+    def _is_header(self, row: Record, may_be_numbers: bool) -> bool:
+        titles = self.titles(row)
+        if not titles:
+            return False
+        first = next((place for place, title in enumerate(titles) if title), self.width)
+        if any(self._last[place] and not titles[place] for place in range(first, self.width)):
+            return False
+        if self._wanted & set(map(comparable, titles)):
+            return True
+        over_numbers = [titles[place] for place in self._numeric if titles[place]]
+        numbers = [title for title in over_numbers if is_number(title)]
+        has_words = not all(map(_is_value, over_numbers))
+        if not numbers:
+            return has_words or not self._numeric
+        return may_be_numbers and self._is_numbered_header(row, numbers, has_words)
+
+    def _is_numbered_header(self, row: Record, numbers: Sequence[str], has_words: bool) -> bool:
+        """Whether a row's numbers are titles, as pandas' 0, 1, 2 are, or years."""
+        if len(numbers) < 2 or not _counts_up(numbers):
+            return False
+        below = [other.cells for other in self._rows if other.line > row.line][:1]
+        fractions = sum(not cell.lstrip("-").isdecimal() for cells in below for cell in cells)
+        is_usual = int(numbers[0]) == 0 or 1800 <= int(numbers[0]) <= 2100
+        if is_usual and (has_words or (not row.cells[0] and self._last[0])):
+            return True
+        if is_usual and len(numbers) > 2 and fractions >= len(numbers):
+            return True
+        if is_usual or (len(numbers) > 2 and fractions >= len(numbers)):
+            raise CommandError(
+                f"{self._path}, line {row.line}, column {row.cells.index(numbers[0]) + 1}: "
+                f"{numbers[0]}, {numbers[1]} and so on may be the columns' titles or a row of "
+                "data; pass --header or --no-header"
+            )
+        return False

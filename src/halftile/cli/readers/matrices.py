@@ -1,0 +1,122 @@
+"""What the formats that hold arrays share: choosing one, and checking that it is a matrix."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from halftile.arrays import BF16, Array
+from halftile.cli.errors import CommandError
+from halftile.cli.limits import require_memory
+from halftile.cli.messages import listed, quoted
+from halftile.cli.readers import columns
+from halftile.cli.readers.vectors import Request, Vectors
+
+TOO_LARGE = "save it as .npy, which is read in place"
+
+_MOST_COLUMNS = 1 << 24
+
+
+@dataclass(frozen=True)
+class Stored:
+    """An array in a file that has several: its shape, and a function that reads it."""
+
+    shape: tuple[int, ...]
+    read: Callable[[], Array]
+
+
+def from_named(path: Path, stored: Mapping[str, Stored], request: Request) -> Vectors:
+    """Read the array that was asked for or the only matrix, and the array of names if any."""
+    key = request.key if request.key is not None else _usual_key(path, stored, request)
+    matrix = _look_up(path, stored, key).read()
+    vectors = from_array(path, matrix, replace(request, id_column=None, key=None))
+    notes, names = [f"used the array {quoted(key)}", *vectors.notes], None
+    if request.id_column is not None:
+        array = _look_up(path, stored, request.id_column).read()
+        names = _names(f"{path}: {quoted(request.id_column)}", array, len(vectors.rows))
+        notes.append(f"names from the array {quoted(request.id_column)}")
+    return replace(vectors, names=names, notes=notes)
+
+
+def from_array(path: Path, array: Array, request: Request) -> Vectors:
+    """Check an array, and take the columns that were asked for."""
+    if request.key is not None:
+        raise CommandError(f"{path} holds one array, so {request.prefix}key does not apply")
+    if request.id_column is not None:
+        raise CommandError(
+            f"{path} holds only numbers, so {request.prefix}id-column does not apply; keep names "
+            "in CSV, Parquet, .npz or HDF5"
+        )
+    notes = []
+    if array.dtype == np.dtype("V2"):
+        array = array.view(BF16)
+        notes.append("read its 2-byte values as bfloat16, which NumPy saves without a type")
+    if array.dtype.kind not in "biuf" and array.dtype != BF16:
+        kind = "records with fields" if array.dtype.names else f"values of type {array.dtype}"
+        raise CommandError(f"{path} holds {kind}; it must hold a plain array of real numbers")
+    if array.ndim == 1 and request.queries:
+        array = array[np.newaxis]
+    if array.ndim != 2 or array.size == 0 or array.shape[1] > _MOST_COLUMNS:
+        raise CommandError(
+            f"{path} has shape {array.shape}; it must be (rows, columns), with at least one of "
+            f"each and at most {_MOST_COLUMNS:,} columns"
+        )
+
+    like = request.like
+    if like is not None and (any(like.titles) or like.id_column is not None):
+        request = replace(request, like=None)  # An array has a table's features, and no more.
+    choice, left_out = columns.choose(path, [""] * array.shape[1], {}, request)
+    first, count = choice.features[0], len(choice.features)
+    if list(choice.features) == list(range(first, first + count)) and array.dtype.isnative:
+        return Vectors(path, array[:, first : first + count], choice, notes=notes + left_out)
+    nbytes = len(array) * count * array.itemsize
+    require_memory(nbytes, f"a copy of {path}", "save the columns to use in native byte order")
+    rows = np.empty((len(array), count), array.dtype.newbyteorder("="))
+    step = max(2**20 // count, 1)
+    for start in range(0, len(rows), step):
+        rows[start : start + step] = array[start : start + step, choice.features]
+    return Vectors(path, rows, choice, notes=notes + left_out)
+
+
+def check_size(what: str, shape: Sequence[int], itemsize: int, held: int) -> None:
+    """Refuse an array whose header and contents differ in size."""
+    promised = math.prod(shape) * itemsize
+    if promised != held or min(shape, default=0) < 0:
+        fault = "is truncated" if promised > held else "is damaged, or holds more than one array"
+        raise CommandError(
+            f"{what} {fault}: its header promises {promised:,} bytes for shape {tuple(shape)}, "
+            f"and it has {held:,}"
+        )
+
+
+def _usual_key(path: Path, stored: Mapping[str, Stored], request: Request) -> str:
+    if "train" in stored and "test" in stored:  # As ann-benchmarks names them.
+        return "test" if request.queries else "train"
+    keys = [key for key, array in stored.items() if len(array.shape) == 2] or list(stored)
+    if len(keys) != 1:
+        raise CommandError(f"{path} holds {_contents(stored)}; choose with {request.prefix}key")
+    return keys[0]
+
+
+def _look_up(path: Path, stored: Mapping[str, Stored], key: str) -> Stored:
+    if key not in stored:
+        raise CommandError(f"{path} has no array {quoted(key)}; it holds {_contents(stored)}")
+    return stored[key]
+
+
+def _contents(stored: Mapping[str, Stored]) -> str:
+    return listed([f"{quoted(key)} {array.shape}" for key, array in stored.items()]) or "no arrays"
+
+
+def _names(what: str, array: Array, count: int) -> list[str]:
+    if array.shape != (count,) or array.dtype.kind not in "iuUSO":
+        raise CommandError(
+            f"{what} is {array.dtype} of shape {array.shape}; names must be {count:,} texts or "
+            "whole numbers, one for each row"
+        )
+    try:
+        return [name.decode() if isinstance(name, bytes) else str(name) for name in array.tolist()]
+    except UnicodeDecodeError as error:
+        raise CommandError(f"{what} has a name that is not UTF-8: {error.object!r}") from error

@@ -1,0 +1,51 @@
+"""Check before a search that its answer exists and fits in memory."""
+
+import numpy as np
+
+import halftile as ht
+from halftile.arrays import Array
+from halftile.cli import limits
+from halftile.cli.errors import CommandError
+from halftile.cli.messages import counted
+from halftile.cli.readers.vectors import Vectors
+from halftile.search import inputs
+
+_NEIGHBOR_BYTES = 16
+_MATCH_BYTES = 32  # A match is 24 bytes while it is being sorted, and the estimate may be low.
+_SAMPLE = 1000
+_SAMPLE_MATCHES = 1 << 22
+
+
+def check_neighbors(k: int, rows: int, queries: int | None, source: object) -> None:
+    """Check k against the rows of `source`. With no queries, each row is one."""
+    if k > rows - (queries is None):
+        besides = ", and each leaves itself out" if queries is None else ""
+        raise CommandError(f"-k is {k:,}, but {source} has {counted(rows, 'row')}{besides}")
+    count = queries or rows
+    what = f"{k:,} neighbours for each of {count:,} queries"
+    limits.require_memory(_NEIGHBOR_BYTES * k * count, what, "lower -k, or split the queries")
+
+
+def check_filter(data: Vectors) -> None:
+    """Check that there is room for the filter's copy of all the rows, and for any conversion."""
+    rows = data.rows
+    converted = 0 if inputs.is_readable(rows) else inputs.stored_dtype(rows.dtype).itemsize
+    what = f"searching all of {data.path} at once"
+    limits.require_memory(rows.size * (1 + converted), what, "`halftile knn` reads it in pieces")
+
+
+def check_matches(index: ht.Index, queries: Array, radius: float, *, pairs: bool = False) -> None:
+    """Estimate from a sample of the queries how many rows lie within `radius` of them all."""
+    share = len(queries) / (2 if pairs else 1)
+    if _MATCH_BYTES * share * len(index) <= limits.available_memory():
+        return
+    sample = np.random.default_rng(0).choice(len(queries), min(len(queries), _SAMPLE), False)
+    step, matches = max(_SAMPLE_MATCHES // len(index), 1), 0
+    for start in range(0, len(sample), step):
+        some = queries[np.sort(sample[start : start + step])]
+        with ht.config_context(progress=False):
+            matches += len(index.search_radius(some, radius).indices) - pairs * len(some)
+        least = round(matches / len(sample) * share)
+        what = f"some {float(f'{least:.2g}'):,.0f} or more {'pairs' if pairs else 'matches'}"
+        remedy = f"{'raise' if index.metric == 'dot' else 'lower'} --radius"
+        limits.require_memory(_MATCH_BYTES * least, what, remedy)
