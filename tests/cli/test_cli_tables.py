@@ -56,6 +56,7 @@ FORMS = {
     "an empty first column": "," + CLEAN.replace("\n", "\n,"),
     "pandas index": FRAME.to_csv(),
     "pandas index, saved twice": pd.read_csv(io.StringIO(FRAME.to_csv())).to_csv(),
+    "pandas index, moved last": FRAME.assign(**{"": range(4)}).to_csv(index=False),
     "R row names": FRAME.set_axis(range(1, 5)).to_csv(sep=" ", index_label=False),
     "a column of text": FRAME.assign(note='says "a; b",\nthen 2').to_csv(index=False),
     "undecodable text that is unused": FRAME.assign(note="é").to_csv().encode("cp1252"),
@@ -115,7 +116,8 @@ def test_numpy_savetxt_keeps_every_bit(options, cli):
     ("form", "note"),
     [
         ("clean", "left out column name (text)"),
-        ("pandas index", "left out column 1 (an index with no title)"),
+        ("pandas index", "left out column 1 (no title)"),
+        ("empty rows", "skipped 3 empty rows, from line 5 on"),
         ("padded title", "skipped lines 1 to 2"),
         ("decimal commas", "read commas as decimal marks"),
         ("thousands points", "'1.200,5' as 1200.5"),
@@ -149,7 +151,7 @@ def test_nothing_is_dropped_or_retyped_silently(form, note, cli):
         (EUROPEAN.replace("8,5", "8.5"), "line 5, column 3 (y): '8.5' is not a number where"),
         ("x,y\n1,2\n3,4,5\n", "line 3, column 3: the row has 3 cells"),
         ("x,y\n1 kg,2\n3 kg,4\n", "line 2, column 1 (x): '1 kg' is not a number"),
-        ("x,y\n,2\n,4\n", "line 2, column 1 (x): the cell is empty"),
+        ("x,y\n,2\n,4\n", "line 2, column 1 (x): the cell is empty; if the column is not"),
         ("name,x\na,1,5\nb,2,5\n", "line 1, column 3: the row has 2 cells"),
         ("NA,NA\n1,2\n3,4\n", "line 1, column 1: 'NA' is not a number"),
         ("1,oops\n1,2\n3,4\n", "line 1, column 2: 'oops' is not a number"),
@@ -211,6 +213,12 @@ def test_what_comes_after_the_first_rows_is_checked_too(cli, monkeypatch):
     for end, place in [("3;;", "2 (y)"), ("3;4;5", "3"), ("3,500;4;", "1 (x)")]:
         write(start + end)
         assert f"line 502, column {place}:" in cli.error("knn t.csv")
+
+
+def test_a_missing_value_in_a_single_column_is_reported(cli):
+    pd.DataFrame({"x": [1, None, 3]}).to_csv("t.csv", index=False)
+    assert_array_equal(cli.rows("t.csv"), [[1], [3]])
+    assert "t.csv: skipped 1 empty row, from line 3 on" in cli.err
 
 
 def test_gzip(cli):

@@ -19,9 +19,12 @@ Row = dict[str, Any]
 
 _STYLES = {
     "halftile": ("halftile", BLUE),
+    "halftile-float32": ("halftile float32", "#6aaef0"),
     "numpy": ("NumPy float32", ORANGE),
     "torch": ("PyTorch", "#c8553d"),
     "torch-f32": ("PyTorch float32", "#8a6fb0"),
+    "torch-float32": ("PyTorch float32", "#8a6fb0"),
+    "torch-bfloat16": ("PyTorch BF16", "#c8553d"),
     "onednn": ("oneDNN, prepacked", "#5a9e6f"),
     "sklearn": ("scikit-learn", ORANGE),
     "intelex": ("scikit-learn-intelex", "#5a9e6f"),
@@ -121,7 +124,7 @@ def draw(picture: Picture, documents: Sequence[Document], suites: Sequence[str] 
 def _read(path: Path) -> Document:
     try:
         document: Document = json.loads(path.read_bytes())
-        if document["format"] != 1:
+        if document["format"] > 1:
             raise CommandError(f"{path} is in format {document['format']}; upgrade halftile")
         _timed(document)
     except OSError as error:
@@ -156,7 +159,7 @@ def _draw_curves(axes: Any, panel: _Panel) -> None:
     by_layer: dict[tuple[Any, ...], dict[int, Row]] = defaultdict(dict)
     for row in panel.rows:
         by_layer[row["work"], *row["shape"][1:]][row["shape"][0]] = row
-    sizes = sorted(max(by_layer.values(), key=len))
+    sizes = max((sorted(layer) for layer in by_layer.values()), key=len)
     layers = [layer for layer in by_layer.values() if all(m in layer for m in sizes)]
 
     def rates(name: str | None) -> list[float]:
@@ -187,10 +190,10 @@ def _draw_curves(axes: Any, panel: _Panel) -> None:
 def _draw_bars(axes: Any, panel: _Panel) -> None:
     """Each case's speeds as multiples of its best peer's, with the times beside them."""
     names, top, longest = panel.names, 0.0, 1.0
-    has_peers = names != ["halftile"]
+    peers = [name for name in names if not name.startswith("halftile")]
     for row in panel.rows:
         times = {name: seconds for name in names if (seconds := _seconds(row, name))}
-        unit = min([t for name, t in times.items() if name != "halftile"] or times.values())
+        unit = min([t for name, t in times.items() if name in peers] or times.values())
         work = str(row.get("work", ""))
         if "operations" in row:
             work += f" {dimensions(*row['shape'])}"
@@ -208,7 +211,7 @@ def _draw_bars(axes: Any, panel: _Panel) -> None:
                     text = f"{label} stopped at {text}"
                 else:
                     axes.barh(top + y, speed, 0.9, color=colour, label=label)
-            if name == "halftile" and has_peers and speed:
+            if peers and name not in peers and speed:
                 text = f"{speed:.1f}×, {text}"
             axes.annotate(text, (speed, top + y), (3, 0), **beside)
             longest = max(longest, 1.35 * speed)
@@ -218,7 +221,7 @@ def _draw_bars(axes: Any, panel: _Panel) -> None:
             axes.vlines(unit / ceiling, *span, INK, "--", linewidth=1.2, label=label)
             longest = max(longest, 1.05 * unit / ceiling)
         top += len(names) + 1.6
-    against = "the best peer's" if has_peers else "its own"
+    against = "the best peer's" if peers else "its own"
     axes.set(xlim=(0, longest), ylim=(top - 0.8, -0.8), yticks=[])
     axes.set_xlabel(f"speed, as a multiple of {against}")
     axes.grid(axis="x")

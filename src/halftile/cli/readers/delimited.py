@@ -23,7 +23,7 @@ from halftile.cli.messages import counted, progress_bar, quoted
 from halftile.cli.readers import columns, layout
 from halftile.cli.readers.layout import Layout, Record
 from halftile.cli.readers.matrices import TOO_LARGE
-from halftile.cli.readers.numbers import CellError, NumberParser
+from halftile.cli.readers.numbers import CellError, NumberParser, is_number
 from halftile.cli.readers.vectors import Choice, Request, Vectors
 
 _SAMPLE_LINES = 200
@@ -60,7 +60,8 @@ def read(path: Path, request: Request) -> Vectors:
             separator, head, first = separator or hint[1], head[1:], first + 1
         separator = separator or layout.find_separator(path, head, dialect.decimal)
 
-        rows = layout.records(path, chain(head, lines), separator, first)
+        empty: list[int] = []
+        rows = layout.records(path, chain(head, lines), separator, first, empty)
         early = list(islice(rows, _SAMPLE_LINES))
         if not early:
             raise CommandError(f"{path} has no rows")
@@ -70,7 +71,7 @@ def read(path: Path, request: Request) -> Vectors:
         while block := list(islice(data, math.ceil(_BLOCK_CELLS / len(found.titles)))):
             table.add(block)
             advance(done())
-    return table.finish(skipped=early[0].line)
+    return table.finish(early[0].line, empty)
 
 
 @contextmanager
@@ -135,7 +136,8 @@ class _Table:
             values = self._numbers.parse(grid[:, features].ravel().tolist())
         except CellError as error:
             at, feature = divmod(error.place, len(features))
-            raise self._error(block[at], features[feature], str(error)) from None
+            place = features[feature]
+            raise self._error(block[at], place, f"{error}{self._advice(place)}") from None
 
         for place in () if self._is_picked else self._empty:
             for row, cell in zip(block, grid[:, place], strict=True):
@@ -149,17 +151,19 @@ class _Table:
         self._values += values.tobytes()
         self._last = block[-1]
 
-    def finish(self, skipped: int) -> Vectors:
-        """Return all that was added. `skipped` is the first line that is not empty."""
+    def finish(self, first: int, empty: Sequence[int]) -> Vectors:
+        """Return all that was added, given the file's first row's line and its empty rows'."""
         rows = np.frombuffer(self._values, np.float64).reshape(-1, len(self._choice.features))
         self._check_totals(rows)
         found, notes = self._layout, []
         top = found.header_line or found.first_line
-        if skipped < top:
-            lines = f"line {skipped}" if skipped == top - 1 else f"lines {skipped} to {top - 1}"
+        if first < top:
+            lines = f"line {first}" if first == top - 1 else f"lines {first} to {top - 1}"
             notes.append(f"skipped {lines}, above the table")
         if found.header_line is None:
             notes.append(f"no header: the data begins on line {found.first_line}")
+        if gaps := [line for line in empty if (found.header_line or top) < line < self._last.line]:
+            notes.append(f"skipped {counted(len(gaps), 'empty row')}, from line {gaps[0]} on")
         if self._numbers.mark == ",":
             notes.append("read commas as decimal marks")
         if self._numbers.grouped:
@@ -177,6 +181,13 @@ class _Table:
         separators = layout.SEPARATORS.get(self._separator, repr(self._separator))
         fault = f"the row has {counted(count, 'cell')} between {separators}, and others {width}"
         raise self._error(row, min(count, width), fault)
+
+    def _advice(self, place: int) -> str:
+        """Say how to leave out a column that was taken by default, if it has few numbers."""
+        cells = [row.cells[place] for row in self._layout.sample if place < len(row.cells)]
+        if self._is_picked or 2 * sum(map(is_number, cells)) >= len(cells):
+            return ""
+        return f"; if the column is not a feature, list those with {self._request.prefix}columns"
 
     def _add_names(self, block: Sequence[Record], place: int, grid: Array) -> None:
         names = [name.strip() for name in grid[:, place]]

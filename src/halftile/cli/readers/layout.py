@@ -52,8 +52,10 @@ class Layout:
     sample: list[Record]
 
 
-def records(path: Path, lines: Iterable[str], separator: str, first_line: int) -> Iterator[Record]:
-    """Split lines into rows, and leave out the empty ones."""
+def records(
+    path: Path, lines: Iterable[str], separator: str, first_line: int, empty: list[int]
+) -> Iterator[Record]:
+    """Split lines into rows, and add the lines of empty ones to `empty` instead."""
     if separator == " ":
         lines = (line.strip() + "\n" for line in lines)
     csv.field_size_limit(_LONGEST_CELL)
@@ -63,6 +65,8 @@ def records(path: Path, lines: Iterable[str], separator: str, first_line: int) -
         for cells in reader:
             if cells and (cells[0].strip() or "".join(cells).strip()):
                 yield Record(line, cells)
+            else:
+                empty.append(line)
             line = first_line + reader.line_num
     except csv.Error as error:
         raise CommandError(
@@ -81,7 +85,7 @@ def find_separator(path: Path, lines: Sequence[str], decimal: str | None) -> str
             break
         rows = []
         with suppress(CommandError):  # A real fault is met again when the rows are read.
-            for row in records(path, lines, separator, 1):
+            for row in records(path, lines, separator, 1, []):
                 rows.append(_stripped(row))
         width, numeric = _shape(rows)
         if width > 1 and numeric:
@@ -125,8 +129,8 @@ def find_layout(
             unfit[place] = "empty"
         elif _is_text(cells):
             unfit[place] = "text"
-        elif any(titles) and (_UNNAMED.fullmatch(title) or not any(titles[: place + 1])):
-            unfit[place] = "an index with no title"
+        elif _UNNAMED.fullmatch(title) or (not title and any(titles)):
+            unfit[place] = "no title"
     return Layout(data[0].line, None if at is None else rows[at].line, titles, unfit, data)
 
 
@@ -202,14 +206,14 @@ class _Table:
         # R's write.table gives the row names no title. Between commas, the cell that is too many
         # may instead come from a decimal comma.
         if 2 <= len(cells) == self.width - 1 and self._separator != ",":
-            firsts = ["0", *(other.cells[0] for other in self._rows if other.line > row.line)]
-            if not any(map(is_number, cells)) and (0 not in self._numeric or _counts_up(firsts)):
+            is_index = 0 not in self._numeric or self._is_index(0, row)
+            if is_index and not any(map(is_number, cells)):
                 return ["", *cells]
         return cells if len(cells) == self.width else []
 
     def find_header(self) -> int | None:
         """Return the header's place among the rows, if there is one."""
-        found = []
+        found: list[int] = []
         for at, row in enumerate(self._rows):
             if self._is_header(row, may_be_numbers=not found):
                 found.append(at)
@@ -250,6 +254,12 @@ class _Table:
         is_spaced = all(b.line > a.line + 1 for a, b in pairwise(self._rows))
         return row.line > above.line + 1 + (is_spaced and len(self._rows) > 2)
 
+    def _is_index(self, place: int, header: Record) -> bool:
+        """Whether a column numbers the rows below `header`, from 0 or from 1."""
+        below = [r.cells for r in self._rows if r.line > header.line and place < len(r.cells)]
+        numbers = [cells[place] for cells in below]
+        return numbers[:1] in (["0"], ["1"]) and _counts_up(numbers)
+
     def _is_data(self, row: Record) -> bool:
         return len(row.cells) == self.width and all(_is_value(row.cells[p]) for p in self._numeric)
 
@@ -258,8 +268,9 @@ class _Table:
         if not titles:
             return False
         first = next((place for place, title in enumerate(titles) if title), self.width)
-        if any(self._last[place] and not titles[place] for place in range(first, self.width)):
-            return False
+        for place in range(first, self.width):
+            if self._last[place] and not titles[place] and not self._is_index(place, row):
+                return False
         if self._wanted & set(map(comparable, titles)):
             return True
         over_numbers = [titles[place] for place in self._numeric if titles[place]]

@@ -86,8 +86,8 @@ class NumberParser:
         values = self._parse_plain(cells, text)
         if values is None:
             return np.array([self._parse_one(place, cell) for place, cell in enumerate(cells)])
-        for place in np.flatnonzero(~(np.abs(values) < 2.0**53)):
-            self._parse_one(int(place), cells[place])
+        for place in np.flatnonzero(~(np.abs(values) < 2.0**53)).tolist():
+            self._parse_one(place, cells[place])
         return values
 
     def _parse_plain(self, cells: Sequence[str], text: str) -> Array | None:
