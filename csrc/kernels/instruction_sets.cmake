@@ -20,4 +20,13 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   instruction_set(avx512_vnni 64 ${avx512} -mavx512vnni)
   instruction_set(avx512_bf16 64 ${avx512} -mavx512bf16)
   instruction_set(amx 32 ${avx2})  # its tile instructions are in assembly, which needs no flag
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  set(neon -DHALFTILE_NEON)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    list(APPEND neon -fno-schedule-insns)  # it hoists loads until the sums spill
+  endif()
+  instruction_set(neon 16 ${neon})
+  instruction_set(neon_dot 16 ${neon} -march=armv8.2-a+dotprod)
+  instruction_set(neon_bf16 16 ${neon} -march=armv8.2-a+bf16)
+  instruction_set(neon_i8mm 16 ${neon} -march=armv8.2-a+i8mm)
 endif()

@@ -4,15 +4,19 @@ namespace halftile {
 
 extern const InstructionSet kPortable;
 extern const InstructionSet kAvx2, kAvxVnni, kAvx512, kAvx512Vnni, kAvx512Bf16, kAmxBf16, kAmxInt8;
+extern const InstructionSet kNeon, kNeonDot, kNeonBf16, kNeonI8mm;
 
 namespace {
 
-constexpr const InstructionSet* kInstructionSets[] = {
-    &kPortable,
 #if defined(__x86_64__)
-    &kAvx2,     &kAvxVnni, &kAvx512, &kAvx512Vnni, &kAvx512Bf16, &kAmxBf16, &kAmxInt8,
-#endif
+constexpr const InstructionSet* kInstructionSets[] = {
+    &kPortable, &kAvx2, &kAvxVnni, &kAvx512, &kAvx512Vnni, &kAvx512Bf16, &kAmxBf16, &kAmxInt8,
 };
+#else
+constexpr const InstructionSet* kInstructionSets[] = {
+    &kPortable, &kNeon, &kNeonDot, &kNeonBf16, &kNeonI8mm,
+};
+#endif
 
 std::string obstacle(const InstructionSet& set) {
 #if defined(HALFTILE_MODEL)  // a test build, in which software stands in for vector instructions

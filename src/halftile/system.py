@@ -117,8 +117,13 @@ def huge_pages() -> str:
     return f"{'not used' if mode == 'never' else 'used'}: transparent huge pages are set to {mode}"
 
 
-def cpu_model() -> str:
-    for line in _read(_ROOT / "proc/cpuinfo").splitlines():
-        if line.startswith("model name"):
-            return line.partition(":")[2].strip()
+def cpu_model(root: Path = _ROOT) -> str:
+    """The CPU's name. Arm's Linux has none, only the numbers of the maker and the core."""
+    first_cpu = _read(root / "proc/cpuinfo").partition("\n\n")[0]
+    lines = (line.partition(":") for line in first_cpu.splitlines())
+    fields = {name.strip(): value.strip() for name, _, value in lines}
+    if "model name" in fields:
+        return fields["model name"]
+    if "CPU implementer" in fields and "CPU part" in fields:
+        return f"Arm implementer {fields['CPU implementer']}, part {fields['CPU part']}"
     return platform.processor() or platform.machine()

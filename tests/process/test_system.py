@@ -10,7 +10,8 @@ from processes import linux_only, run_isolated, thread_count
 from samples import F32, integers
 
 import halftile as ht
-from halftile import config, cpu, system
+from halftile import _core, config, cpu, system
+from halftile.cli import main
 
 V2 = "30 23 0:26 {} /sys/fs/cgroup rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate"
 V1 = """\
@@ -95,6 +96,20 @@ def test_the_default_is_the_lower_of_quota_and_affinity(monkeypatch, cpus, threa
         system.limits.reset()
 
 
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ("model\t: 1\nmodel name\t: AMD EPYC 7R13\n\nmodel name\t: other", "AMD EPYC 7R13"),
+        ("CPU implementer\t: 0x41\nCPU part\t: 0xd40", "Arm implementer 0x41, part 0xd40"),
+    ],
+)
+def test_the_cpus_name(tmp_path, text, name):
+    assert system.cpu_model(tmp_path)
+    (tmp_path / "proc").mkdir()
+    (tmp_path / "proc/cpuinfo").write_text(text)
+    assert system.cpu_model(tmp_path) == name
+
+
 def multiply_on_one_cpu():
     a = integers((300, 300))
     expected, before = reference.matmul(a, a), thread_count()
@@ -145,6 +160,12 @@ def test_a_limit_from_another_architecture_leaves_the_portable_kernels():
         with ht.config_context(max_isa=max_isa):
             isas.add(ht.machine().isa)
     assert isas == {"portable", ht.machine().isa}
+
+
+def test_info_says_why_a_back_end_is_absent(monkeypatch, capsys):
+    monkeypatch.setattr(_core, "BACKEND_NOTES", {"onednn": "it was not found"}, raising=False)
+    main(["info"])
+    assert "No onednn        it was not found\n" in capsys.readouterr().out
 
 
 def test_the_report_says_why_a_kernel_is_not_used():

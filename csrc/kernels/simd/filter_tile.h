@@ -40,6 +40,10 @@ HALFTILE_INLINE void list_hits(const Strip<kVectors>* strip, Hit* hits, int coun
   }
 }
 
+// An integer product that takes the zero point off the rows' codes, and so needs no bias.
+template <class Product>
+concept RemovesZeroPoint = Product::kRemovesZeroPoint;
+
 template <class Product, int kRows, int kVectors>
 [[gnu::noinline]] FilterResult filter_rows(const FilterRun& run, Hit* hits) {
   using Sum = typename Product::Sum;
@@ -73,7 +77,7 @@ template <class Product, int kRows, int kVectors>
     for (int r = 0; r < kRows; ++r) {
       HALFTILE_UNROLL
       for (int v = 0; v < kVectors; ++v) {
-        if constexpr (kInteger) {
+        if constexpr (kInteger && !RemovesZeroPoint<Product>) {
           sums[r][v] = splat<Sum>(probes[r].bias);
         } else {
           sums[r][v] = Sum{};

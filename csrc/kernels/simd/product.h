@@ -45,6 +45,10 @@ struct WordProduct {
   static Words right(const char* b, Size, int) { return load<Words>(b); }
 };
 
+// Those of block_product.h.
+template <class Product>
+concept IsBlockProduct = Product::kInBlocks;
+
 // Makes the optimiser compute a value here, in a register, and then forget what it is.
 template <class V>
 HALFTILE_INLINE V pinned(V v) {
@@ -61,6 +65,7 @@ HALFTILE_INLINE V pinned(V v) {
 // Adds the product of kRows rows and kPanels panels, each kVectors wide, to `sums`.
 // `on_step` is called once for each step.
 template <class Product, int kRows, int kVectors, int kPanels, class OnStep>
+  requires(!IsBlockProduct<Product>)
 HALFTILE_INLINE void accumulate(typename Product::Sum (&sums)[kRows][kPanels * kVectors],
                                 const char* const (&a)[kRows], const char* b, Size panel_stride,
                                 Size depth, const OnStep& on_step) {
@@ -99,7 +104,7 @@ HALFTILE_INLINE void accumulate(typename Product::Sum (&sums)[kRows][kPanels * k
 template <class Product>
 Size peak_loop(Size rounds) {
   // Enough chains to hide the latency, and few enough to leave registers for the operands.
-  constexpr int kChains = kVectorBytes == 64 ? 20 : Product::kDepth == 8 ? 6 : 10;
+  constexpr int kChains = kVectorRegisters == 32 ? 20 : Product::kDepth == 8 ? 6 : 10;
   alignas(kCacheLine) const char zeros[2 * kVectorBytes] = {};
   auto left = Product::left(opaque(zeros), 0);
   const auto right = Product::right(opaque(zeros), kVectorBytes, 0);
@@ -111,7 +116,8 @@ Size peak_loop(Size rounds) {
       sum = pinned(Product::add(sum, left, right));
     }
   }
-  return rounds * kChains * kLanes * Product::kDepth / Product::kParts;
+  const Size words = rounds * kChains * kLanes * (IsBlockProduct<Product> ? 2 : 1);
+  return words * Product::kDepth / Product::kParts;
 }
 
 }  // namespace

@@ -11,6 +11,8 @@
 
 #if HALFTILE_VECTOR_BYTES > 16
 #include <immintrin.h>
+#elif defined(HALFTILE_NEON)
+#include <arm_neon.h>
 #endif
 
 #define HALFTILE_INLINE [[gnu::always_inline]] inline
@@ -21,6 +23,11 @@ namespace {
 
 constexpr int kVectorBytes = HALFTILE_VECTOR_BYTES;
 constexpr int kLanes = kVectorBytes / 4;
+#if defined(__aarch64__)
+constexpr int kVectorRegisters = 32;
+#else
+constexpr int kVectorRegisters = kVectorBytes == 64 ? 32 : 16;
+#endif
 
 template <class T, int kCount>
 using Vector [[gnu::vector_size(sizeof(T) * kCount)]] = T;
@@ -119,6 +126,18 @@ HALFTILE_INLINE Words zero_extend(Halves h) {
 
 HALFTILE_INLINE unsigned less_bits(Floats a, Floats b) {
   return _mm256_movemask_ps(as<__m256>(a < b));
+}
+
+#elif defined(HALFTILE_NEON)
+
+HALFTILE_INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
+  return as<Floats>(vfmaq_f32(as<float32x4_t>(c), as<float32x4_t>(a), as<float32x4_t>(b)));
+}
+
+HALFTILE_INLINE Words zero_extend(Halves h) { return as<Words>(vmovl_u16(as<uint16x4_t>(h))); }
+
+HALFTILE_INLINE unsigned less_bits(Floats a, Floats b) {
+  return vaddvq_u32(as<uint32x4_t>((a < b) & Ints{1, 2, 4, 8}));
 }
 
 #else

@@ -48,6 +48,15 @@ def _describe(kernel: Filter) -> str:
     return f"{kernel.b} filter" + (" with 7-bit codes" if 0 < kernel.b_levels < 127 else "")
 
 
+def _gives_way(newer: Filter, older: Filter) -> bool:
+    """Whether a kernel is slower than an older one for the same codes.
+
+    Only Arm's matrix instructions can be. They have twice the dot product's rate on some CPUs and
+    less than its rate on others, and their kernels spend a third of their time on shuffles.
+    """
+    return newer.name.endswith("mmla") and cpu.rate(newer) < 1.3 * cpu.rate(older)
+
+
 class Ladder(NamedTuple):
     filters: tuple[Filter, ...]  # from the fastest to the finest
     note: str  # what the settings had to do with it
@@ -67,7 +76,9 @@ def ladder(columns: int, settings: Settings) -> Ladder:
     newest: dict[tuple[str, str, int, int], Filter] = {}
     for kernel in usable:
         if kernel.b != "int8" or columns <= _core.MAX_INTEGER_COLUMNS:
-            newest.setdefault((kernel.a, kernel.b, kernel.a_levels, kernel.b_levels), kernel)
+            codes = (kernel.a, kernel.b, kernel.a_levels, kernel.b_levels)
+            if codes not in newest or _gives_way(newest[codes], kernel):
+                newest[codes] = kernel
     finest, *coarser = sorted(newest.values(), key=_bits, reverse=True)
     rungs = [finest]
     for kernel in coarser if columns > _FEW_COLUMNS else ():

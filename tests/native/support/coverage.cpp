@@ -14,8 +14,23 @@ struct Record {
 };
 
 std::vector<Record> records;
+std::set<std::string> selected;
+
+std::set<std::string> split(const std::string& text) {
+  std::set<std::string> items;
+  std::istringstream list(text);
+  for (std::string item; std::getline(list, item, ',');) items.insert(item);
+  return items;
+}
 
 }  // namespace
+
+void select_only(const std::string& sets) { selected = split(sets); }
+
+bool is_selected(const char* isa, const std::string& obstacle) {
+  if (selected.contains(isa)) REQUIRE(obstacle == "");
+  return selected.empty() || selected.contains(isa);
+}
 
 void record_kernel(const char* name, const char* isa, const std::string& obstacle) {
   for (const Record& record : records) {
@@ -35,12 +50,11 @@ void print_coverage() {
 }
 
 bool ran_exactly(const std::string& wanted) {
-  std::set<std::string> ran, required;
+  const std::set<std::string> required = split(wanted);
+  std::set<std::string> ran;
   for (const Record& record : records) {
     if (record.obstacle.empty()) ran.insert(record.isa);
   }
-  std::istringstream list(wanted);
-  for (std::string isa; std::getline(list, isa, ',');) required.insert(isa);
 
   for (const std::string& isa : required) {
     if (!ran.contains(isa)) std::printf("FAILED: no %s kernel ran\n", isa.c_str());

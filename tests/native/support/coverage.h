@@ -17,10 +17,16 @@ void print_coverage();
 // Whether the instruction sets that ran are those of a comma-separated list. If not, says so.
 bool ran_exactly(const std::string& wanted);
 
+// Limits the tests to the kernels of a comma-separated list of instruction sets. Each of those must
+// then be usable.
+void select_only(const std::string& sets);
+bool is_selected(const char* isa, const std::string& obstacle);
+
 // Calls body(kernel) for each of a registry's kernels that this machine can run.
 template <class Kernel, class Body>
 void for_each_kernel(const std::vector<Kernel>& registry, const Body& body) {
   for (const Kernel& kernel : registry) {
+    if (!is_selected(kernel.isa, kernel.obstacle)) continue;
     record_kernel(kernel.name, kernel.isa, kernel.obstacle);
     if (!kernel.obstacle.empty()) continue;
     INFO("kernel ", std::string(kernel.name));
