@@ -69,8 +69,10 @@ def assert_right(layer, x):
     result, calls = traced(layer, x)
     assert calls[-1] == LINEAR
     assert_product(result, x, layer.weight, layer.bias)
+    with torch.no_grad():  # a profile keeps a call off the engine's own short path
+        assert_product(layer(x), x, layer.weight, layer.bias)
 
 
 def assert_same_model(result, expected):
     """Equal but for the order of float32 sums. One wrong weight would show a hundredfold."""
-    torch.testing.assert_close(result, expected, rtol=0, atol=2e-5 * float(expected.abs().max()))
+    torch.testing.assert_close(result, expected, rtol=0, atol=2e-5 * expected.abs().max().item())

@@ -1,12 +1,13 @@
-// What an adapter to a framework needs: the framework's threads, and a look at its weights.
+// What the adapter to PyTorch needs: its threads, and a quick look at its weights.
 #include <dlfcn.h>
+#include <nanobind/stl/optional.h>
 
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
 
 #include "base/host_team.h"
-#include "bindings/common.h"
+#include "bindings/views.h"
 
 namespace halftile::bindings {
 namespace {
@@ -18,42 +19,126 @@ bool find_openmp() {
   return parallel != nullptr;
 }
 
-// A hash of 16 pieces of 64 bytes, the first and last among them, or of every byte if there are no
-// more than that. Each piece is a miss in the caches and the TLB, which is what limits their count.
-std::uint64_t sample_hash(std::uintptr_t address, std::size_t bytes) {
-  constexpr std::size_t kPieces = 16, kPiece = 64;
-  constexpr std::uint64_t kGolden = 0x9e3779b97f4a7c15;
-  const char* const data = reinterpret_cast<const char*>(address);
-  std::uint64_t words[kPieces][kPiece / sizeof(std::uint64_t)] = {};
-  if (bytes <= sizeof(words)) {
-    std::copy_n(data, bytes, reinterpret_cast<char*>(words));
-  } else {
-    const std::size_t step = bytes / kPieces;
-    for (std::size_t i = 0; i + 1 < kPieces; ++i) {
-      // Even steps would meet the same columns in every row that they sample.
-      const std::size_t offset = i * step + (i * kGolden >> 16) % (step - kPiece + 1);
-      std::memcpy(words[i], data + offset / kPiece * kPiece, kPiece);
-    }
-    std::memcpy(words[kPieces - 1], data + bytes - kPiece, kPiece);
+// Sixteen pieces of a block of memory, its two ends among them, or all of a block that is no
+// larger. Each piece is a miss in the caches and the TLB, which is what limits their count.
+struct Sample {
+  static constexpr std::size_t kPieces = 16, kPiece = 64;
+  static constexpr std::uint64_t kGolden = 0x9e3779b97f4a7c15;
+
+  std::uintptr_t address;
+  std::size_t bytes;
+
+  bool is_whole() const { return bytes <= kPieces * kPiece; }
+
+  const char* piece(std::size_t i) const {
+    const char* const data = reinterpret_cast<const char*>(address);
+    if (i + 1 == kPieces) return data + bytes - kPiece;
+    // Even steps would meet the same columns in every row that they sample.
+    const std::size_t step = bytes / kPieces, jitter = (i * kGolden >> 16) % (step - kPiece + 1);
+    return data + (i * step + jitter) / kPiece * kPiece;
   }
-  std::uint64_t hash = 0;
-  for (const auto& piece : words) {
-    std::uint64_t mixed = 0;
-    for (const std::uint64_t word : piece) {
-      mixed = (mixed ^ word) * kGolden;
-      mixed ^= mixed >> 32;
-    }
-    hash = hash * kGolden + mixed;
+
+  // Safe even if the memory has been freed.
+  void prefetch() const {
+    for (std::size_t i = 0; i < kPieces && !is_whole(); ++i) __builtin_prefetch(piece(i));
   }
-  return hash;
-}
+
+  std::uint64_t hash() const {
+    std::uint64_t words[kPieces][kPiece / sizeof(std::uint64_t)] = {};
+    if (is_whole()) {
+      std::copy_n(reinterpret_cast<const char*>(address), bytes, reinterpret_cast<char*>(words));
+    } else {
+      for (std::size_t i = 0; i < kPieces; ++i) std::memcpy(words[i], piece(i), kPiece);
+    }
+    std::uint64_t all = 0;
+    for (const auto& row : words) {
+      std::uint64_t mixed = 0;
+      for (const std::uint64_t word : row) {
+        mixed = (mixed ^ word) * kGolden;
+        mixed ^= mixed >> 32;
+      }
+      all = all * kGolden + mixed;
+    }
+    return all;
+  }
+};
+
+// Remembers a weight tensor as it was when it was packed, without keeping it alive.
+class Witness {
+ public:
+  Witness(nb::handle weight, nb::object storage, std::optional<std::int64_t> version,
+          std::uintptr_t address, std::size_t bytes, int axis)
+      : weight_(weight.ptr()),
+        storage_(storage),
+        version_(version),
+        sample_{address, bytes},
+        hash_(sample_.hash()),
+        axis_(axis),
+        view_(view_of_tensor(weight)) {}
+
+  // The caller must have made sure that the weight still has the memory that it had.
+  bool has_same_sample() const { return !expired_ && sample_.hash() == hash_; }
+
+  // Whether the weight is unchanged, and x and the bias are plain tensors that fit it. A token's
+  // weights flush the caches, so in Python these checks take a tenth of a small model's time.
+  // False only sends the call to them.
+  bool admits(nb::handle x, nb::handle weight, nb::handle bias) const {
+    if (weight.ptr() != weight_ || !view_) return false;
+    sample_.prefetch();
+    const auto rows = view_of_tensor(x), now = view_of_tensor(weight);
+    if (!rows || !now || !is_same(*now) || rows->dtype != now->dtype ||
+        rows->shape[rows->ndim - 1] != now->shape[axis_]) {
+      return false;
+    }
+    if (!bias.is_none()) {
+      const auto offsets = view_of_tensor(bias);
+      if (!offsets || offsets->ndim != 1 || offsets->dtype != now->dtype ||
+          offsets->shape[0] != now->shape[1 - axis_]) {
+        return false;
+      }
+    }
+    return has_same_version(weight) && !storage_().is_none() && has_same_sample();
+  }
+
+  void expire() { expired_ = true; }
+
+ private:
+  bool is_same(const View& now) const {
+    return now.data == view_->data && now.dtype == view_->dtype && now.ndim == 2 &&
+           std::equal(now.shape, now.shape + 2, view_->shape) &&
+           std::equal(now.strides, now.strides + 2, view_->strides);
+  }
+
+  bool has_same_version(nb::handle weight) const {
+    static const nb::handle name = PyUnicode_InternFromString("_version");
+    std::int64_t version = 0;
+    return !version_ ||
+           (nb::try_cast(nb::getattr(weight, name, nb::none()), version) && version == *version_);
+  }
+
+  const PyObject* weight_;  // only ever compared
+  nb::object storage_;      // a weak reference
+  std::optional<std::int64_t> version_;
+  Sample sample_;
+  std::uint64_t hash_;
+  int axis_;  // of the input features
+  bool expired_ = false;
+  std::optional<View> view_;
+};
 
 }  // namespace
 
 void bind_host(nb::module_& module) {
   module.def("find_openmp", find_openmp);
   module.def("set_host_team", host_team::set_size);
-  module.def("sample_hash", sample_hash);
+  const auto any = nb::arg().none();
+  nb::class_<Witness>(module, "Witness")
+      .def(nb::init<nb::handle, nb::object, std::optional<std::int64_t>, std::uintptr_t,
+                    std::size_t, int>(),
+           nb::arg(), nb::arg(), any, nb::arg(), nb::arg(), nb::arg())
+      .def("has_same_sample", &Witness::has_same_sample)
+      .def("admits", &Witness::admits, any, any, any)
+      .def("expire", &Witness::expire);
 }
 
 }  // namespace halftile::bindings

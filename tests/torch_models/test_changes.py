@@ -9,6 +9,7 @@ import torch
 from torch import nn
 from torch_support import LINEAR, PACK, assert_right, traced
 
+from halftile._torch import layers, obstacles
 from halftile.torch import accelerate, report, restore
 
 pytestmark = pytest.mark.filterwarnings("error:halftile")
@@ -53,6 +54,23 @@ CHANGES = {
     "an optimizer's step": take_a_step,
     "a round trip through BF16": lambda m: m.bfloat16().float(),
 }
+
+
+@pytest.fixture(autouse=True, params=["short way", "long way"])
+def way(request, monkeypatch):
+    """The long way is the one for older PyTorch, and for frozen models outside no_grad."""
+    if request.param == "long way":
+        monkeypatch.setattr(layers, "is_plain_inference", lambda: False)
+    return request.param
+
+
+def test_a_repeated_call_takes_the_short_way(way, monkeypatch):
+    layer, x = accelerate(nn.Linear(N, N)), torch.randn(3, N)
+    assert_right(layer, x)
+    asked = []
+    monkeypatch.setattr(obstacles, "in_call", lambda *args: asked.append(args))
+    assert_right(layer, x)
+    assert bool(asked) == (way == "long way")
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])

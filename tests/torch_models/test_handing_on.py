@@ -29,7 +29,9 @@ from halftile.torch import accelerate, restore
 def pair():
     """A plain model and its accelerated twin. Rounded weights make the engine's results differ."""
     plain = nn.Sequential(nn.Linear(12, 20), nn.ReLU(), nn.Linear(20, 6))
-    return plain, accelerate(copy.deepcopy(plain), dtype=bfloat16)
+    ours = accelerate(copy.deepcopy(plain), dtype=bfloat16)
+    traced(ours, torch.ones(12))  # packs, so that the short way is open
+    return plain, ours
 
 
 def warnings_of(function):
@@ -54,6 +56,7 @@ def test_gradients_are_pytorchs_with_one_warning():
 @pytest.mark.parametrize("needy", ["x", "weight", "bias", None])
 def test_a_gradient_for_any_operand_counts(needy):
     layer, x = accelerate(nn.Linear(4, 4)).requires_grad_(False), torch.ones(4)
+    layer(x)
     if needy:
         {"x": x, "weight": layer.weight, "bias": layer.bias}[needy].requires_grad_()
     with ht.profile() as profile:
@@ -153,6 +156,14 @@ def test_bad_input_gets_pytorchs_error(pair, x):
             traced(model, x)
         messages.append(str(caught.value))
     assert messages[0] == messages[1]
+
+
+@pytest.mark.parametrize("bias", [torch.ones(1), torch.ones(()), torch.ones(3, 20)])
+def test_a_bias_that_only_broadcasts(pair, bias):
+    x = torch.randn(3, 12)
+    for model in pair:
+        model[0].bias = nn.Parameter(bias)
+    assert torch.equal(*(traced(model[0], x)[0] for model in pair))
 
 
 @pytest.mark.parametrize("weights", [float32, bfloat16])

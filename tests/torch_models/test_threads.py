@@ -16,9 +16,10 @@ def expect_no_thread_of_our_own(layer, x, expected):
         torch.set_num_threads(team)
         torch.ones(1 << 20).add_(1)  # starts the team
         before = thread_count()
-        accelerate(layer)  # so that packing is covered too
-        with ht.config_context(threads=threads):
-            assert torch.equal(layer(x), expected)
+        for backend in ht.machine().backends:
+            accelerate(layer)  # so that packing is covered too
+            with ht.config_context(threads=threads, backend=backend):
+                torch.testing.assert_close(layer(x), expected)
         assert thread_count() <= before
 
 

@@ -1,5 +1,6 @@
 """The gated feed-forward blocks of known models, with their first two products fused."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -81,10 +82,15 @@ def fusable(block: nn.Module) -> tuple[Any, Any, str] | None:
         return None
     children = attributes["_modules"]
     gate, up, function = children.get("gate_proj"), children.get("up_proj"), children.get("act_fn")
-    activation = _ACTIVATIONS.get((type(function).__module__, type(function).__qualname__))
+    activation = _activation_of(function.__class__)
     if activation and _is_bare(function) and _is_bare_layer(gate) and _is_bare_layer(up):
         return gate, up, activation
     return None
+
+
+@functools.lru_cache(maxsize=64)
+def _activation_of(cls: Any) -> str | None:
+    return _ACTIVATIONS.get((cls.__module__, cls.__qualname__))
 
 
 def _is_bare(module: nn.Module) -> bool:
@@ -94,8 +100,7 @@ def _is_bare(module: nn.Module) -> bool:
 
 def _is_bare_layer(layer: Any) -> bool:
     return (
-        isinstance(layer, layers.Linear)
-        and type(layer).forward is layers.Linear.forward
+        getattr(type(layer), "forward", None) is layers.Linear.forward
         and "_halftile" in layer.__dict__
         and layer._parameters.get("bias", ...) is None
         and _is_bare(layer)
@@ -109,22 +114,21 @@ def _gated(block: nn.Module, x: Tensor) -> Tensor | None:
         return None
     gate, up, activation = parts
     w_gate, w_up = gate._parameters.get("weight"), up._parameters.get("weight")
-    autocast = is_autocast_enabled("cpu")
-    if (
-        obstacles.in_call(x, w_gate, None, 1, autocast)
-        or obstacles.in_call(x, w_up, None, 1, autocast)
-        or w_gate.shape != w_up.shape
-    ):
-        return None
-    if autocast:
-        x = x.to(bfloat16)
+    first, second = gate._halftile, up._halftile
     try:
         set_host_team(get_num_threads())
-        a, b = gate._halftile.packed(w_gate, autocast), up._halftile.packed(w_up, autocast)
-        widened = torch.float32 in (gate._halftile.options.dtype, up._halftile.options.dtype)
-        result: Tensor = gated_linear(
-            x, a, b, activation=activation, out_dtype=x.dtype if widened else None
-        )
+        a: Any = first.ready(x, w_gate, None) if obstacles.is_plain_inference() else None
+        b = a and second.ready(x, w_up, None)
+        if b is None:
+            autocast = is_autocast_enabled("cpu")
+            if any(obstacles.in_call(x, w, None, 1, autocast) for w in (w_gate, w_up)):
+                return None
+            a, b = first.packed(w_gate, autocast), second.packed(w_up, autocast)
+            x = x.to(bfloat16) if autocast else x
+        if a.shape != b.shape:
+            return None
+        out_dtype = x.dtype if first.widens or second.widens else None
+        result: Tensor = gated_linear(x, a, b, activation=activation, out_dtype=out_dtype)
     finally:
         set_host_team(0)
     return result

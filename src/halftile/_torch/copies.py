@@ -6,61 +6,53 @@ from typing import Any
 import torch
 from torch.utils.dlpack import from_dlpack
 
-from halftile._core import sample_hash  # type: ignore[attr-defined, unused-ignore]
+from halftile._core import Witness  # type: ignore[attr-defined, unused-ignore]
 from halftile.gemm.packed import pack
-
-Stamp = tuple[Any, ...]
-
-
-def stamp_of(weight: torch.Tensor, versioned: bool) -> Stamp:
-    """What PyTorch knows of a tensor's identity and changes, without reading its values."""
-    version = weight._version if versioned else None
-    return id(weight), weight.data_ptr(), weight.dtype, weight.shape, weight.stride(), version
-
-
-def has_version(weight: torch.Tensor) -> bool:
-    """False for a tensor made under ``inference_mode``, even if it has other data by now."""
-    try:
-        return weight._version >= 0
-    except RuntimeError:
-        return False
 
 
 class Copy:
     """A weight in packed form. It keeps neither the tensor nor its memory alive."""
 
-    __slots__ = ("__weakref__", "_extent", "_sample", "_stamp", "_storage", "_versioned", "packed")
+    __slots__ = ("__weakref__", "_stamp", "_storage", "packed", "witness")
 
-    def __init__(self, weight: torch.Tensor, dtype: torch.dtype, transposed: bool) -> None:
-        # These come before the packing, so that a write during it shows at the next call.
-        self._versioned = has_version(weight)
-        self._stamp: Stamp | None = stamp_of(weight, self._versioned)
-        self._storage = weakref.ref(weight.untyped_storage())
-        self._extent = _extent(weight)
-        if self._extent > weight.untyped_storage().nbytes():
+    def __init__(self, weight: torch.Tensor, dtype: torch.dtype, axis: int) -> None:
+        storage, extent = weight.untyped_storage(), _extent(weight)
+        if extent > storage.nbytes():
             raise RuntimeError("a linear layer's weight has had its storage freed; load it again")
-        self._sample = sample_hash(weight.data_ptr(), self._extent)
+        # These come before the packing, so that a write during it shows at the next call.
+        self._stamp = _stamp(weight)
+        self._storage = weakref.ref(storage)
+        address, version = weight.data_ptr(), _version(weight)
+        self.witness = Witness(weight, self._storage, version, address, extent, axis)
         # A storage that NumPy has viewed can never be resized again, so an alias takes that risk.
         values = from_dlpack(weight.detach().resolve_neg())
-        self.packed = pack(values.T if transposed else values, dtype=dtype)
+        self.packed = pack(values if axis == 1 else values.T, dtype=dtype)
 
     def matches(self, weight: torch.Tensor) -> bool:
-        """Whether this is still a copy of `weight`, as far as can be told in a microsecond."""
+        """Whether this is still a copy of `weight`, as far as can be told in microseconds."""
         try:
-            stamp = stamp_of(weight, self._versioned)
-        except RuntimeError:  # another kind of tensor has taken its place
+            stamp = _stamp(weight)
+        except RuntimeError:  # a tensor without strides or storage has taken its place
             return False
         # While the storage lives, no other can have its address. The sample is there for writes
         # that raise no version, and is read only once the stamp has vouched for the extent.
-        return (
-            stamp == self._stamp
-            and self._storage() is not None
-            and sample_hash(stamp[1], self._extent) == self._sample
+        return bool(
+            stamp == self._stamp and self._storage() is not None and self.witness.has_same_sample()
         )
 
-    def expire(self) -> None:
-        """Match nothing from now on, in any of the layers that share this copy."""
-        self._stamp = None
+
+def _stamp(weight: torch.Tensor) -> tuple[Any, ...]:
+    """What PyTorch knows of a tensor's identity and changes, without reading its values."""
+    layout = weight.dtype, weight.shape, weight.stride()
+    return id(weight), weight.data_ptr(), layout, _version(weight)
+
+
+def _version(weight: torch.Tensor) -> int | None:
+    """None for a tensor made under ``inference_mode``, even if it has other data by now."""
+    try:
+        return None if weight.is_inference() else weight._version
+    except RuntimeError:
+        return None
 
 
 def _extent(weight: torch.Tensor) -> int:

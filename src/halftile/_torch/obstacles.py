@@ -1,10 +1,15 @@
-"""Why a call goes to PyTorch's own code. This runs at every call of every layer."""
+"""Why a call goes to PyTorch's own code."""
 
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, bfloat16, float32, is_grad_enabled, strided
-from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
+from torch._C import (
+    _are_functorch_transforms_active,
+    _is_any_autocast_enabled,
+    _is_tracing,
+    _len_torch_dispatch_stack,
+)
 from torch.autograd import forward_ad
 from torch.nn import Parameter
 
@@ -31,6 +36,21 @@ _PLAIN = (Tensor, Parameter)
 _TYPES = (float32, bfloat16)
 
 
+def is_plain_inference() -> bool:
+    """Whether no mode of PyTorch's has a say in a call, so that only its operands matter."""
+    return not (is_grad_enabled() or _is_any_autocast_enabled() or _is_watched())
+
+
+def _is_watched() -> bool:
+    # The engine works behind the dispatcher's back, so these would see nothing, or a constant.
+    return (
+        _is_tracing()
+        or _len_torch_dispatch_stack() > 0
+        or _are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+    )
+
+
 def in_parameters(weight: Any, bias: Any) -> Obstacle | None:
     """What keeps a layer off the engine, whatever its input."""
     if weight is None or bias is ...:
@@ -50,13 +70,7 @@ def in_call(x: Any, weight: Any, bias: Any, axis: int, autocast: bool) -> Obstac
     """What keeps one call off the engine. `axis` is the weight's axis of input features."""
     if type(x) not in _PLAIN or x.layout is not strided or x.is_nested:
         return UNUSUAL_INPUT
-    # The engine works behind the dispatcher's back, so these would see nothing, or a constant.
-    if (
-        _is_tracing()
-        or _len_torch_dispatch_stack()
-        or _are_functorch_transforms_active()
-        or forward_ad._current_level >= 0
-    ):
+    if _is_watched():
         return TRANSFORMED
     if obstacle := in_parameters(weight, bias):
         return obstacle

@@ -36,12 +36,12 @@ class _Options:
             )
         _Options.__init__(self, state["dtype"])
 
-    def copy_of(self, weight: torch.Tensor, dtype: torch.dtype, transposed: bool) -> Copy:
+    def copy_of(self, weight: torch.Tensor, dtype: torch.dtype, axis: int) -> Copy:
         """Pack a weight, unless a layer that is tied to it has done so."""
-        key = id(weight), dtype, transposed  # only a hint: a copy checks what it belongs to
+        key = id(weight), dtype, axis  # only a hint: a copy checks what it belongs to
         copy = self._copies.get(key)
         if copy is None or not copy.matches(weight):
-            copy = self._copies[key] = Copy(weight, dtype, transposed)
+            copy = self._copies[key] = Copy(weight, dtype, axis)
         return copy
 
     def warn(self, obstacle: Obstacle) -> None:

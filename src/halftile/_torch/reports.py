@@ -96,7 +96,7 @@ def _describe_layer(name: str, layer: Any, fused: bool, counted: set[PackedWeigh
     packed = packer.packed(weight, autocast=False)
     with profiling.profile() as profile:
         linear(weight.new_zeros((1, packed.shape[1])), packed)
-    held = {copy.packed for copy in packer.copies.values()} - counted
+    held = {copy.packed for copy in packer.copies()} - counted
     counted |= held
     dtype = packer.options.dtype or weight.dtype
     nbytes = sum(each.nbytes for each in held)
