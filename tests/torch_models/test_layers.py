@@ -44,7 +44,7 @@ def test_float32_is_rounded_only_when_the_setting_allows(precision, pin_rates):
 
 @pytest.mark.parametrize("backend", ht.machine().backends)
 def test_layers_use_the_back_end_that_a_direct_call_would(backend):
-    layer, x = accelerate(nn.Linear(64, 64)), torch.randn(8, 64)
+    layer, x = accelerate(nn.Linear(64, 64)), torch.randn(64, 64)
     with ht.config_context(backend=backend), ht.profile() as profile:
         assert_right(layer, x)
         ht.linear(x, ht.pack(layer.weight), layer.bias)
