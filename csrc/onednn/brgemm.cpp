@@ -122,9 +122,8 @@ void brgemm(Problem problem, const Multiplier& kernel, Blocking limits, Executor
             Zones* zones) {
   Multiplier layout = kernel;
   layout.a = layout.b;
-  reporting_failure([&] {
-    gemm(std::move(problem), layout, limits, executor, zones, multiply_with_brgemm);
-  });
+  reporting_failure(
+      [&] { gemm(std::move(problem), layout, limits, executor, zones, multiply_with_brgemm); });
 }
 
 }  // namespace halftile

@@ -55,28 +55,41 @@ memory::desc strided(Size rows, Size cols, Dtype dtype, Size row_stride, Size co
   return {{rows, cols}, onednn_type(dtype), memory::dims{row_stride, col_stride}};
 }
 
-dnnl::matmul::primitive_desc describe(const Shape& s, const memory::desc& weights) {
-  const dnnl::matmul::primitive_desc description(
-      engine(), strided(s.m, s.k, s.dtype, s.a_stride), weights,
-      s.biased ? strided(1, s.n, Dtype::float32, s.n) : memory::desc(),
-      strided(s.m, s.n, s.out_dtype, s.out_stride), attributes(s.threads));
-  if (std::string_view(description.impl_info_str()).starts_with("ref")) {
-    throw BackendError("oneDNN has only its slow reference code for this CPU and type");
-  }
-  return description;
+dnnl::matmul::primitive_desc describe(const Shape& s, const memory::desc& weights,
+                                      bool may_be_empty = false) {
+  return {engine(),
+          strided(s.m, s.k, s.dtype, s.a_stride),
+          weights,
+          s.biased ? strided(1, s.n, Dtype::float32, s.n) : memory::desc(),
+          strided(s.m, s.n, s.out_dtype, s.out_stride),
+          attributes(s.threads),
+          may_be_empty};
+}
+
+bool is_fast(const dnnl::matmul::primitive_desc& description) {
+  return description && !std::string_view(description.impl_info_str()).starts_with("ref");
 }
 
 // oneDNN's choice may depend on M and the threads. Asking for one typical product gives a matrix
-// one layout, and so one copy, for all of them.
+// one layout, and so one copy, for all of them. With AVX2 it offers a plain layout, which it would
+// pack again in every call, or a blocked one that it does not take back, so there is a second try.
 memory::desc preferred_layout(Dtype dtype, Size n, Size k) {
   const Shape typical{dtype, dtype, 256, n, k, k, 0, 0, n, false, 8};
-  return describe(typical, {{k, n}, onednn_type(dtype), memory::format_tag::any}).weights_desc();
+  const auto tagged = [&](memory::format_tag tag) {
+    return memory::desc({k, n}, onednn_type(dtype), tag);
+  };
+  const memory::desc offered = describe(typical, tagged(memory::format_tag::any)).weights_desc();
+  for (const memory::desc& layout : {offered, tagged(memory::format_tag::BA8a16b)}) {
+    if (layout.get_inner_nblks() > 0 && is_fast(describe(typical, layout, true))) return layout;
+  }
+  return tagged(memory::format_tag::ab);
 }
 
 Primitive generate(const Shape& s) {
   const auto description =
       describe(s, s.b_row_stride ? strided(s.k, s.n, s.dtype, s.b_col_stride, s.b_row_stride)
                                  : preferred_layout(s.dtype, s.n, s.k));
+  if (!is_fast(description)) throw BackendError("oneDNN has only its slow reference code for this");
   return {description, dnnl::matmul(description)};
 }
 

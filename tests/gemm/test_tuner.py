@@ -145,7 +145,7 @@ def test_other_work_is_tuned_apart(tried):
 
 
 def test_only_unpacked_operands_try_the_other_back_ends(tried):
-    x = np.ones((1024, 512), F32)
+    x = np.ones((2048, 512), F32)
     for w, expected in [(x[:512], ht.machine().backends), (ht.pack(x[:512]), ["native"])]:
         tried.clear()
         assert all((ht.linear(x, w) == 512).all() for _ in range(4))

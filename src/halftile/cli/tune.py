@@ -110,7 +110,7 @@ def _tune(
     plans |= {
         backend: plan
         for backend in backends[1:]
-        if (plan := stage.plan(m, backend)).work.backends == (backend,)
+        if stage.serving(plan := stage.plan(m, backend)) == backend
     }
     timers = {setting: stage.timer(plan) for setting, plan in plans.items()}
     winners = {}

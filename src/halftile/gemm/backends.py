@@ -25,7 +25,7 @@ def objection(
     sizes: tuple[int, int, int],
     max_isa: str | None,
 ) -> str | None:
-    """Why a back end declines a product, if it does. It would multiply in the type `kernel.b`."""
+    """Which of our rules makes a back end decline, if any. It would multiply in the type `kernel.b`."""
     m, n, k = sizes
     if kernel.b == "bfloat16" and kernel.a != "bfloat16" and a != BF16:
         return "it takes two float32 or two BF16 operands, and float32 may not be rounded"
@@ -35,11 +35,11 @@ def objection(
         return "it needs M above 1, and no empty operand"
     if cpu.usable(cpu.ALL_KERNELS, max_isa) != cpu.usable(cpu.ALL_KERNELS, None):
         return f"oneDNN cannot be held to a max_isa of {max_isa}"
-    return _refusal(backend, kernel)
+    return None
 
 
 @functools.lru_cache(maxsize=32)
-def _refusal(backend: str, kernel: _core.MatmulKernel) -> str | None:
+def refusal(backend: str, kernel: _core.MatmulKernel) -> str | None:
     """What oneDNN says to a small product, which is the one way to learn what it has here."""
     a = np.zeros((_BRGEMM_UNIT, _BRGEMM_UNIT), kernel.b)
     recipe = Recipe(*a.shape, _BRGEMM_UNIT, backend=backend)

@@ -130,12 +130,12 @@ def make_plan(
     size = math.prod(shape) if settings.autotune else 0
     allowed: tuple[str, ...] = ("native",)
     if settings.backend in _core.BACKENDS:
-        if why := objection(settings.backend):
+        if why := objection(settings.backend) or backends.refusal(settings.backend, kernel):
             reason = f"{settings.backend} declines: {why}; {reason}"
         else:
             allowed = (settings.backend,)
     elif settings.backend == "auto" and not packed and size >= tuning.MIN_RIVALLED_WORK:
-        # Never for packed weights, whose bits must stay the same.
+        # Never for packed weights, whose bits must stay the same. If oneDNN refuses, its trial fails.
         allowed += tuple(backend for backend in _core.BACKENDS if not objection(backend))
 
     form = "packed" if packed else "k" if along_k else "n"

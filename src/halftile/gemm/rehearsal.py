@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from halftile import config, system
+from halftile import config, profiling, system
 from halftile.arrays import Array, Dtype
 from halftile.gemm import results
 from halftile.gemm.packed import pack
@@ -65,6 +65,12 @@ class Rehearsal:
             return time.perf_counter() - start
 
         return call
+
+    def serving(self, plan: Plan) -> str:
+        """The back end that really does the plan's work."""
+        with profiling.profile() as profile:
+            self.caller(plan)()
+        return profile.calls[-1].backend
 
     def timer(self, plan: Plan) -> Callable[[Recipe], float]:
         """A function that gives the seconds of one of the plan's calls, under a recipe."""

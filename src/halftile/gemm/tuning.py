@@ -14,7 +14,7 @@ from halftile.gemm.tuner import Tuner
 MIN_TUNED_WORK = 1 << 24
 
 # Below this, oneDNN's generating of code would show in a shape's first hundred calls.
-MIN_RIVALLED_WORK = 1 << 28
+MIN_RIVALLED_WORK = 1 << 29
 
 
 class Work(NamedTuple):
