@@ -2,6 +2,7 @@
 // be interrupted.
 #include <cstring>
 #include <oneapi/dnnl/dnnl_threadpool.hpp>
+#include <optional>
 
 #include "gemm/convert.h"
 #include "onednn/library.h"
@@ -11,6 +12,7 @@ namespace halftile {
 namespace {
 
 using dnnl::memory;
+using Description = dnnl::matmul::primitive_desc;
 
 // With AMX, oneDNN has let a NaN reach other rows at other depths, so K is padded with zeros.
 constexpr Size kDepthUnit = 32;
@@ -32,7 +34,7 @@ struct Shape {
 };
 
 struct Primitive {
-  dnnl::matmul::primitive_desc description;
+  Description description;
   dnnl::matmul code;
 };
 
@@ -55,42 +57,54 @@ memory::desc strided(Size rows, Size cols, Dtype dtype, Size row_stride, Size co
   return {{rows, cols}, onednn_type(dtype), memory::dims{row_stride, col_stride}};
 }
 
-dnnl::matmul::primitive_desc describe(const Shape& s, const memory::desc& weights,
-                                      bool may_be_empty = false) {
+Description describe(const Shape& s, const memory::desc& weights) {
   return {engine(),
           strided(s.m, s.k, s.dtype, s.a_stride),
           weights,
           s.biased ? strided(1, s.n, Dtype::float32, s.n) : memory::desc(),
           strided(s.m, s.n, s.out_dtype, s.out_stride),
-          attributes(s.threads),
-          may_be_empty};
+          attributes(s.threads)};
 }
 
-bool is_fast(const dnnl::matmul::primitive_desc& description) {
-  return description && !std::string_view(description.impl_info_str()).starts_with("ref");
+bool is_fast(const Description& description) {
+  return !std::string_view(description.impl_info_str()).starts_with("ref");
+}
+
+// The first of oneDNN's implementations that picks a layout for the weights which is `wanted`.
+template <class Wanted>
+std::optional<Description> offer(const Shape& s, const Wanted& wanted) {
+  Description next = describe(s, {{s.k, s.n}, onednn_type(s.dtype), memory::format_tag::any});
+  do {
+    if (is_fast(next) && wanted(next.weights_desc())) return next;
+  } while (next.next_impl());
+  return {};
 }
 
 // oneDNN's choice may depend on M and the threads. Asking for one typical product gives a matrix
-// one layout, and so one copy, for all of them. With AVX2 it offers a plain layout, which it would
-// pack again in every call, or a blocked one that it does not take back, so there is a second try.
+// one layout, and so one copy, for all of them. A plain one would be packed again in every call.
+//
+// Never name a blocked layout that was not offered: 3.7 accepts BA8a16b, and then misreads it.
 memory::desc preferred_layout(Dtype dtype, Size n, Size k) {
-  const Shape typical{dtype, dtype, 256, n, k, k, 0, 0, n, false, 8};
-  const auto tagged = [&](memory::format_tag tag) {
-    return memory::desc({k, n}, onednn_type(dtype), tag);
-  };
-  const memory::desc offered = describe(typical, tagged(memory::format_tag::any)).weights_desc();
-  for (const memory::desc& layout : {offered, tagged(memory::format_tag::BA8a16b)}) {
-    if (layout.get_inner_nblks() > 0 && is_fast(describe(typical, layout, true))) return layout;
-  }
-  return tagged(memory::format_tag::ab);
+  const auto blocked =
+      offer({dtype, dtype, 256, n, k, k, 0, 0, n, false, 1},
+            [](const memory::desc& layout) { return layout.get_inner_nblks() > 0; });
+  return blocked ? blocked->weights_desc() : strided(k, n, dtype, n);
 }
 
-Primitive generate(const Shape& s) {
-  const auto description =
-      describe(s, s.b_row_stride ? strided(s.k, s.n, s.dtype, s.b_col_stride, s.b_row_stride)
-                                 : preferred_layout(s.dtype, s.n, s.k));
-  if (!is_fast(description)) throw BackendError("oneDNN has only its slow reference code for this");
-  return {description, dnnl::matmul(description)};
+Primitive generate(const Shape& shape) {
+  const bool reordered = shape.b_row_stride == 0;
+  const memory::desc layout =
+      reordered ? preferred_layout(shape.dtype, shape.n, shape.k)
+                : strided(shape.k, shape.n, shape.dtype, shape.b_col_stride, shape.b_row_stride);
+  if (const Description named = describe(shape, layout); is_fast(named)) {
+    return {named, dnnl::matmul(named)};
+  }
+  // With AVX2 it takes its layout only by offering it again, as it does for enough work a thread.
+  for (Shape s = shape; reordered && s.threads > 0; s.threads /= 2) {
+    const auto again = offer(s, [&](const memory::desc& other) { return other == layout; });
+    if (again) return {*again, dnnl::matmul(*again)};
+  }
+  throw BackendError("oneDNN has only its slow reference code for this product");
 }
 
 memory wrap(const memory::desc& description, const void* data) {
@@ -107,11 +121,12 @@ void execute(const dnnl::primitive& code, std::unordered_map<int, memory> argume
   pool.rethrow();
 }
 
-// Whether oneDNN can address this as rows: aligned, dense, in order and apart.
+// Whether oneDNN can address this as rows: aligned, dense, in order and apart. It takes a single
+// column to be dense whatever its stride says.
 bool has_plain_rows(const Matrix& x) {
-  const Size item = size_of(x.dtype);
+  const Size item = size_of(x.dtype), widest = x.cols == 1 ? item : 1 << 24;
   return reinterpret_cast<std::uintptr_t>(x.data) % item == 0 && x.col_stride == item &&
-         x.row_stride % item == 0 && x.row_stride >= x.cols * item && x.row_stride < 1 << 24;
+         x.row_stride % item == 0 && x.row_stride >= x.cols * item && x.row_stride <= widest;
 }
 
 // An operand as the primitive takes it: `x` itself if it can be, or else a copy in `buffer`.

@@ -65,6 +65,19 @@ def test_tails_in_m_and_n(backend, product, left, right):
         assert_close(product(x, w), product.expected(x, w))  # without a profile, the short way
 
 
+@pytest.mark.parametrize("threads", [1, 2, 5])
+def test_every_width_in_the_layout_that_onednn_picks(backend, threads):
+    ht.set_config(threads=threads)
+    x, w = integers((300, 288)), integers((200, 288), seed=1)
+    expected = reference.linear(x, w).value
+    for n in [*range(1, 100, 3), 16, 24, 48, 64, 128, 129, 200]:
+        packed = ht.pack(w[:n])
+        for m in (2, 40, 300):
+            result, call = traced(ht.linear, x[:m], packed)
+            assert_served_as_set(call, backend)
+            assert (result == expected[:m, :n]).all()
+
+
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 @pytest.mark.parametrize("dtype", [F32, BF16], ids=str)
 def test_scale_bias_and_activation(backend, dtype, activation):
@@ -198,7 +211,7 @@ def test_zones(backend):
 
 
 def test_reordered_weights_belong_to_their_packed_matrix(backend):
-    x, w = integers((200, 64)), integers((64, 64), seed=1)
+    x, w = integers((200, 64)), integers((192, 64), seed=1)
     packed, expected = ht.pack(w), reference.linear(x, w)
     saved = pickle.dumps(packed)
     w[...] = 0
@@ -209,7 +222,7 @@ def test_reordered_weights_belong_to_their_packed_matrix(backend):
     for seed in range(3):  # others at the same address
         del packed
         gc.collect()
-        w = integers((64, 64), seed=seed)
+        w = integers((192, 64), seed=seed)
         packed = ht.pack(w)
         assert_exact(ht.linear(x, packed), reference.linear(x, w))
 
