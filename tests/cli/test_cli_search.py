@@ -15,7 +15,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import halftile as ht
 from halftile import cli as program
 from halftile.cli import limits, writers
-from halftile.cli.search import index_files
+from halftile.cli.search import index_files, options
+from halftile.search.inputs import METRICS
 
 # Whole numbers, so that the float64 reference below has no rounding before its square root.
 ROWS = np.random.default_rng(0).integers(-9, 10, (40, 3)).astype(float)
@@ -291,6 +292,21 @@ def test_help_has_examples_that_parse(name, capsys):
     assert examples
     for example in examples:
         assert program._parser().parse_args(example[1:]).run
+
+
+def test_help_loads_no_arrays_and_the_command_still_finds_every_public_name():
+    script = """if True:
+        import contextlib, sys
+        sys.orig_argv, sys.argv = ["python", "/bin/halftile", "--help"], ["/bin/halftile", "--help"]
+        import halftile.cli
+        for name in ("", "knn", "dbscan", "pairs", "index build", "index search", "bench"):
+            with contextlib.suppress(SystemExit):
+                halftile.cli.main([*name.split(), "--help"])
+        assert "numpy" not in sys.modules
+        assert all(getattr(halftile, name).__name__ == name for name in halftile.__all__)
+    """
+    subprocess.run([sys.executable, "-c", script], check=True, stdout=subprocess.DEVNULL)
+    assert options.METRICS == METRICS
 
 
 def test_the_base_install_reads_standard_input_and_writes_utf8_in_any_locale():

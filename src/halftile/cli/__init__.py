@@ -14,10 +14,10 @@ from halftile.cli.errors import CommandError
 from halftile.cli.messages import say
 
 _COMMANDS = {
-    "knn": ("search.knn", "find each row's nearest neighbours"),
-    "dbscan": ("search.dbscan", "cluster rows by density"),
-    "pairs": ("search.pairs", "find all pairs of close rows, such as duplicates"),
-    "index": ("search.index", "save rows as an index, and search it"),
+    "knn": ("search.parsers:knn", "find each row's nearest neighbours"),
+    "dbscan": ("search.parsers:dbscan", "cluster rows by density"),
+    "pairs": ("search.parsers:pairs", "find all pairs of close rows, such as duplicates"),
+    "index": ("search.parsers:index", "save rows as an index, and search it"),
     "info": ("info", "show the CPU, its kernels and the settings"),
     "check": ("check", "run every usable kernel against a reference"),
     "tune": ("tune", "tune shapes or a model's weights ahead of time"),

@@ -2,22 +2,32 @@
 
 import argparse
 import importlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 
 class LazyParser(argparse.ArgumentParser):
-    """A parser that its module's ``configure`` fills in when there are arguments to parse."""
+    """A parser that a function, given by name, fills in when there are arguments to parse."""
 
-    def __init__(self, *, module: str | None = None, **options: Any) -> None:
+    def __init__(self, *, configure: str | None = None, **options: Any) -> None:
         super().__init__(formatter_class=argparse.RawDescriptionHelpFormatter, **options)
-        self._module = module
+        self._configure = configure
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
-        module, self._module = self._module, None
-        if module:
-            importlib.import_module(module).configure(self)
+        configure, self._configure = self._configure, None
+        if configure:
+            deferred(configure)(self)
         return super().parse_known_args(args, namespace)
+
+
+def deferred(name: str) -> Callable[[Any], Any]:
+    """Return the function ``module:function`` under `halftile.cli`, to be imported when called."""
+    module, _, function = name.partition(":")
+
+    def call(argument: Any) -> Any:
+        return getattr(importlib.import_module(f"halftile.cli.{module}"), function)(argument)
+
+    return call
 
 
 def positive(text: str) -> int:
@@ -30,9 +40,13 @@ def positive(text: str) -> int:
 def add_commands(
     parser: argparse.ArgumentParser, kind: str, commands: Mapping[str, tuple[str, str]]
 ) -> None:
-    """Add subcommands, given by name as their module under `halftile.cli` and a line of help."""
+    """Add subcommands, given by name as what configures them and a line of help.
+
+    The first is a module under `halftile.cli` that has a ``configure``, or ``module:function``.
+    """
     subparsers = parser.add_subparsers(
         title=f"{kind}s", metavar=kind.upper(), required=True, parser_class=LazyParser
     )
-    for name, (module, summary) in commands.items():
-        subparsers.add_parser(name, help=summary, module=f"halftile.cli.{module}")
+    for name, (source, summary) in commands.items():
+        configure = source if ":" in source else f"{source}:configure"
+        subparsers.add_parser(name, help=summary, configure=configure)

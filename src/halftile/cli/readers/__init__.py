@@ -28,7 +28,6 @@ _ADVICE = {
     ),
     **dict.fromkeys((".xlsx", ".xls", ".ods"), "save the sheet as CSV"),
 }
-FORMATS = ".npy, .npz, .safetensors, .parquet, .fvecs, .bvecs, .ivecs, .hdf5, .csv or .tsv"
 
 
 def read_vectors(path: Path, request: Request) -> Vectors:
@@ -47,7 +46,7 @@ def read_vectors(path: Path, request: Request) -> Vectors:
         if str(path) != "-":
             path.stat()
         if reader is None:
-            advice = _ADVICE.get(suffix, f"its name must end in {FORMATS}")
+            advice = _ADVICE.get(suffix, f"end its name in one of {', '.join(_READERS)}, .csv")
             raise CommandError(f"cannot read {path}: {advice}")
         if reader is not delimited.read and not (path.is_file() and path.stat().st_size):
             raise CommandError(f"{path} is {'empty' if path.is_file() else 'not a regular file'}")

@@ -11,8 +11,9 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import chain, islice
+from operator import itemgetter
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 import numpy as np
 
@@ -115,6 +116,12 @@ class _Table:
                 )
         self._choice: Choice
         self._choice, self._notes = columns.choose(path, found.titles, found.unfit, request)
+        features = self._choice.features
+        span = slice(features[0], features[0] + len(features))
+        is_span = list(features) == list(range(span.start, span.stop))
+        self._pick: Callable[[list[str]], Any] = (
+            itemgetter(span) if is_span else itemgetter(*features)
+        )
         self._is_picked = request.columns is not None
         used = {*self._choice.features, self._choice.id_column}
         self._empty = [p for p, why in found.unfit.items() if why == "empty" and p not in used]
@@ -128,20 +135,17 @@ class _Table:
     def add(self, block: Sequence[Record]) -> None:
         """Convert the next rows."""
         width, features = len(self._layout.titles), self._choice.features
-        cells: list[str] = []
-        for row in block:
-            cells += row.cells if len(row.cells) == width else self._fitted(row, width)
-        grid = np.array(cells, object).reshape(-1, width)
+        grid = [row.cells if len(row.cells) == width else self._fitted(row, width) for row in block]
         try:
-            values = self._numbers.parse(grid[:, features].ravel().tolist())
+            values = self._numbers.parse(list(chain.from_iterable(map(self._pick, grid))))
         except CellError as error:
             at, feature = divmod(error.place, len(features))
             place = features[feature]
             raise self._error(block[at], place, f"{error}{self._advice(place)}") from None
 
         for place in () if self._is_picked else self._empty:
-            for row, cell in zip(block, grid[:, place], strict=True):
-                if cell.strip():
+            for row, cells in zip(block, grid, strict=True):
+                if cell := cells[place].strip():
                     raise self._error(row, place, f"{quoted(cell)} is in a column that began empty")
         if self._choice.id_column is not None:
             self._add_names(block, self._choice.id_column, grid)
@@ -189,8 +193,8 @@ class _Table:
             return ""
         return f"; if the column is not a feature, list those with {self._request.prefix}columns"
 
-    def _add_names(self, block: Sequence[Record], place: int, grid: Array) -> None:
-        names = [name.strip() for name in grid[:, place]]
+    def _add_names(self, block: Sequence[Record], place: int, grid: Sequence[list[str]]) -> None:
+        names = [cells[place].strip() for cells in grid]
         if not all(names) or _UNDECODED.search("".join(names)):
             for row, name in zip(block, names, strict=True):
                 if not name:

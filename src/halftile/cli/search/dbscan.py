@@ -6,50 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from halftile.cli.commands import positive
 from halftile.cli.errors import CommandError
 from halftile.cli.messages import counted, say
 from halftile.cli.plots import clusters, k_distance
 from halftile.cli.plots.picture import Picture
 from halftile.cli.readers.vectors import Vectors
-from halftile.cli.search import options, results, sizes
+from halftile.cli.search import inputs, results, sizes
 from halftile.cli.writers import Destination
 from halftile.search.dbscan import dbscan
-from halftile.search.inputs import METRICS
-
-
-def configure(parser: argparse.ArgumentParser) -> None:
-    """Make `parser` the ``dbscan`` command."""
-    parser.description = (
-        "Cluster rows by density, with scikit-learn's labels. The result has the columns row,\n"
-        "cluster (-1 is noise) and core. Without --eps, draw the k-distance curve and print a\n"
-        "suggested value."
-    )
-    parser.epilog = """examples:
-  halftile dbscan points.csv --plot curve.png           # suggest an eps
-  halftile dbscan points.csv --eps 0.3 --plot clusters.png -o clusters.csv
-  halftile dbscan docs.parquet --id-column url --metric cosine --eps 0.1 --min-samples 10"""
-    parser.set_defaults(run=run)
-    options.add_data(parser, [metric for metric in METRICS if metric != "dot"])
-    parser.add_argument(
-        "--eps", type=options.finite, metavar="E", help="the radius of a neighbourhood"
-    )
-    parser.add_argument(
-        "--min-samples",
-        type=positive,
-        default=5,
-        metavar="N",
-        help="the rows within eps that make a core row, itself included (default: 5)",
-    )
-    options.add_output(parser)
-    parser.add_argument(
-        "--plot",
-        nargs="?",
-        const="",
-        metavar="FILE",
-        help="draw to a .png, .svg or .pdf file (default: NAME-clusters.png, or without --eps "
-        "NAME-k-distance.png)",
-    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -62,14 +26,14 @@ def run(args: argparse.Namespace) -> int:
     if args.eps is None:
         if args.output is not None:
             raise CommandError("-o needs --eps; leave out both to get a suggested value")
-        _suggest(options.read_data(args), args, picture)
+        _suggest(inputs.read_data(args), args, picture)
         return 0
 
-    options.check_radius("--eps", args.eps, args.metric)
+    inputs.check_radius("--eps", args.eps, args.metric)
     destination = Destination(args.output, [args.data])
-    data = options.read_data(args)
+    data = inputs.read_data(args)
     sizes.check_filter(data)
-    with options.naming_files(data):
+    with inputs.naming_files(data):
         found = dbscan(data.rows, args.eps, args.min_samples, metric=args.metric)
     noise = int(np.count_nonzero(found.labels < 0))
     summary = f"{counted(int(found.labels.max()) + 1, 'cluster')}, {counted(noise, 'row')} of noise"
@@ -94,7 +58,7 @@ def _suggest(data: Vectors, args: argparse.Namespace, picture: Picture | None) -
             f"{data.path} has {counted(len(data.rows), 'row')}, too few to suggest an eps for "
             f"--min-samples {args.min_samples}"
         )
-    with options.naming_files(data):
+    with inputs.naming_files(data):
         curve = k_distance.measure(data, k, args.metric)
     if picture is None:
         say(k_distance.as_text(curve))

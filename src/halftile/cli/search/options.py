@@ -1,23 +1,20 @@
-"""The options that the search commands share, and reading the files that they name."""
+"""The options that the search commands share."""
 
 import argparse
 import io
 import math
-import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
-from halftile.cli.errors import CommandError
-from halftile.cli.messages import listed
-from halftile.cli.readers import FORMATS, read_vectors
-from halftile.cli.readers.vectors import Choice, Dialect, Request, Vectors
-from halftile.search.inputs import METRICS
+FORMATS = ".npy, .npz, .safetensors, .parquet, .fvecs, .bvecs, .hdf5, .csv or .tsv"
+METRICS = ("euclidean", "sqeuclidean", "cosine", "dot")  # The library's list is slow to import.
 
 
 def add_data(parser: argparse.ArgumentParser, metrics: Sequence[str] = METRICS) -> None:
     """Add the file of data, the metric, and the options that say how to read the file."""
-    parser.add_argument("data", type=Path, metavar="DATA", help=f"{FORMATS}; - is standard input")
+    parser.add_argument(
+        "data", type=Path, metavar="DATA", help=f"a {FORMATS} file; - is standard input"
+    )
     parser.add_argument("--metric", choices=metrics, default="euclidean", help="default: euclidean")
     add_reading(parser)
 
@@ -89,57 +86,6 @@ def finite(text: str) -> float:
     except ValueError:
         pass
     raise argparse.ArgumentTypeError(f"expected a number such as 0.5, got {text!r}")
-
-
-def check_radius(option: str, radius: float, metric: str) -> None:
-    """Refuse a negative distance before any file is read."""
-    if radius < 0 and metric != "dot":
-        raise CommandError(f"{option} is {radius:g}; a distance is zero or more")
-
-
-def read_data(args: argparse.Namespace) -> Vectors:
-    """Read the file of data."""
-    return read_vectors(args.data, Request(args.id_column, args.columns, args.key, _dialect(args)))
-
-
-def read_queries(args: argparse.Namespace, like: Choice, width: int, prefix: str = "--") -> Vectors:
-    """Read the file of queries by the options that begin with `prefix`, and else like the data."""
-    stem = prefix.removeprefix("--").replace("-", "_")
-    id_column, columns, key = (getattr(args, stem + n) for n in ("id_column", "columns", "key"))
-    request = Request(id_column, columns, key, _dialect(args), True, like, prefix)
-    queries = read_vectors(args.queries, request)
-    if queries.rows.shape[1] != width:
-        titles = listed([like.titles[place] for place in like.features if like.titles[place]])
-        raise CommandError(
-            f"{args.queries} has {queries.rows.shape[1]:,} columns of numbers, but the data has "
-            f"{width:,}{f' ({titles})' if titles else ''}; choose with {prefix}columns"
-        )
-    return queries
-
-
-def check_no_queries(args: argparse.Namespace, *options: str) -> None:
-    """Refuse options that describe a file of queries when there is none."""
-    for option in options:
-        if args.queries is None and getattr(args, option[2:].replace("-", "_")) is not None:
-            raise CommandError(f"{option} describes the file of queries, and none was given")
-
-
-@contextmanager
-def naming_files(data: Vectors | None, queries: Vectors | None = None) -> Iterator[None]:
-    """Restate a search's complaint about its arguments in terms of the files they came from."""
-    try:
-        yield
-    except ValueError as error:
-        message = re.sub(r"^[\w.]+: |; to round it.*", "", str(error))
-        for name, vectors in (("data", data), ("queries", queries)):
-            if vectors is not None and message.startswith(f"{name} has "):
-                vectors.check_finite()
-                message = f"{vectors.path}{message.removeprefix(name)}"
-        raise CommandError(message) from error
-
-
-def _dialect(args: argparse.Namespace) -> Dialect:
-    return Dialect(args.separator, args.decimal, args.header, args.skip_lines, args.encoding)
 
 
 def _separator(text: str) -> str:

@@ -26,10 +26,11 @@ def check_neighbors(k: int, rows: int, queries: int | None, source: object) -> N
     limits.require_memory(_NEIGHBOR_BYTES * k * count, what, "lower -k, or split the queries")
 
 
-def check_filter(data: Vectors) -> None:
-    """Check that there is room for the filter's copy of all the rows, and for any conversion."""
+def check_filter(data: Vectors, *, dense: bool = False) -> None:
+    """Check the room for the filter's copy, and for one that makes the rows readable or `dense`."""
     rows = data.rows
-    converted = 0 if inputs.is_readable(rows) else inputs.stored_dtype(rows.dtype).itemsize
+    is_ready = inputs.is_readable(rows) and (rows.flags.c_contiguous or not dense)
+    converted = 0 if is_ready else inputs.stored_dtype(rows.dtype).itemsize
     what = f"searching all of {data.path} at once"
     limits.require_memory(rows.size * (1 + converted), what, "`halftile knn` reads it in pieces")
 

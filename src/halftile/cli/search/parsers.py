@@ -1,0 +1,122 @@
+"""The search commands' arguments and help. The work is imported only when a command runs."""
+
+import argparse
+from pathlib import Path
+
+from halftile.cli.commands import LazyParser, deferred, positive
+from halftile.cli.search import options
+
+_BUILD_EXAMPLES = """
+  halftile index build items.npy -o items.index
+  halftile index build docs.parquet --id-column url --metric cosine -o docs.index"""
+_SEARCH_EXAMPLES = """
+  halftile index search items.index queries.npy -k 10
+  halftile index search docs.index new.parquet --radius 0.05 -o matches.csv"""
+
+
+def knn(parser: argparse.ArgumentParser) -> None:
+    """Make `parser` the ``knn`` command."""
+    parser.description = (
+        "Find the k nearest rows of DATA to each query, exactly. The result has the columns\n"
+        "query, rank, neighbor and distance. Rows count from 0, and ranks from 1."
+    )
+    parser.epilog = """examples:
+  halftile knn items.npy queries.npy -k 10 -o neighbors.npz
+  halftile knn cities.csv --id-column city --columns x,y -k 3
+  halftile knn glove.hdf5 glove.hdf5 --metric cosine    # its train and test sets"""
+    parser.set_defaults(run=deferred("search.knn:run"))
+    options.add_data(parser)
+    options.add_queries(parser)
+    parser.add_argument("-k", type=positive, default=10, help="neighbours a query (default: 10)")
+    options.add_output(parser)
+    options.add_query_reading(parser)
+
+
+def dbscan(parser: argparse.ArgumentParser) -> None:
+    """Make `parser` the ``dbscan`` command."""
+    parser.description = (
+        "Cluster rows by density, with scikit-learn's labels. The result has the columns row,\n"
+        "cluster (-1 is noise) and core. Without --eps, draw the k-distance curve and print a\n"
+        "suggested value."
+    )
+    parser.epilog = """examples:
+  halftile dbscan points.csv --plot curve.png           # suggest an eps
+  halftile dbscan points.csv --eps 0.3 --plot clusters.png -o clusters.csv
+  halftile dbscan docs.parquet --id-column url --metric cosine --eps 0.1 --min-samples 10"""
+    parser.set_defaults(run=deferred("search.dbscan:run"))
+    options.add_data(parser, [metric for metric in options.METRICS if metric != "dot"])
+    parser.add_argument(
+        "--eps", type=options.finite, metavar="E", help="the radius of a neighbourhood"
+    )
+    parser.add_argument(
+        "--min-samples",
+        type=positive,
+        default=5,
+        metavar="N",
+        help="the rows within eps that make a core row, itself included (default: 5)",
+    )
+    options.add_output(parser)
+    parser.add_argument(
+        "--plot",
+        nargs="?",
+        const="",
+        metavar="FILE",
+        help="draw to a .png, .svg or .pdf file (default: NAME-clusters.png, or without --eps "
+        "NAME-k-distance.png)",
+    )
+
+
+def pairs(parser: argparse.ArgumentParser) -> None:
+    """Make `parser` the ``pairs`` command."""
+    parser.description = (
+        "Find every pair of rows within a radius of each other, exactly. The result has the\n"
+        "columns i, j and distance, with i < j. Rows count from 0."
+    )
+    parser.epilog = """examples:
+  halftile pairs rows.csv --radius 0                    # exact duplicates
+  halftile pairs docs.parquet --id-column url --metric cosine --radius 0.02 -o near.csv"""
+    parser.set_defaults(run=deferred("search.pairs:run"))
+    options.add_data(parser)
+    parser.add_argument(
+        "--radius",
+        type=options.finite,
+        required=True,
+        metavar="R",
+        help="the greatest distance to keep, or under dot the least product",
+    )
+    options.add_output(parser)
+
+
+def index(parser: argparse.ArgumentParser) -> None:
+    """Make `parser` the ``index`` command."""
+    parser.description = "Save rows with their names and metric, and search them later."
+    parser.epilog = f"examples:{_BUILD_EXAMPLES}{_SEARCH_EXAMPLES}"
+    actions = parser.add_subparsers(
+        title="actions", metavar="ACTION", required=True, parser_class=LazyParser
+    )
+
+    parser = actions.add_parser("build", help="save a file's rows as an index")
+    parser.description = "Save DATA as an index, which `halftile.Index.load` opens too."
+    parser.epilog = f"examples:{_BUILD_EXAMPLES}"
+    parser.set_defaults(run=deferred("search.index:build"))
+    options.add_data(parser)
+    parser.add_argument(
+        "-o", "--output", type=Path, required=True, metavar="INDEX", help="the file to write"
+    )
+
+    parser = actions.add_parser("search", help="find an index's rows that are near each query")
+    parser.description = (
+        "Search an index, exactly and under its own metric. The result is that of `halftile knn`.\n"
+        "The options for reading apply to QUERIES, whose columns follow the index's by default."
+    )
+    parser.epilog = f"examples:{_SEARCH_EXAMPLES}"
+    parser.set_defaults(run=deferred("search.index:search"))
+    parser.add_argument("index", type=Path, metavar="INDEX", help="a saved index")
+    options.add_queries(parser)
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument("-k", type=positive, help="neighbours a query (default: 10)")
+    either.add_argument(
+        "--radius", type=options.finite, metavar="R", help="find every row within R instead"
+    )
+    options.add_output(parser)
+    options.add_reading(parser)
