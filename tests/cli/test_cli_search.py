@@ -250,7 +250,7 @@ def test_a_result_too_large_for_memory_is_refused(cli, monkeypatch):
     cli("index build many.npy -o many.index")
     assert "would need 48.0 MB of memory, and 10.0 MB" in cli.error("knn many.npy -k 1000")
     assert "lower -k" in cli.error("index search many.index -k 1000")
-    assert "lower --radius" in cli.error("pairs many.npy --radius 1")
+    assert "about 4,500,000 pairs would need 144 MB" in cli.error("pairs many.npy --radius 2")
     assert "lower --radius" in cli.error("index search many.index --radius 1")
     assert cli.table("pairs many.npy --radius 0.001")["i"]
 

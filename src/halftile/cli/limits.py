@@ -27,12 +27,16 @@ def available_memory(root: Path = Path("/")) -> int:
 
 def require_memory(nbytes: int, what: str, remedy: str) -> None:
     """Raise a `CommandError` if `what` needs more memory than there is."""
-    available = available_memory()
-    if nbytes > available:
-        raise CommandError(
-            f"{what} would need {size(nbytes)} of memory, and {size(available)} is available; "
-            f"{remedy}"
-        )
+    if nbytes > available_memory():
+        raise too_large(nbytes, what, remedy)
+
+
+def too_large(nbytes: int, what: str, remedy: str) -> CommandError:
+    """Return the error for something that does not fit."""
+    return CommandError(
+        f"{what} would need {size(nbytes)} of memory, and {size(available_memory())} is "
+        f"available; {remedy}"
+    )
 
 
 def size(nbytes: int) -> str:

@@ -40,6 +40,7 @@ _TITLES = {
     ("dbscan", "main"): "DBSCAN",
 }
 _ACROSS = 3
+_BACKING = {"facecolor": "white", "linewidth": 0, "pad": 0.5}
 
 
 @dataclass(frozen=True)
@@ -213,16 +214,16 @@ def _draw_bars(axes: Any, panel: _Panel) -> None:
                     axes.barh(top + y, speed, 0.9, color=colour, label=label)
             if peers and name not in peers and speed:
                 text = f"{speed:.1f}×, {text}"
-            axes.annotate(text, (speed, top + y), (3, 0), **beside)
+            axes.annotate(text, (speed, top + y), (3, 0), bbox=_BACKING, **beside)
             longest = max(longest, 1.35 * speed)
         if ceiling := panel.ceiling(row):
             label = "ceiling" if "ceiling_seconds" in row else "ceiling: all pairs in int8"
-            span = (top + 1.6, top + len(names) + 0.5)
+            span = (top + 0.5, top + len(names) + 0.5)
             axes.vlines(unit / ceiling, *span, INK, "--", linewidth=1.2, label=label)
             longest = max(longest, 1.05 * unit / ceiling)
         top += len(names) + 1.6
     against = "the best peer's" if peers else "its own"
-    axes.set(xlim=(0, longest), ylim=(top - 0.8, -0.8), yticks=[])
+    axes.set(xlim=(0, longest), ylim=(max(top - 0.8, 9), -0.8), yticks=[])
     axes.set_xlabel(f"speed, as a multiple of {against}")
     axes.grid(axis="x")
     _add_legend(axes)

@@ -38,7 +38,8 @@ def check_filter(data: Vectors, *, dense: bool = False) -> None:
 def check_matches(index: ht.Index, queries: Array, radius: float, *, pairs: bool = False) -> None:
     """Estimate from a sample of the queries how many rows lie within `radius` of them all."""
     share = len(queries) / (2 if pairs else 1)
-    if _MATCH_BYTES * share * len(index) <= limits.available_memory():
+    available = limits.available_memory()
+    if _MATCH_BYTES * share * len(index) <= available:
         return
     sample = np.random.default_rng(0).choice(len(queries), min(len(queries), _SAMPLE), False)
     step, matches = max(_SAMPLE_MATCHES // len(index), 1), 0
@@ -46,7 +47,11 @@ def check_matches(index: ht.Index, queries: Array, radius: float, *, pairs: bool
         some = queries[np.sort(sample[start : start + step])]
         with ht.config_context(progress=False):
             matches += len(index.search_radius(some, radius).indices) - pairs * len(some)
-        least = round(matches / len(sample) * share)
-        what = f"some {float(f'{least:.2g}'):,.0f} or more {'pairs' if pairs else 'matches'}"
-        remedy = f"{'raise' if index.metric == 'dot' else 'lower'} --radius"
-        limits.require_memory(_MATCH_BYTES * least, what, remedy)
+        # Refuse as soon as the rest of the sample could not bring the estimate down far enough.
+        if _MATCH_BYTES * matches / len(sample) * share > available:
+            estimate = int(float(f"{matches / (start + len(some)) * share:.2g}"))
+            raise limits.too_large(
+                _MATCH_BYTES * estimate,
+                f"about {estimate:,} {'pairs' if pairs else 'matches'}",
+                f"{'raise' if index.metric == 'dot' else 'lower'} --radius",
+            )
