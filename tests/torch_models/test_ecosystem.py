@@ -5,7 +5,6 @@ import io
 import pickle
 from pathlib import Path
 
-import peft
 import pytest
 import torch
 import transformers
@@ -129,6 +128,8 @@ def test_hooks_from_before_and_after_all_run():
 
 
 def with_lora(model):
+    import peft  # here, since it takes seconds, and some lanes only collect this file
+
     torch.manual_seed(3)
     config = peft.LoraConfig(r=4, target_modules=["q_proj", "up_proj"], init_lora_weights=False)
     return peft.get_peft_model(model, config).eval()

@@ -7,9 +7,8 @@ from pathlib import Path
 
 import pytest
 import torch
+import transformers
 from torch_support import GATED, HANDED_ON, LINEAR, tiny_model, traced
-from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer, BertConfig, GPT2Config
-from transformers.pytorch_utils import Conv1D
 
 import halftile as ht
 from halftile.cli import main
@@ -34,8 +33,8 @@ def load(name):
         sizes = {"hidden_size": 256, "intermediate_size": 1024, "num_hidden_layers": 6}
         model = tiny_model("Gemma3", **sizes, sliding_window=16, initializer_range=0.02)
         return model, torch.randint(3, 300, (2, 40))
-    kind = AutoModel if name == MINILM else AutoModelForCausalLM
-    prompt = AutoTokenizer.from_pretrained(name)(TEXT, return_tensors="pt").input_ids
+    kind = transformers.AutoModel if name == MINILM else transformers.AutoModelForCausalLM
+    prompt = transformers.AutoTokenizer.from_pretrained(name)(TEXT, return_tensors="pt").input_ids
     return kind.from_pretrained(name, dtype=torch.float32), prompt
 
 
@@ -74,8 +73,8 @@ def test_the_error_is_no_more_than_that_of_pytorchs_bf16(name, linear, gated):
         parameter.data = parameter.data.bfloat16()
     ours = error(torch.bfloat16)
     assert report(model).nbytes <= 1.05 * sum(p.nbytes for p in model.parameters())
-    for module in restore(model).modules():
-        if isinstance(module, Conv1D):  # PyTorch's BF16 is six times as fast in this layout
+    for module in restore(model).modules():  # PyTorch's BF16 is six times as fast in this layout
+        if isinstance(module, transformers.Conv1D):
             module.weight.data = module.weight.T.contiguous().T
     theirs = error(torch.bfloat16, accelerated=False)
     assert max(ours, rounded_weights) <= 1.1 * theirs
@@ -83,8 +82,8 @@ def test_the_error_is_no_more_than_that_of_pytorchs_bf16(name, linear, gated):
 
 
 def test_smollm2_says_the_same():
-    tokenizer = AutoTokenizer.from_pretrained(SMOLLM2)
-    model = AutoModelForCausalLM.from_pretrained(SMOLLM2, dtype=torch.float32)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(SMOLLM2)
+    model = transformers.AutoModelForCausalLM.from_pretrained(SMOLLM2, dtype=torch.float32)
     prompt = tokenizer("The capital of France is", return_tensors="pt")
     expected = model.generate(**prompt, max_new_tokens=6, do_sample=False)
     accelerate(model, dtype=torch.bfloat16)  # which loses nothing: the checkpoint is BF16
@@ -132,13 +131,13 @@ def test_the_benchmark_measures_speed_memory_and_error(capsys, tmp_path):
     ("config", "words"),
     [
         (None, "gemma3-1b"),
-        (BertConfig(), "not a causal language model"),
-        (GPT2Config(n_positions=100), "holds 100 tokens"),
+        ({"model_type": "bert"}, "not a causal language model"),
+        ({"model_type": "gpt2", "n_positions": 100}, "holds 100 tokens"),
     ],
 )
 def test_the_benchmark_refuses_what_it_cannot_run(config, words, capsys, tmp_path):
     if config:
-        config.save_pretrained(tmp_path)
+        (tmp_path / "config.json").write_text(json.dumps(config))
     assert main(["bench", "model", str(tmp_path)]) == 1
     printed = capsys.readouterr()
     assert (printed.out, words in printed.err) == ("", True)

@@ -127,7 +127,7 @@ def _gated(block: nn.Module, x: Tensor) -> Tensor | None:
             x = x.to(bfloat16) if autocast else x
         if a.shape != b.shape:
             return None
-        out_dtype = x.dtype if first.widens or second.widens else None
+        out_dtype = bfloat16 if (first.widens or second.widens) and x.dtype is bfloat16 else None
         result: Tensor = gated_linear(x, a, b, activation=activation, out_dtype=out_dtype)
     finally:
         set_host_team(0)

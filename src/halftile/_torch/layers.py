@@ -7,67 +7,17 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import torch
-from torch import Tensor, bfloat16, float32, get_num_threads, is_autocast_enabled, nn
+from torch import Tensor, bfloat16, get_num_threads, is_autocast_enabled, nn
 from torch.compiler import is_compiling
 
 from halftile import profiling
 from halftile._core import set_host_team  # type: ignore[attr-defined, unused-ignore]
 from halftile._torch import obstacles
 from halftile._torch.classes import Accelerated, recogniser
-from halftile._torch.copies import Copy
 from halftile._torch.obstacles import is_plain_inference
 from halftile._torch.options import _Options, warn_of_compiling
+from halftile._torch.packer import Packer
 from halftile.gemm.linear import linear
-from halftile.gemm.packed import PackedWeight
-
-
-class Packer:
-    """A layer's packed weights. They are made at first use, and again after a change."""
-
-    __slots__ = ("_autocast", "_plain", "axis", "options", "widens")
-
-    def __init__(self, options: _Options, axis: int) -> None:
-        self.options = options
-        self.axis = axis  # of the weight's input features
-        self.widens = options.dtype is float32  # so that a BF16 result has to be asked for
-        self._plain: Copy | None = None
-        self._autocast: Copy | None = None  # the same one, unless that is float32
-
-    def __reduce__(self) -> Any:
-        return Packer, (self.options, self.axis)  # for copies that pass by the module's own method
-
-    def ready(self, x: Any, weight: Any, bias: Any) -> PackedWeight | None:
-        """The short way to `packed`, when the call is a plain one and nothing has changed."""
-        copy = self._plain
-        return copy.packed if copy and copy.witness.admits(x, weight, bias) else None
-
-    def packed(self, weight: Tensor, autocast: bool) -> PackedWeight:
-        """The packed form of a weight that has no obstacle."""
-        copy = self._autocast if autocast else self._plain
-        if copy is None or not copy.matches(weight):
-            del copy  # so that the old one is freed before the new one is made
-            self.drop_stale(weight)
-            if autocast:
-                copy = self._autocast = self.options.copy_of(weight, bfloat16, self.axis)
-            else:
-                dtype = self.options.dtype or weight.dtype
-                copy = self._plain = self.options.copy_of(weight, dtype, self.axis)
-        return copy.packed
-
-    def copies(self) -> list[Copy]:
-        return [copy for copy in (self._plain, self._autocast) if copy]
-
-    def drop_stale(self, weight: Tensor | None) -> None:
-        self._plain, self._autocast = (
-            copy if copy and weight is not None and copy.matches(weight) else None
-            for copy in (self._plain, self._autocast)
-        )
-
-    def expire(self) -> None:
-        """Drop the copies, here and in the layers that share them."""
-        for copy in self.copies():
-            copy.witness.expire()
-        self.drop_stale(None)
 
 
 class Layer(Accelerated):
@@ -141,7 +91,7 @@ def why_left(layer: nn.Module) -> str | None:
 
 
 def _forward(layer: Any, x: Tensor, original: Callable[[Any, Tensor], Tensor]) -> Tensor:
-    attributes = layer.__dict__  # Module.__getattr__ takes as long as all the checks together
+    attributes = layer.__dict__  # Module.__getattr__ is Python code, and slow
     packer = attributes.get("_halftile")
     if packer is None:
         return original(layer, x)
@@ -159,7 +109,8 @@ def _forward(layer: Any, x: Tensor, original: Callable[[Any, Tensor], Tensor]) -
             if obstacle := obstacles.in_call(x, weight, bias, packer.axis, autocast):
                 return _hand_on(layer, x, original, packer, obstacle)
             x, packed = x.to(bfloat16) if autocast else x, packer.packed(weight, autocast)
-        result: Tensor = linear(x, packed, bias, out_dtype=x.dtype if packer.widens else None)
+        out_dtype = bfloat16 if packer.widens and x.dtype is bfloat16 else None
+        result: Tensor = linear(x, packed, bias, out_dtype=out_dtype)
     finally:
         set_host_team(0)
     return result

@@ -1,0 +1,58 @@
+"""The state of one accelerated layer."""
+
+from typing import Any
+
+from torch import Tensor, bfloat16, float32
+
+from halftile._torch.copies import Copy
+from halftile._torch.options import _Options
+from halftile.gemm.packed import PackedWeight
+
+
+class Packer:
+    """A layer's packed weights. They are made at first use, and again after a change."""
+
+    __slots__ = ("_autocast", "_plain", "axis", "options", "widens")
+
+    def __init__(self, options: _Options, axis: int) -> None:
+        self.options = options
+        self.axis = axis  # of the weight's input features
+        self.widens = options.dtype is float32  # so that a BF16 result has to be asked for
+        self._plain: Copy | None = None
+        self._autocast: Copy | None = None  # the same one, unless that is float32
+
+    def __reduce__(self) -> Any:
+        return Packer, (self.options, self.axis)  # for copies that pass by the module's own method
+
+    def ready(self, x: Any, weight: Any, bias: Any) -> PackedWeight | None:
+        """The short way to `packed`, when the call is a plain one and nothing has changed."""
+        copy = self._plain
+        return copy.packed if copy and copy.witness.admits(x, weight, bias) else None
+
+    def packed(self, weight: Tensor, autocast: bool) -> PackedWeight:
+        """The packed form of a weight that has no obstacle."""
+        copy = self._autocast if autocast else self._plain
+        if copy is None or not copy.matches(weight):
+            del copy  # so that the old one is freed before the new one is made
+            self.drop_stale(weight)
+            if autocast:
+                copy = self._autocast = self.options.copy_of(weight, bfloat16, self.axis)
+            else:
+                dtype = self.options.dtype or weight.dtype
+                copy = self._plain = self.options.copy_of(weight, dtype, self.axis)
+        return copy.packed
+
+    def copies(self) -> list[Copy]:
+        return [copy for copy in (self._plain, self._autocast) if copy]
+
+    def drop_stale(self, weight: Tensor | None) -> None:
+        self._plain, self._autocast = (
+            copy if copy and weight is not None and copy.matches(weight) else None
+            for copy in (self._plain, self._autocast)
+        )
+
+    def expire(self) -> None:
+        """Drop the copies, here and in the layers that share them."""
+        for copy in self.copies():
+            copy.witness.expire()
+        self.drop_stale(None)
