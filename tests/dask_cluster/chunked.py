@@ -1,0 +1,78 @@
+"""Chunked data, and what runs on the workers, which must be able to import it."""
+
+import os
+import resource
+import signal
+
+import dask.array as da
+import numpy as np
+from distributed import WorkerPlugin
+
+from halftile.search.call import SearchCall
+
+
+def cut(rows, *sizes, columns=-1):
+    """The rows in chunks of these sizes, and then one of the rest."""
+    return da.from_array(rows, chunks=((*sizes, len(rows) - sum(sizes)), columns))
+
+
+def at_random(rows, seed, cuts=5):
+    """Uneven chunks, which begin with an empty one and have another and a single row inside."""
+    places = np.random.default_rng(seed).integers(len(rows), size=cuts)
+    return cut(rows, *np.diff(np.sort([0, 0, *places, places[0], places[0] + 1])).tolist())
+
+
+def lattice(count, columns, span=4, seed=0):
+    """Small whole numbers, so that many distances are tied and some rows are equal."""
+    return np.random.default_rng(seed).integers(span, size=(count, columns)).astype(np.float32)
+
+
+def padded(rows, columns):
+    """The rows made lazily wider with zeros, which change no distance."""
+    return rows.map_blocks(
+        np.pad, ((0, 0), (0, columns - rows.shape[1])), chunks=(rows.chunks[0], columns), meta=rows
+    )
+
+
+class DieOnce(WorkerPlugin):
+    """Kills the first worker that holds two results of a step. It leaves `marker` behind."""
+
+    name = "die-once"
+
+    def __init__(self, step, marker):
+        self._step, self._marker, self._seen = step, marker, 0
+
+    def transition(self, key, start, finish, **details):
+        self._seen += (start, finish) == ("executing", "memory") and self._step in str(key)
+        if self._seen == 2:
+            try:
+                self._marker.touch(exist_ok=False)
+            except FileExistsError:
+                return
+            os.kill(os.getpid(), signal.SIGKILL)
+
+
+class WatchSettings(WorkerPlugin):
+    """Notes the settings of each search on a worker, in its `settings_seen`."""
+
+    name = "watch-settings"
+
+    def setup(self, worker):
+        self._enter, worker.settings_seen = SearchCall.__enter__, set()
+
+        def enter(call):
+            worker.settings_seen.add((call.settings.max_isa, call.settings.precision, call.threads))
+            return self._enter(call)
+
+        SearchCall.__enter__ = enter
+
+    def teardown(self, worker):
+        SearchCall.__enter__ = self._enter
+
+
+def settings_seen(dask_worker):
+    return dask_worker.settings_seen
+
+
+def peak_bytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10

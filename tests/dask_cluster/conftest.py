@@ -1,0 +1,10 @@
+import dask
+import pytest
+
+pytest.register_assert_rewrite("search.oracle")
+
+
+@pytest.fixture
+def in_process():
+    with dask.config.set(scheduler="synchronous"):
+        yield

@@ -1,0 +1,132 @@
+"""The searches on a real cluster of two processes, which listens on the loopback interface only."""
+
+import logging
+import os
+from unittest import mock
+
+import dask
+import dask.array as da
+import distributed
+import numpy as np
+import pytest
+from dask_cluster import chunked
+from dask_cluster.chunked import at_random, lattice
+from numpy.testing import assert_array_equal
+from samples import normal
+from search.oracle import assert_identical
+
+import halftile as ht
+from halftile.dask import dbscan, knn
+from halftile.search.dbscan import dbscan as on_one_machine
+
+MEMORY_LIMIT = 384 << 20
+
+ROWS = lattice(600, 2, span=45)
+LABELS = on_one_machine(ROWS, 2, 5).labels
+
+
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
+    with (
+        mock.patch.dict(os.environ),  # Dask sets its workers' variables in this process
+        distributed.LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            memory_limit=MEMORY_LIMIT,
+            host="127.0.0.1",
+            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+            local_directory=str(tmp_path_factory.mktemp("workers")),
+            silence_logs=logging.ERROR,
+            env={"HALFTILE_THREADS": "3"},  # which the tasks must not follow
+        ) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        yield client
+
+
+@pytest.fixture(autouse=True)
+def both_workers(client):
+    client.wait_for_workers(2, timeout=120)
+
+
+@pytest.fixture
+def install(client):
+    """A function that gives the workers a plugin for the length of the test."""
+    names = []
+
+    def register(plugin):
+        names.append(plugin.name)
+        client.register_plugin(plugin)
+
+    yield register
+    for name in names:
+        client.unregister_worker_plugin(name)
+
+
+@pytest.mark.parametrize(("metric", "dtype"), [("euclidean", np.float32), ("dot", ht.bfloat16)])
+def test_uneven_and_empty_chunks_and_chunks_smaller_than_k(metric, dtype):
+    rows, queries = normal((600, 40), dtype), normal((50, 40), seed=1)
+    data = at_random(rows, seed=0).persist()
+    found = dask.compute(
+        knn(data, at_random(queries, seed=1), 200, metric=metric), knn(data, None, 3, metric=metric)
+    )
+    assert_identical(found[0], ht.knn(rows, queries, 200, metric=metric))
+    assert_identical(found[1], ht.knn(rows, None, 3, metric=metric))
+
+
+def test_settings_reach_the_workers_and_each_task_has_one_thread(client, install):
+    install(chunked.WatchSettings())
+    data = at_random(ROWS, seed=0)
+    with ht.config_context(max_isa="portable", precision="allow_bf16", threads=5):
+        lazy = knn(data, None, 3), dbscan(data, 2)
+    found, labels = dask.compute(*lazy)
+    assert_identical(found, ht.knn(ROWS, None, 3))
+    assert_array_equal(labels, LABELS, strict=True)
+    assert set.union(*client.run(chunked.settings_seen).values()) == {("portable", "allow_bf16", 1)}
+    for settings in client.run(ht.get_config).values():
+        assert (settings["max_isa"], settings["threads"]) == (None, 3)
+
+
+def test_an_error_reaches_the_client():
+    rows = ROWS.copy()
+    rows[500, 1] = np.nan
+    with pytest.raises(ValueError, match="data has NaN in row 500, column 1"):
+        dask.compute(knn(at_random(rows, seed=0), ROWS[:9], 3))
+
+
+@pytest.fixture
+def no_worker_dies(client):
+    """A worker's nanny ends it before it reaches the limit."""
+    before = client.run(os.getpid)
+    yield
+    assert client.run(os.getpid) == before
+
+
+@pytest.mark.usefixtures("no_worker_dies")
+def test_more_data_than_all_the_workers_can_hold_streams_through(client):
+    rows = lattice(32_768, 2, span=200).astype(float)
+    data = chunked.padded(da.from_array(rows, chunks=(512, 2)), 4096)
+    assert data.nbytes > 2 * MEMORY_LIMIT
+    assert_identical(dask.compute(*knn(data, data[:4], 10)), ht.knn(rows, rows[:4], 10))
+
+
+@pytest.mark.usefixtures("no_worker_dies")
+def test_clusters_in_more_data_than_a_worker_can_hold():
+    rows = lattice(3200, 2, span=170).astype(float)
+    data = chunked.padded(da.from_array(rows, chunks=(200, 2)), 16_384)
+    assert data.nbytes > MEMORY_LIMIT
+    assert_array_equal(dbscan(data, 2), on_one_machine(rows, 2, 5).labels, strict=True)
+
+
+def test_a_worker_is_killed_during_a_search(install, tmp_path):
+    install(chunked.DieOnce("merge", tmp_path / "killed"))
+    found = dask.compute(*knn(da.from_array(ROWS, chunks=(75, 2)), None, 10))
+    assert (tmp_path / "killed").exists()
+    assert_identical(found, ht.knn(ROWS, None, 10))
+
+
+def test_a_worker_is_killed_during_clustering(install, tmp_path):
+    install(chunked.DieOnce("link-across", tmp_path / "killed"))
+    labels = dbscan(da.from_array(ROWS, chunks=(120, 2)), 2).compute()
+    assert (tmp_path / "killed").exists()
+    assert_array_equal(labels, LABELS, strict=True)
