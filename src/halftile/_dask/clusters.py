@@ -20,9 +20,10 @@ from halftile._dask.graph import Graph
 from halftile.arrays import Array
 from halftile.search.dbscan import dbscan
 from halftile.search.index import Index
+from halftile.search.knn import knn
 
 _UNLABELLED = np.iinfo(np.int64).max  # above every label, since the lowest wins
-_VALUES_AT_ONCE = 1 << 21  # of a batch's queries and their neighbours
+_VALUES_AT_ONCE = 1 << 22  # of a batch's queries and their neighbours
 _K_FACTOR = 8
 
 
@@ -135,16 +136,13 @@ def _count_across(rule: Rule, block: Rows, own: Ids, other: Rows) -> Ids:
     """
     counts = np.zeros_like(own)
     asking = np.flatnonzero(~rule.is_core(own))
-    if len(asking) == 0:
-        return counts
-    with blocks.naming_bad_values(rule.metric, other):
-        index = rule.index(other.values)
-    k, most = 1, min(rule.min_samples - 1, len(index))
+    k, most = 1, min(rule.min_samples - 1, len(other.values))
     while len(asking):
         k = min(k * _K_FACTOR, most)
         for batch in _batches(asking, block.values.shape[1] + k):
-            distances = index.search(block.values[batch], k).distances
-            counts[batch] = np.count_nonzero(distances <= rule.radius, axis=1)
+            with blocks.naming_bad_values(rule.metric, other):
+                nearest = knn(other.values, block.values[batch], k, metric=rule.metric)
+            counts[batch] = np.count_nonzero(nearest.distances <= rule.radius, axis=1)
         asking = asking[(k < most) & (counts[asking] == k) & ~rule.is_core(own[asking] + k)]
     return counts
 
