@@ -1,7 +1,7 @@
 """Chunked data, and what runs on the workers, which must be able to import it."""
 
+import collections
 import os
-import resource
 import signal
 
 import dask.array as da
@@ -52,27 +52,27 @@ class DieOnce(WorkerPlugin):
             os.kill(os.getpid(), signal.SIGKILL)
 
 
-class WatchSettings(WorkerPlugin):
-    """Notes the settings of each search on a worker, in its `settings_seen`."""
+class Watch(WorkerPlugin):
+    """Notes the settings of searches, and the most chunks of each array that are held or spilled."""
 
-    name = "watch-settings"
+    name = "watch"
 
     def setup(self, worker):
-        self._enter, worker.settings_seen = SearchCall.__enter__, set()
+        self._worker, self._enter = worker, SearchCall.__enter__
+        self.settings, self.most_chunks = set(), collections.Counter()
 
         def enter(call):
-            worker.settings_seen.add((call.settings.max_isa, call.settings.precision, call.threads))
+            self.settings.add((call.settings.max_isa, call.settings.precision, call.threads))
             return self._enter(call)
 
         SearchCall.__enter__ = enter
+
+    def transition(self, key, start, finish, **details):
+        self.most_chunks |= collections.Counter(key[0] for key in self._worker.data)
 
     def teardown(self, worker):
         SearchCall.__enter__ = self._enter
 
 
-def settings_seen(dask_worker):
-    return dask_worker.settings_seen
-
-
-def peak_bytes():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
+def watched(name, dask_worker):
+    return getattr(dask_worker.plugins[Watch.name], name)

@@ -19,7 +19,13 @@ import halftile as ht
 from halftile.dask import dbscan, knn
 from halftile.search.dbscan import dbscan as on_one_machine
 
-MEMORY_LIMIT = 384 << 20
+MEMORY_LIMIT = 288 << 20
+
+# These tests last seconds, so Dask must give up on a dead worker, and tidy memory, sooner.
+HASTE = {
+    "distributed.comm.timeouts.connect": "5s",
+    "distributed.scheduler.active-memory-manager.interval": "100ms",
+}
 
 ROWS = lattice(600, 2, span=45)
 LABELS = on_one_machine(ROWS, 2, 5).labels
@@ -29,6 +35,7 @@ LABELS = on_one_machine(ROWS, 2, 5).labels
 def client(tmp_path_factory):
     with (
         mock.patch.dict(os.environ),  # Dask sets its workers' variables in this process
+        dask.config.set(HASTE),
         distributed.LocalCluster(
             n_workers=2,
             threads_per_worker=1,
@@ -75,14 +82,15 @@ def test_uneven_and_empty_chunks_and_chunks_smaller_than_k(metric, dtype):
 
 
 def test_settings_reach_the_workers_and_each_task_has_one_thread(client, install):
-    install(chunked.WatchSettings())
+    install(chunked.Watch())
     data = at_random(ROWS, seed=0)
     with ht.config_context(max_isa="portable", precision="allow_bf16", threads=5):
         lazy = knn(data, None, 3), dbscan(data, 2)
     found, labels = dask.compute(*lazy)
     assert_identical(found, ht.knn(ROWS, None, 3))
     assert_array_equal(labels, LABELS, strict=True)
-    assert set.union(*client.run(chunked.settings_seen).values()) == {("portable", "allow_bf16", 1)}
+    seen = client.run(chunked.watched, "settings").values()
+    assert set.union(*seen) == {("portable", "allow_bf16", 1)}
     for settings in client.run(ht.get_config).values():
         assert (settings["max_isa"], settings["threads"]) == (None, 3)
 
@@ -95,27 +103,31 @@ def test_an_error_reaches_the_client():
 
 
 @pytest.fixture
-def no_worker_dies(client):
-    """A worker's nanny ends it before it reaches the limit."""
+def most_held(client, install):
+    """A function that gives the most of an array's chunks that one worker held. None may die."""
+    install(chunked.Watch())
     before = client.run(os.getpid)
-    yield
+    yield lambda array: max(
+        held[array.name] for held in client.run(chunked.watched, "most_chunks").values()
+    )
     assert client.run(os.getpid) == before
 
 
-@pytest.mark.usefixtures("no_worker_dies")
-def test_more_data_than_all_the_workers_can_hold_streams_through(client):
-    rows = lattice(32_768, 2, span=200).astype(float)
+def test_more_data_than_all_the_workers_can_hold_streams_through(most_held):
+    rows = lattice(20_480, 2, span=200).astype(float)
     data = chunked.padded(da.from_array(rows, chunks=(512, 2)), 4096)
     assert data.nbytes > 2 * MEMORY_LIMIT
     assert_identical(dask.compute(*knn(data, data[:4], 10)), ht.knn(rows, rows[:4], 10))
+    assert 0 < most_held(data) < data.npartitions / 4
 
 
-@pytest.mark.usefixtures("no_worker_dies")
-def test_clusters_in_more_data_than_a_worker_can_hold():
-    rows = lattice(3200, 2, span=170).astype(float)
-    data = chunked.padded(da.from_array(rows, chunks=(200, 2)), 16_384)
+def test_clusters_in_more_data_than_a_worker_can_hold(most_held):
+    rows = lattice(4800, 2, span=2000).astype(float)
+    rows[::16] = lattice(300, 2, span=32)
+    data = chunked.padded(da.from_array(rows, chunks=(400, 2)), 8000)
     assert data.nbytes > MEMORY_LIMIT
     assert_array_equal(dbscan(data, 2), on_one_machine(rows, 2, 5).labels, strict=True)
+    assert 0 < most_held(data) < data.npartitions
 
 
 def test_a_worker_is_killed_during_a_search(install, tmp_path):

@@ -1,6 +1,8 @@
 """A task graph under construction, and what surrounds each of its tasks on a worker."""
 
+import functools
 import itertools
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -32,11 +34,20 @@ class Graph:
 
         Dask hands out all the tasks that are ready, and a worker fetches the inputs of all that it
         has. When every block meets every other, that brings all the data to each worker. A `queued`
-        task waits on the scheduler for a free thread instead, as one that reads a file does.
+        task waits on the scheduler for a free thread instead, as one that reads a file does,
+        and the copies that it fetched are dropped after it.
         """
+        after = self._limit_copies if queued else None
         key = (self._name(function.__name__.lstrip("_")), len(self._tasks))
-        self._tasks[key] = Task(key, _run, self._settings, function, *args, _data_producer=queued)
+        self._tasks[key] = Task(
+            key, _run, after, self._settings, function, *args, _data_producer=queued
+        )
         return TaskRef(key)
+
+    @functools.cached_property
+    def _limit_copies(self) -> TaskRef:
+        """A task, since the graph may be built before there is a cluster to run it."""
+        return self.add(_limit_copies)
 
     def reduce(self, merge: Callable[..., Any], parts: Sequence[TaskRef], *args: Any) -> TaskRef:
         """Combine results in a tree of ``merge(*args, *consecutive_parts)``."""
@@ -74,7 +85,14 @@ class Graph:
         return f"halftile-{step.replace('_', '-')}-{self._token}"
 
 
-def _run(settings: Mapping[str, Any], function: Callable[..., Any], *args: Any) -> Any:
+def _limit_copies() -> None:
+    if "distributed" in sys.modules:
+        from halftile._dask import replicas
+
+        replicas.install()
+
+
+def _run(after: None, settings: Mapping[str, Any], function: Callable[..., Any], *args: Any) -> Any:
     with config.config_context(**settings):
         return function(*args)
 

@@ -1,0 +1,33 @@
+"""``halftile bench dask``, which starts a cluster of its own."""
+
+import json
+import os
+import subprocess
+import sys
+
+
+def test_a_quick_run(tmp_path):
+    path = tmp_path / "results.json"
+    ran = subprocess.run(
+        [
+            sys.executable,
+            "-m",
+            "halftile",
+            "bench",
+            "dask",
+            "--quick",
+            "--rounds=1",
+            f"--json={path}",
+        ],
+        env=os.environ | {"HALFTILE_THREADS": "2"},
+        capture_output=True,
+        text=True,
+    )
+    assert ran.returncode == 0, ran.stderr
+    document = json.loads(path.read_text())
+    assert [result["suite"] for result in document["results"]] == ["knn", "dbscan"]
+    for result, figure in zip(document["results"], document["summary"], strict=True):
+        seconds = {name: times["seconds"] for name, times in result["contenders"].items()}
+        assert result["same_bits"]
+        assert figure["value"] == seconds["halftile"] / seconds["dask"]
+        assert f"{figure['value']:.2f}×" in ran.stdout
