@@ -53,7 +53,7 @@ class DieOnce(WorkerPlugin):
 
 
 class Watch(WorkerPlugin):
-    """Notes the settings of searches, and the most chunks of each array that are held or spilled."""
+    """Notes the settings of searches, and the most chunks of each array in memory or on disk."""
 
     name = "watch"
 
