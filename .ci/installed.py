@@ -84,8 +84,14 @@ def check_commands(folder):
         command = [Path(sysconfig.get_path("scripts"), "halftile"), *line.split()]
         subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
 
+    np.save(folder / "rows.npy", ROWS)
+    np.save(folder / "queries.npy", ROWS[:20])
     halftile("info")
     halftile("check")
+    halftile("knn rows.npy queries.npy -k 5 -o nearest.npz")
+    halftile(f"dbscan rows.npy --eps {EPS} -o clusters.npz")
+    assert_array_equal(np.load(folder / "nearest.npz")["indices"], NEAREST)
+    assert_array_equal(np.load(folder / "clusters.npz")["labels"], CLUMPS)
 
 
 def check_sklearn():

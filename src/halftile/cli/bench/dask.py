@@ -23,7 +23,7 @@ from halftile.cli.bench.run import Run
 from halftile.cli.bench.search.datasets import Source
 from halftile.cli.bench.search.radii import quantile_radius
 from halftile.cli.bench.targets import Target
-from halftile.cli.errors import CommandError
+from halftile.cli.errors import import_extra
 from halftile.cli.tables import Column, Table, dimensions, figure, print_paragraph
 from halftile.search.dbscan import dbscan
 
@@ -88,13 +88,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     """Run the benchmark, and return the exit status."""
-    try:
-        import distributed  # noqa: F401
-
-        import halftile.dask  # noqa: F401
-    except ModuleNotFoundError as error:
-        raise CommandError(f"this needs {error.name}: pip install 'halftile[dask]'") from error
-
+    for module in ("dask", "distributed", "scipy"):
+        import_extra(module, "dask", "this benchmark")
     run = Run("dask", args, _CONTENDERS, _SCHEDULE)
     workers = ht.machine().threads
     with run, _local_cluster(workers) as client:
