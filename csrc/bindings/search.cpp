@@ -7,6 +7,7 @@
 #include "search/dbscan.h"
 #include "search/nearest.h"
 #include "search/pairwise.h"
+#include "search/screen.h"
 #include "search/within.h"
 
 namespace halftile::bindings {
@@ -76,6 +77,31 @@ CountsTuple nearest(const SegmentList& segments, nb::handle queries, nb::handle 
   }
   return as_tuple(
       run(threads, progress, [&](auto& e) { return find_nearest(segments, request, e); }));
+}
+
+// `values` and `ids` are for all the data. `others` is None, or some rows before the segment's.
+CountsTuple nearest_mutually(const Segment& segment, nb::handle others, Size first_other_id,
+                             nb::handle values, nb::handle ids, int threads, nb::handle progress) {
+  const Matrix all = Array(values).matrix();
+  const auto request_for = [&](const Matrix& rows, Size first_id, Size end) {
+    require(all.cols > 0 && first_id >= 0 && first_id + rows.rows <= end, "results for each row");
+    return NearestRequest{
+        .queries = rows,
+        .k = all.cols,
+        .values = Array(values).items<double>(all.rows * all.cols) + first_id * all.cols,
+        .ids = Array(ids).items<std::int64_t>(all.rows * all.cols) + first_id * all.cols,
+        .first_query_id = first_id};
+  };
+  require(segment.space.metric() != Metric::dot, "a distance");
+  const NearestRequest own = request_for(segment.rows, segment.first_id, all.rows);
+  if (others.is_none()) {
+    return as_tuple(
+        run(threads, progress, [&](auto& e) { return find_nearest_mutually(segment, own, e); }));
+  }
+  const NearestRequest earlier =
+      request_for(rows_of(others, segment.rows.cols), first_other_id, segment.first_id);
+  return as_tuple(run(threads, progress,
+                      [&](auto& e) { return find_nearest_mutually(segment, own, earlier, e); }));
 }
 
 CountsTuple nearest_directly(const Filter& filter, int metric, nb::handle data, Size first_id,
@@ -168,6 +194,29 @@ void build_segment(Segment* self, const Filter& filter, int metric, nb::handle d
   });
 }
 
+void fit_projection(Projection* self, const Segment& segment, Size columns,
+                    const Multiplier& kernel, int threads) {
+  require(segment.space.metric() != Metric::dot && columns > 0, "a distance, and some columns");
+  require(kernel.a == Dtype::float32 && kernel.b == Dtype::float32, "a float32 kernel");
+  run(threads, [&](auto& e) { new (self) Projection(segment, columns, usable(kernel), e); });
+}
+
+const Projection& fitted_to(const Segment& segment, const Projection& projection) {
+  require(projection.from.columns() == segment.rows.cols &&
+              projection.from.metric() == segment.space.metric(),
+          "the segment's own projection");
+  return projection;
+}
+
+double estimate_share(const Segment& segment, const Projection* projection, nb::handle queries,
+                      nb::handle limits) {
+  const Matrix rows = rows_of(queries, segment.rows.cols);
+  require(rows.rows > 0, "queries");
+  const std::span costs(Array(limits).items<const double>(rows.rows), rows.rows);
+  if (projection) fitted_to(segment, *projection);
+  return run(1, [&](Executor&) { return share_met(segment, projection, rows, costs); });
+}
+
 }  // namespace
 
 void bind_search(nb::module_& module) {
@@ -184,9 +233,26 @@ void bind_search(nb::module_& module) {
   nb::class_<Segment>(module, "Segment")
       .def("__init__", build_segment, nb::keep_alive<1, 4>())
       .def_prop_ro("nbytes", &Segment::bytes)
+      .def_ro("first_id", &Segment::first_id)
+      .def_prop_ro("shape", [](const Segment& s) { return std::tuple(s.rows.rows, s.rows.cols); })
+      .def_prop_ro("metric", [](const Segment& s) { return static_cast<int>(s.space.metric()); })
+      .def_prop_ro(
+          "screen_columns",
+          [](const Segment& s) { return s.screen() ? s.screen()->projection.to.columns() : 0; })
+      .def("add_screen",
+           [](Segment& s, const Projection& projection, double most_marked, int threads) {
+             run(threads, [&, &fitted = fitted_to(s, projection)](Executor& e) {
+               s.add_screen(fitted, most_marked, e);
+             });
+           })
+      .def("concentration",
+           [](const Segment& s) { return run(1, [&](Executor&) { return concentration(s); }); })
+      .def("share_met", estimate_share, optional, any, any)
       .def_prop_ro(
           "filter", [](const Segment& segment) { return &segment.filter; },
           nb::rv_policy::reference);
+
+  nb::class_<Projection>(module, "Projection").def("__init__", fit_projection);
 
   nb::class_<Pairwise>(module, "Pairwise")
       .def("__init__", [](Pairwise* self, const Filter& filter, int metric,
@@ -197,6 +263,7 @@ void bind_search(nb::module_& module) {
   module.def("nearest", nearest, any, any, any, any, any, any, optional, any, optional);
   module.def("nearest_directly", nearest_directly, any, any, any, any, any, any, any, any, any, any,
              optional);
+  module.def("nearest_mutually", nearest_mutually, any, optional, any, any, any, any, optional);
   module.def("within", within, any, any, any, any, any, any, optional);
   module.def("pairs", pairs, any, any, any, optional);
   module.def("dbscan", cluster, any, any, any, optional, any, any, any, optional);

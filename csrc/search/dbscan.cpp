@@ -135,6 +135,11 @@ class Linker : public InsideEps {
 
   bool wants(int, int, double low) const { return within(low); }
 
+  std::optional<int> cluster_of_row(int at) const {
+    return c_.is_core(at) ? std::optional(c_.sets.find(at)) : std::nullopt;
+  }
+  std::optional<int> cluster_of_query(int q) const { return cluster_of_row(positions_[q]); }
+
   void take(int q, const Candidate& hit) {
     const int a = positions_[q], b = hit.position;
     if (b <= a) return;

@@ -1,5 +1,7 @@
 #include "search/frame.h"
 
+#include "search/select.h"
+
 namespace halftile {
 namespace {
 
@@ -26,9 +28,7 @@ Frame Frame::fit(const Space& space, const Matrix& rows, Size count,
     }
     std::vector<double> a = self(self, level - 1), b = self(self, level - 1),
                         c = self(self, level - 1);
-    for (Size j = 0; j < width; ++j) {
-      a[j] = std::max(std::min(a[j], b[j]), std::min(std::max(a[j], b[j]), c[j]));
-    }
+    for (Size j = 0; j < width; ++j) a[j] = median_of(a[j], b[j], c[j]);
     return a;
   };
   Frame frame{median(median, kLevels)};

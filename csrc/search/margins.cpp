@@ -1,6 +1,15 @@
 #include "search/margins.h"
 
 namespace halftile {
+namespace {
+
+float largest_of(const float* z, Size count) {
+  float largest = 0;
+  for (Size i = 0; i < count; ++i) largest = std::max(largest, std::abs(z[i]));
+  return largest;
+}
+
+}  // namespace
 
 Margins::Margins(const Space& space, const FilterKernel& kernel, double width)
     : space_(space),
@@ -18,12 +27,12 @@ Margins::Margins(const Space& space, const FilterKernel& kernel, double width)
   relative_ = width * (kernel.b == Dtype::int8 ? 0 : 1.5 * float_sum_) + 0x1p-19;
 }
 
-Margins::Measured Margins::round(float* z, float largest, bool bypass, Coding coding,
+Margins::Measured Margins::round(float* z, float largest, double prior_error, Coding coding,
                                  char* codes) const {
   const Size count = space_.padded();
   const double root = std::sqrt(count);
   // Far rows would overflow float32, and with millions of columns its sums bound nothing.
-  bypass = bypass || !(largest * root <= 0x1p60) || float_sum_ > 0.25;
+  const bool bypass = prior_error == kInfinity || !(largest * root <= 0x1p60) || float_sum_ > 0.25;
   if (bypass) {
     std::fill_n(z, count, 0.f);
     largest = 0;
@@ -33,20 +42,45 @@ Margins::Measured Margins::round(float* z, float largest, bool bypass, Coding co
   // loses to underflow, which also covers instructions that take subnormal codes for zero.
   const double residual = std::sqrt(rounded.residual);
   const double error = residual * (1 + float_sum_) +
-                       0x1p-22 * (std::sqrt(rounded.square) + residual) + root * 0x1p-62;
+                       0x1p-22 * (std::sqrt(rounded.square) + residual) + root * 0x1p-62 +
+                       (bypass ? 0 : prior_error);
   if (bypass) rounded.square = kInfinity;
   return {rounded, error * width_};
 }
 
-RowTerms Margins::round_row(const Point& row, const Frame& frame, float* z, char* codes) const {
-  const auto [rounded, error] =
-      round(z, frame.shift(space_, row, z), space_.is_degenerate(row), row_coding_, codes);
+RowTerms Margins::row_terms(const Measured& row) const {
+  const auto& [rounded, error] = row;
   if (rounded.square == kInfinity) return {0, 0, -HUGE_VALF, HUGE_VALF};
   const double e = up(error);
   const double offset = space_.metric() == Metric::dot
                             ? -(std::sqrt(rounded.square) * (1 + float_sum_) + e)
                             : ((1 - relative_) * rounded.square - e * e * kOutwards) / 2;
   return {rounded.scale, up(error), down(offset), static_cast<float>(rounded.square)};
+}
+
+QueryTerms Margins::query_terms(const Measured& query, double unit) const {
+  return {.bias = -row_coding_.zero_point * query.rounded.code_sum,
+          .scale = query.rounded.scale,
+          .error = query.error,
+          .square = query.rounded.square,
+          .unit = unit,
+          .base = 0,
+          .slack = 0,
+          .norm = 0};
+}
+
+RowTerms Margins::round_row(const Point& row, const Frame& frame, float* z, char* codes) const {
+  const float largest = frame.shift(space_, row, z);
+  return row_terms(
+      round(z, largest, space_.is_degenerate(row) ? kInfinity : 0, row_coding_, codes));
+}
+
+RowTerms Margins::round_row(float* z, double error, char* codes) const {
+  return row_terms(round(z, largest_of(z, space_.padded()), error, row_coding_, codes));
+}
+
+QueryTerms Margins::round_query(float* z, double error, double unit, char* codes) const {
+  return query_terms(round(z, largest_of(z, space_.padded()), error, query_coding_, codes), unit);
 }
 
 QueryTerms Margins::round_query(const Point& query, const Frame& frame, float* z,
@@ -57,27 +91,36 @@ QueryTerms Margins::round_query(const Point& query, const Frame& frame, float* z
   const float largest =
       dot ? routines.shift(query.embedded, origin_.data(), own_scale, space_.padded(), z)
           : frame.shift(space_, query, z);
-  const auto [rounded, error] =
-      round(z, largest, space_.is_degenerate(query), query_coding_, codes);
-
-  QueryTerms terms{.bias = -row_coding_.zero_point * rounded.code_sum,
-                   .scale = rounded.scale,
-                   .error = error,
-                   .square = rounded.square,
-                   .unit = 1 / (frame.scale * own_scale),
-                   .base = 0,
-                   .slack = 0,
-                   .norm = 0};
+  const double prior_error = space_.is_degenerate(query) ? kInfinity : 0;
+  QueryTerms terms = query_terms(round(z, largest, prior_error, query_coding_, codes),
+                                 1 / (frame.scale * own_scale));
   if (dot) {
     const auto product = routines.rows[static_cast<int>(Dtype::float64)].dot;
     const char* centre = reinterpret_cast<const char*>(frame.centre.data());
     terms.base = product(query.exact, centre, space_.columns());
     // Not too small, since the test divides by a multiple of it.
-    terms.norm = std::max(std::sqrt(rounded.square) * (1 + float_sum_), 0x1p-10);
-    terms.slack = 4 * space_.rounding() * (terms.norm + error) / own_scale * frame.centre_norm +
-                  (space_.columns() + 8) * 0x1p-1072;
+    terms.norm = std::max(std::sqrt(terms.square) * (1 + float_sum_), 0x1p-10);
+    terms.slack =
+        4 * space_.rounding() * (terms.norm + terms.error) / own_scale * frame.centre_norm +
+        (space_.columns() + 8) * 0x1p-1072;
   }
   return terms;
+}
+
+void Margins::widen(const ReachingRows& rows, double shared, float* __restrict errors,
+                    float* __restrict offsets) const {
+  // As in row_terms, but in float32 so that it vectorises. The wider step outwards covers that.
+  constexpr float kStep = 1 + 0x1p-18f;
+  const float covered = std::min(shared, kEverywhere) / kOutwards;
+  const float shrink = (1 - relative_) / (2 * kStep);
+  for (Size i = 0; i < rows.count; ++i) {
+    const float beyond = std::max(rows.reaches[i], covered) - covered;
+    const float error = (rows.errors[i] + beyond) * kStep;
+    errors[i] = error;
+    offsets[i] = shrink * rows.squares[i] - (error * error * (kStep / 2) + FLT_MIN);
+  }
+  for (Size i = 0; i < rows.count; ++i)
+    offsets[i] = offsets[i] == HUGE_VALF ? -HUGE_VALF : offsets[i];
 }
 
 }  // namespace halftile

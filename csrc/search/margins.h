@@ -64,22 +64,52 @@ class Margins {
   RowTerms round_row(const Point& row, const Frame& frame, float* z, char* codes) const;
   QueryTerms round_query(const Point& query, const Frame& frame, float* z, char* codes) const;
 
+  // For a padded `z` that is shifted already, and within `error` of where it should be. An infinite
+  // error bypasses the filter. Not under dot.
+  RowTerms round_row(float* z, double error, char* codes) const;
+  QueryTerms round_query(float* z, double error, double unit, char* codes) const;
+
+  // The farthest that a row's embedding can be, if its cost is at most `limit`.
+  double distance_at(double limit) const {
+    const double g = space_.rounding();
+    if (space_.metric() == Metric::cosine) return std::sqrt(2 * (limit + 4 * g)) * (1 + g);
+    const double distance = space_.metric() == Metric::euclidean ? limit : std::sqrt(limit);
+    return distance < kOverflow ? (distance + underflow_) * (1 + 2 * g) : kInfinity;
+  }
+
   // A probe that keeps every row whose cost may be at most `limit`.
   Probe probe(const QueryTerms& query, const char* codes, double limit) const {
-    const Probe open{codes, query.bias, 0, 0, -FLT_MAX};
-    if (query.square == kInfinity) return open;
-    if (space_.metric() == Metric::dot) {
-      const double spread = query.error + relative_ * query.norm;
-      const double least = (-limit - query.base - query.slack) / query.unit - absolute_;
-      return {codes, query.bias, static_cast<float>(query.scale / spread), up(query.norm / spread),
-              down(least / spread)};
-    }
-    const double reach = distance_at(limit) / query.unit + query.error;
-    if (!(reach < 0x1p62)) return open;
+    if (space_.metric() != Metric::dot) return probe_within(query, codes, distance_at(limit));
+    if (query.square == kInfinity) return open(query, codes);
+    const double spread = query.error + relative_ * query.norm;
+    const double least = (-limit - query.base - query.slack) / query.unit - absolute_;
+    return {codes, query.bias, static_cast<float>(query.scale / spread), up(query.norm / spread),
+            down(least / spread)};
+  }
+
+  // A probe that keeps every row whose embedding may be within `distance`.
+  Probe probe_within(const QueryTerms& query, const char* codes, double distance) const {
+    const double reach = distance / query.unit + query.error;
+    if (query.square == kInfinity || !(reach < kEverywhere)) return open(query, codes);
     const double floor =
         ((1 - relative_) * query.square - absolute_ - reach * reach * kOutwards) / 2;
     return {codes, query.bias, query.scale, up(reach), down(floor)};
   }
+
+  // Rows that each want the queries within a reach of their own.
+  struct ReachingRows {
+    const float* errors;
+    const float* squares;
+    const float* reaches;
+    Size count;
+  };
+
+  // From a distance in the frame's units.
+  static float reach(double distance) { return up(std::min(distance, kEverywhere)); }
+
+  // Writes the rows' terms for probes that all reach `shared` or more, in the frame's units. What a
+  // row wants beyond that is added to its error, so R + ey covers the larger of the two reaches.
+  void widen(const ReachingRows& rows, double shared, float* errors, float* offsets) const;
 
   // Bounds on the exact cost of a hit.
   Bounds bounds(const QueryTerms& query, float product, float error, float square) const {
@@ -99,10 +129,18 @@ class Margins {
     return costs_between(low, high);
   }
 
+  const Space& space() const { return space_; }
+  double width() const { return width_; }
+
  private:
   static constexpr double kOutwards = 1 + 0x1p-20;
   static constexpr double kOverflow = 0x1p511;  // beyond this distance, the sum may be infinite
+  static constexpr double kEverywhere =
+      0x1p62;  // no two rows that meet the filter are so far apart
 
+  static Probe open(const QueryTerms& query, const char* codes) {
+    return {codes, query.bias, 0, 0, -FLT_MAX};
+  }
   static float up(double x) { return static_cast<float>(x * kOutwards); }
   static float down(double x) {
     const double lower = (x < 0 ? x * kOutwards : x / kOutwards) - FLT_MIN;
@@ -119,19 +157,13 @@ class Margins {
                                                 : Bounds{low * low, high * high};
   }
 
-  // The inverse: the farthest that a row can be, if its cost is at most `limit`.
-  double distance_at(double limit) const {
-    const double g = space_.rounding();
-    if (space_.metric() == Metric::cosine) return std::sqrt(2 * (limit + 4 * g)) * (1 + g);
-    const double distance = space_.metric() == Metric::euclidean ? limit : std::sqrt(limit);
-    return distance < kOverflow ? (distance + underflow_) * (1 + 2 * g) : kInfinity;
-  }
-
   struct Measured {
     Rounded rounded;
     double error;
   };
-  Measured round(float* z, float largest, bool bypass, Coding coding, char* codes) const;
+  Measured round(float* z, float largest, double prior_error, Coding coding, char* codes) const;
+  RowTerms row_terms(const Measured& row) const;
+  QueryTerms query_terms(const Measured& query, double unit) const;
 
   Space space_;
   Coding query_coding_;

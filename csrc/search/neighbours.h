@@ -1,6 +1,7 @@
 // The order of neighbours, and the arrays that a top-k search fills with them.
 #pragma once
 
+#include <array>
 #include <mutex>
 
 #include "search/nearest.h"
@@ -29,26 +30,55 @@ class Results {
   }
 
   void write(Size query, std::span<const Neighbour> sorted) const {
-    for (Size i = 0, at = query * request_.k; i < request_.k; ++i, ++at) {
-      const Neighbour& neighbour = i < std::ssize(sorted) ? sorted[i] : kNobody;
-      request_.values[at] = space_.returned(neighbour.cost);
-      request_.ids[at] = neighbour.id;
-    }
+    for (Size i = 0; i < request_.k; ++i)
+      put(query, i, i < std::ssize(sorted) ? sorted[i] : kNobody);
   }
 
   // Keeps the best of what is there and of `sorted`. A row may be in both.
   void merge(Size query, std::span<const Neighbour> sorted) {
     std::vector<Neighbour> held(request_.k), both;
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(mutex_of(query));
     for (Size i = 0; i < request_.k; ++i) held[i] = read(query, i);
     std::set_union(held.begin(), held.end(), sorted.begin(), sorted.end(), back_inserter(both));
     write(query, both);
   }
 
+  // Adds one row if it is among the best, and returns the worst that is then held.
+  Neighbour insert(Size query, Neighbour found) {
+    const std::lock_guard lock(mutex_of(query));
+    Size rank = request_.k;
+    while (rank > 0 && found < read(query, rank - 1)) --rank;
+    if (rank < request_.k && (rank == 0 || read(query, rank - 1) != found)) {
+      for (Size i = request_.k - 1; i > rank; --i) put(query, i, read(query, i - 1));
+      put(query, rank, found);
+    }
+    return read(query, request_.k - 1);
+  }
+
+  [[gnu::always_inline]] void prefetch(Size query) const {
+    const Size last = (query + 1) * request_.k - 1;
+    for (const Size at : {last - std::min<Size>(request_.k - 1, 8), last}) {
+      __builtin_prefetch(&request_.values[at]);
+      __builtin_prefetch(&request_.ids[at]);
+    }
+  }
+
+  Neighbour worst(Size query) {
+    const std::lock_guard lock(mutex_of(query));
+    return read(query, request_.k - 1);
+  }
+
  private:
+  void put(Size query, Size rank, Neighbour neighbour) const {
+    request_.values[query * request_.k + rank] = space_.returned(neighbour.cost);
+    request_.ids[query * request_.k + rank] = neighbour.id;
+  }
+
+  std::mutex& mutex_of(Size query) { return mutexes_[query % mutexes_.size()]; }
+
   Space space_;
   const NearestRequest& request_;
-  std::mutex mutex_;
+  std::array<std::mutex, 64> mutexes_;
 };
 
 }  // namespace halftile

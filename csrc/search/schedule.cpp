@@ -48,17 +48,10 @@ std::vector<Routed> route(const Segment& segment, const Matrix& queries, Size fi
 std::vector<Routed> own_rows(const Segment& segment) {
   std::vector<Routed> routed;
   routed.reserve(segment.rows.rows);
-  const auto add = [&](const auto& self, int index) -> void {
-    const Node& node = segment.tree.nodes[index];
-    if (node.is_leaf()) {
-      for (int at = node.begin; at < node.end; ++at)
-        routed.push_back({segment.tree.order[at], index});
-    } else {
-      self(self, node.left);
-      self(self, node.left + 1);
-    }
-  };
-  add(add, 0);
+  for (const int leaf : segment.tree.leaves()) {
+    const Node& node = segment.tree.nodes[leaf];
+    for (int at = node.begin; at < node.end; ++at) routed.push_back({segment.tree.order[at], leaf});
+  }
   return routed;
 }
 

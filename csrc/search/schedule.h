@@ -10,6 +10,9 @@ namespace halftile {
 
 using Segments = std::span<const Segment* const>;
 
+// Bounds the memory for the order of the queries.
+inline constexpr Size kRoutedAtOnce = 1 << 19;
+
 // Queries [first, last) in the order of their homes, so that a packet's queries are near each
 // other. A home has at least `home_rows` rows. Throws BadValue.
 std::vector<Routed> route(const Segment& segment, const Matrix& queries, Size first, Size last,
@@ -35,7 +38,7 @@ template <class Reducer>
 struct alignas(kCacheLine) Sweeper {
   template <class Context>
   Sweeper(const Space& space, Size capacity, Context& context)
-      : packet(space, capacity), reducer(packet, context), sweep(packet, capacity, reducer) {}
+      : packet(space, capacity), reducer(packet, context), sweep(packet, reducer) {}
 
   Packet packet;
   Reducer reducer;
@@ -62,6 +65,19 @@ class Team {
                            sweeper.packet.load(matrix, queries.subspan(begin, end - begin), worker);
                            body(sweeper);
                          });
+  }
+
+  // The same, but the packets are begun in their order.
+  template <class Body>
+  void for_packets_in_order(const Matrix& matrix, std::span<const Routed> queries,
+                            const Body& body) {
+    std::atomic<Size> next = 0;
+    executor_.run(ceil_div(queries.size(), capacity_), [&](Size, const Worker& worker) {
+      const auto rest = queries.subspan(next.fetch_add(capacity_, std::memory_order_relaxed));
+      Sweeper<Reducer>& sweeper = member(worker);
+      sweeper.packet.load(matrix, rest.first(std::min(capacity_, std::ssize(rest))), worker);
+      body(sweeper);
+    });
   }
 
   // For one packet. Each thread loads it and calls `start` once, then `body` for its shards, and at

@@ -1,5 +1,7 @@
 #include "search/segment.h"
 
+#include "search/screen.h"
+
 namespace halftile {
 
 Segment::Segment(const Matrix& rows, Size first_id, Metric metric, const Filter& filter,
@@ -8,14 +10,10 @@ Segment::Segment(const Matrix& rows, Size first_id, Metric metric, const Filter&
       first_id(first_id),
       filter(filter),
       space(metric, rows.cols, *filter.routines),
-      margin_width(margin_width),
+      margins(space, filter, margin_width),
       tree(space, rows, filter.nr, executor),
       frames(tree.regions.size()),
-      scales(positions()),
-      errors(positions()),
-      offsets(positions(), HUGE_VALF),
-      squares(positions()),
-      codes_(positions() / filter.nr * panel_stride()),
+      codes(filter, space, positions()),
       boxes_(tree.nodes.size() * 2 * rows.cols) {
   executor.run(std::ssize(frames), [&](Size region, const Worker&) {
     const Node& top = tree.nodes[tree.regions[region]];
@@ -23,13 +21,8 @@ Segment::Segment(const Matrix& rows, Size first_id, Metric metric, const Filter&
         Frame::fit(space, rows, top.rows, [&](Size i) { return tree.order[top.begin + i]; });
   });
 
-  std::vector<int> leaves;
-  for (Size i = 0; i < std::ssize(tree.nodes); ++i) {
-    if (tree.nodes[i].is_leaf()) leaves.push_back(i);
-  }
-  std::ranges::sort(leaves, {}, [&](int i) { return tree.nodes[i].begin; });
-  const Margins margins(space, filter, margin_width);
-  executor.run(std::ssize(leaves), [&](Size i, const Worker&) { encode_leaf(leaves[i], margins); });
+  const std::vector<int> leaves = tree.leaves();
+  executor.run(std::ssize(leaves), [&](Size i, const Worker&) { encode_leaf(leaves[i]); });
 
   const Size d = rows.cols;
   for (Size i = std::ssize(tree.nodes) - 1; i >= 0; --i) {
@@ -42,43 +35,38 @@ Segment::Segment(const Matrix& rows, Size first_id, Metric metric, const Filter&
   }
 }
 
-void Segment::encode_leaf(Size node, const Margins& margins) {
+Segment::~Segment() { delete screen(); }
+
+void Segment::add_screen(const Projection& projection, double most_marked, Executor& executor) {
+  const Screen *const built = new Screen(*this, projection, most_marked, executor), *none = nullptr;
+  if (!screen_.compare_exchange_strong(none, built)) delete built;
+}
+
+void Segment::read(Size position, Point& point) const {
+  const Size ahead = position + rows_ahead(rows.cols * size_of(rows.dtype));
+  if (ahead < positions() && tree.order[ahead] >= 0) prefetch_row(rows, tree.order[ahead]);
+  space.read(rows, tree.order[position], point);
+}
+
+void Segment::encode_leaf(Size node) {
   const Node& leaf = tree.nodes[node];
-  const Size d = rows.cols, nr = filter.nr, stride = space.padded() * size_of(filter.b);
-  const Size lookahead = rows_ahead(d * size_of(rows.dtype));
+  const Size d = rows.cols;
   double* const own_box = &boxes_[node * 2 * d];
   std::fill_n(own_box, d, kInfinity);
   std::fill_n(own_box + d, d, -kInfinity);
 
   Points points(space, 1);
   std::vector<float> z(space.padded());
-  std::vector<char> plain(nr * stride);
-  for (Size first = leaf.begin; first < leaf.end; first += nr) {
-    for (Size at = first; at < std::min<Size>(first + nr, leaf.end); ++at) {
-      if (at + lookahead < positions() && tree.order[at + lookahead] >= 0) {
-        prefetch_row(rows, tree.order[at + lookahead]);
-      }
-      space.read(rows, tree.order[at], points[0]);
-      space.routines().extend_box(points[0].embedded, d, own_box);
-      const RowTerms terms = margins.round_row(points[0], frames[leaf.region], z.data(),
-                                               &plain[(at - first) * stride]);
-      scales[at] = terms.scale;
-      errors[at] = terms.error;
-      offsets[at] = terms.offset;
-      squares[at] = terms.square;
-    }
-    space.routines().pack_transposing({.from = plain.data(),
-                                       .stride = stride,
-                                       .panels = 1,
-                                       .words = depth() * size_of(filter.b) / 4,
-                                       .nr = filter.nr,
-                                       .to = codes_.data() + first / nr * panel_stride(),
-                                       .panel_stride = panel_stride()});
-  }
+  codes.fill(leaf, [&](Size position, char* to) {
+    read(position, points[0]);
+    space.routines().extend_box(points[0].embedded, d, own_box);
+    return margins.round_row(points[0], frames[leaf.region], z.data(), to);
+  });
 }
 
 Size Segment::bytes() const {
-  return codes_.size() + positions() * sizeof(RowTerms) + tree.bytes() +
+  const Screen* const extra = screen();
+  return codes.bytes() + tree.bytes() + (extra ? extra->bytes() : 0) +
          (boxes_.size() + frames.size() * space.padded()) * sizeof(double);
 }
 

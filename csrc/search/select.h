@@ -10,6 +10,11 @@
 
 namespace halftile {
 
+template <class T>
+T median_of(T a, T b, T c) {
+  return std::max(std::min(a, b), std::min(std::max(a, b), c));
+}
+
 // Moves the items below `pivot` to the front, and returns their count.
 template <class T>
 Size partition_below(std::span<T> items, const T pivot) {
@@ -27,8 +32,7 @@ template <class T>
 void select_nth(std::span<T> items, Size nth) {
   for (int round = 0; round < 24 && items.size() > 6; ++round) {
     const T a = items[items.size() / 4], b = items[items.size() / 2], c = items.back();
-    const Size below =
-        partition_below(items, std::max(std::min(a, b), std::min(std::max(a, b), c)));
+    const Size below = partition_below(items, median_of(a, b, c));
     if (below == 0) break;
     items = nth < below ? items.first(below) : items.subspan(below);
     if (nth >= below) nth -= below;

@@ -111,4 +111,18 @@ inline double unit_scale(double magnitude, int limit) {
 // How far ahead to prefetch scattered rows.
 inline Size rows_ahead(Size row_bytes) { return std::clamp<Size>(4096 / row_bytes, 2, 16); }
 
+// Visits each item, while the rows of the next few are fetched. row_of(item) gives a pointer to a
+// matrix, and a row in it.
+template <class Items, class RowOf, class Visit>
+void for_fetched(const Items& items, Size columns, const RowOf& row_of, const Visit& visit) {
+  const Size ahead = rows_ahead(columns * sizeof(float));
+  for (Size i = -ahead; i < std::ssize(items); ++i) {
+    if (i + ahead < std::ssize(items)) {
+      const auto [rows, row] = row_of(items[i + ahead]);
+      prefetch_row(*rows, row);
+    }
+    if (i >= 0) visit(items[i]);
+  }
+}
+
 }  // namespace halftile

@@ -19,6 +19,9 @@ constexpr Size kRegionRows = 8192;
 // only other clusters, and long runs of the kernel pay.
 Size leaf_rows(Size columns) { return columns <= 4 ? 64 : columns <= 24 ? 128 : 512; }
 
+// Rows this wide may get a screen, which rules out more panels if near rows share them.
+constexpr Size kSortedColumns = 160;
+
 // A row with its key along a split, in bits that sort by key and then by row.
 using Item = std::uint64_t;
 
@@ -58,6 +61,7 @@ class Tree::Builder {
       : tree_(tree),
         width_(std::min<Size>(space.columns(), kSumLanes)),
         by_axis_(space.columns() <= kSumLanes),
+        sorts_leaves_(space.columns() >= kSortedColumns),
         panel_(panel),
         leaf_rows_(std::max<Size>(leaf_rows(space.columns()), panel)),
         sketches_(rows.rows * width_ * sizeof(float)),
@@ -144,7 +148,7 @@ class Tree::Builder {
   }
 
   // Chooses a split's direction from a sample, and gives each item its key.
-  void aim(Split& split, std::span<Item> items, Size samples) const {
+  void aim(Plane& split, std::span<Item> items, Size samples) const {
     std::vector<const float*> sample(samples);
     for (Size i = 0; i < samples; ++i) {
       sample[i] = sketch_of(items[sample_at(i, samples, items.size())]);
@@ -172,7 +176,7 @@ class Tree::Builder {
     for (Item& item : items) item = item_of(split.key(sketch_of(item)), row_of(item));
   }
 
-  Size cut_evenly(Split& split, std::span<Item> items, Size cut) const {
+  Size cut_evenly(Plane& split, std::span<Item> items, Size cut) const {
     select_nth(items, cut);
     split.threshold = key_of(items[cut]);
     return cut;
@@ -180,7 +184,7 @@ class Tree::Builder {
 
   Size cut_in_gap(Size node) {
     constexpr Size kSamples = 256;
-    Split& split = tree_.splits_[node];
+    Plane& split = tree_.splits_[node];
     const std::span<Item> items = items_of(node);
     const Size rows = items.size();
     aim(split, items, kSamples);
@@ -191,6 +195,16 @@ class Tree::Builder {
     return std::min(cut, rows - cut) >= rows / 32 ? cut : cut_evenly(split, items, rows / 2);
   }
 
+  void sort_into_panels(std::span<Item> items) const {
+    const Size cut = ceil_div(items.size(), panel_) / 2 * panel_;
+    if (cut == 0) return;
+    Plane split;
+    aim(split, items, 24);
+    select_nth(items, cut);
+    sort_into_panels(items.first(cut));
+    sort_into_panels(items.subspan(cut));
+  }
+
   void divide(int index, int region, Size begin, std::span<Item> items, Size leaves, Size& next) {
     Node& node = tree_.nodes[index];
     node.region = region;
@@ -198,11 +212,12 @@ class Tree::Builder {
     node.rows = items.size();
     node.end = begin + node.rows;
     if (leaves == 1) {
+      if (sorts_leaves_) sort_into_panels(items);
       std::ranges::transform(items, tree_.order.begin() + begin, row_of);
       node.first_row = *std::min_element(&tree_.order[begin], &tree_.order[begin] + node.rows);
       return;
     }
-    Split& split = tree_.splits_[index];
+    Plane& split = tree_.splits_[index];
     aim(split, items, by_axis_ ? 24 : 96);
     const Size cut = ceil_div(node.rows, panel_) * (leaves / 2) / leaves * panel_;
     cut_evenly(split, items, cut);
@@ -214,6 +229,7 @@ class Tree::Builder {
   Tree& tree_;
   Size width_;
   bool by_axis_;
+  bool sorts_leaves_;
   Size panel_;
   Size leaf_rows_;
   Buffer sketches_;
@@ -250,8 +266,17 @@ int Tree::home(const Sketch& sketch, Size rows) const {
   return at;
 }
 
+std::vector<int> Tree::leaves() const {
+  std::vector<int> found;
+  for (int i = 0; i < std::ssize(nodes); ++i) {
+    if (nodes[i].is_leaf()) found.push_back(i);
+  }
+  std::ranges::sort(found, {}, [&](int i) { return nodes[i].begin; });
+  return found;
+}
+
 Size Tree::bytes() const {
-  return nodes.size() * (sizeof(Node) + sizeof(Split)) + order.size() * sizeof(order[0]);
+  return nodes.size() * (sizeof(Node) + sizeof(Plane)) + order.size() * sizeof(order[0]);
 }
 
 }  // namespace halftile

@@ -30,7 +30,7 @@ struct Node {
   bool is_leaf() const { return left == 0; }
 };
 
-struct Split {
+struct Plane {
   float threshold = 0;
   int axis = 0;  // or -1, for `direction`
   Sketch direction{};
@@ -56,6 +56,7 @@ class Tree {
   // The smallest node on the sketch's path that has at least `rows` rows, or else the root.
   int home(const Sketch& sketch, Size rows) const;
 
+  std::vector<int> leaves() const;  // in the order of their positions
   Size bytes() const;
 
   std::vector<Node> nodes;            // a parent comes before its children; the root is first
@@ -67,7 +68,7 @@ class Tree {
 
   Frame frame_;
   std::vector<float> signs_;
-  std::vector<Split> splits_;  // by node
+  std::vector<Plane> splits_;  // by node
 };
 
 }  // namespace halftile

@@ -136,7 +136,7 @@ Matches find_within(Segments segments, const Matrix& queries, Size first_query_i
                     const Radius& radius, Executor& executor) {
   // Matches are held twice until their wave is gathered. The first wave allows for every row to
   // match, and each later one is sized from the last.
-  constexpr Size kWaveMatches = 1 << 20, kLargestWave = 1 << 19;
+  constexpr Size kWaveMatches = 1 << 20;
   Size rows = 0;
   for (const Segment* segment : segments) rows += segment->rows.rows;
   Size wave = std::max<Size>(kWaveMatches / rows, 2);
@@ -174,7 +174,7 @@ Matches find_within(Segments segments, const Matrix& queries, Size first_query_i
     executor.stage(to, to);
     gather(context.matches, first, last, radius, result, executor);
     wave = std::clamp<Size>(wave * kWaveMatches / (context.matches.size() + 1), 1,
-                            std::min(8 * wave, kLargestWave));
+                            std::min(8 * wave, kRoutedAtOnce));
     context.matches.truncate(0);
   }
   result.ids.truncate(result.ids.size());

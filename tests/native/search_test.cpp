@@ -4,6 +4,7 @@
 
 #include "search/dbscan.h"
 #include "search/nearest.h"
+#include "search/screen.h"
 #include "search/within.h"
 #include "support/coverage.h"
 #include "support/search_rows.h"
@@ -37,6 +38,14 @@ class Scene {
         tail_(data().block(head_.rows.rows, 0, rows / 4, cols), head_.rows.rows, metric, filter,
               executor_) {}
 
+  // Later searches use their screens in every leaf.
+  void add_screens(Size columns) {
+    const Multiplier& float32 = multipliers().front();
+    for (Segment* segment : {&whole_, &head_, &tail_}) {
+      segment->add_screen(Projection(*segment, columns, float32, executor_), 1, executor_);
+    }
+  }
+
   // The queries are the first `count` rows. With `own`, each leaves itself out.
   void require_nearest(Size count, Size k, bool own, bool masked) {
     const Guarded mask(rows_.size());
@@ -69,6 +78,23 @@ class Scene {
       find_nearest_directly(head_.space, head_.rows, 0, request, executor_);
     }
     require_best();
+  }
+
+  void require_nearest_mutually(Size k) {
+    std::vector<double> values(rows_.size() * k);
+    std::vector<std::int64_t> ids(rows_.size() * k);
+    const auto request = [&](const Segment& segment) -> NearestRequest {
+      const Size first = segment.first_id;
+      return {segment.rows, k, &values[first * k], &ids[first * k], false, first};
+    };
+    for (const Segment* segment : both_)
+      find_nearest_mutually(*segment, request(*segment), executor_);
+    find_nearest_mutually(tail_, request(tail_), request(head_), executor_);
+    for (Size q = 0; q < rows_.size(); q += 1 + rows_.size() / 100) {
+      Ranking expected = ranking(q, true);
+      expected.resize(k);
+      REQUIRE(entries(&values[q * k], &ids[q * k], k) == expected);
+    }
   }
 
   void require_within(Size count, bool own) {
@@ -187,17 +213,22 @@ TEST_CASE("every kernel finds what brute force does, for each metric and stored 
       const Size rows = random.between(50, 110), cols = random.pick(kWidths);
       INFO("round ", round, ", ", rows, " rows of ", cols);
       Scene scene(filter, metric, kStoredTypes[round], rows, cols, 1 + round % 3);
+      if (metric != Metric::dot && random.coin()) scene.add_screens(random.between(1, 20));
       scene.require_nearest(13, random.between(1, 30), random.coin(), random.coin());
       scene.require_within(9, random.coin());
       scene.require_pairs();
-      if (metric != Metric::dot) scene.require_clusters(5, random.coin());
+      if (metric == Metric::dot) continue;
+      scene.require_clusters(5, random.coin());
+      scene.require_nearest_mutually(random.between(1, 30));
     }
   });
 }
 
-TEST_CASE("threads share packets of queries, and DBSCAN's counts and sets") {
+TEST_CASE("threads share packets of queries, the rows' results, and DBSCAN's counts and sets") {
   for (const Metric metric : {Metric::euclidean, Metric::cosine}) {
     Scene scene(some_filter(), metric, Dtype::float32, 700, 3, 4);
+    if (metric == Metric::euclidean) scene.add_screens(2);
+    scene.require_nearest_mutually(5);
     scene.require_nearest(250, 5, true, metric == Metric::cosine);
     scene.require_within(250, true);
     scene.require_pairs();
@@ -218,6 +249,27 @@ TEST_CASE("threads share the rows of several regions, for a few queries") {
 TEST_CASE("a crowd of ties overflows the waiting list") {
   Scene scene(some_filter(), Metric::cosine, Dtype::int8, 1500, 1, 2);
   for (const Size k : {1, 40}) scene.require_nearest(5, k, true, false);
+}
+
+TEST_CASE("no kernel is entered when a search polls") {
+  static thread_local bool entered = false;
+  Filter filter = some_filter();
+  filter.enter = [] { entered = true; };
+  filter.leave = [] { entered = false; };
+  // Every pair is a match, so exact distances take nearly all the time.
+  const std::vector<float> values(600 * 256, 1);
+  const Matrix rows{
+      reinterpret_cast<const char*>(values.data()), Dtype::float32, 600, 256, 1024, 4};
+  struct Polled {};
+  Executor plain(1), polling(1, false, [](double) {
+    CHECK_FALSE(entered);
+    throw Polled();
+  });
+  const Segment segment(rows, 0, Metric::euclidean, filter, plain), *const only[] = {&segment};
+  const auto search_until_polled = [&] {
+    while (true) find_within(only, rows, -1, {segment.space, 1, false}, polling);
+  };
+  CHECK_THROWS_AS(search_until_polled(), Polled);
 }
 
 TEST_CASE("a value that is not finite is reported from any thread") {

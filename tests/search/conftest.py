@@ -3,7 +3,7 @@ import pytest
 from halftile import cpu
 from halftile.search import filters
 
-pytest.register_assert_rewrite("search.oracle")
+pytest.register_assert_rewrite("search.checks", "search.oracle")
 
 
 @pytest.fixture

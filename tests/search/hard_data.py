@@ -30,6 +30,12 @@ def shell(random, shape):
     return rows
 
 
+def low_rank(random, shape, rank, noise):
+    """Rows near a subspace that follows no axis."""
+    rows = random.standard_normal((shape[0], rank)) @ random.standard_normal((rank, shape[1]))
+    return rows + noise * random.standard_normal(shape)
+
+
 def _line(random, shape):
     # Rounding errors lie along the line too, so the triangle inequality has no slack.
     return random.uniform(-1, 1, (shape[0], 1)) * random.choice([-1, 1], shape[1])
@@ -122,3 +128,9 @@ def hard_case(seed, widths, most_rows):
     mask = random.random(count) < random.choice([0, 0.5, 0.95])
     mask[random.choice(count, k + 1, replace=False)] = True
     return Case(seed, metric, data, queries, k, mask)
+
+
+def distance_cases(seeds, widths, most_rows):
+    """The hard cases under every metric but dot."""
+    cases = (hard_case(seed, widths, most_rows) for seed in seeds)
+    return [case for case in cases if case.metric != "dot"]

@@ -1,12 +1,12 @@
 """Every filter kernel and every way in, against a plain float64 search, bit for bit."""
 
-import contextlib
 import functools
 import importlib
 
 import numpy as np
 import pytest
 from calls import traced
+from search.checks import check, check_index, check_knn, grown, naming
 from search.hard_data import blobs, each_metric, hard_case, shell
 from search.oracle import Oracle, assert_identical
 
@@ -18,51 +18,6 @@ knn_module = importlib.import_module("halftile.search.knn")
 
 NARROW = (1, 2, 3, 4, 5, 8, 15, 16, 17, 24, 25, 31, 33, 48, 65)
 WIDE = (127, 128, 300, 784, 1025, 4096)
-
-
-@contextlib.contextmanager
-def naming(case):
-    try:
-        yield
-    except Exception as error:
-        error.add_note(str(case))
-        raise
-
-
-def check_knn(case):
-    with naming(case):
-        found = ht.knn(case.data, case.queries, case.k, metric=case.metric)
-        assert_identical(found, case.oracle.nearest(case.k))
-        found = ht.knn(case.data, None, case.k, metric=case.metric)
-        assert_identical(found, case.own_oracle.nearest(case.k))
-
-
-def check_index(case, index):
-    with naming(case):
-        for queries, oracle in [(case.queries, case.oracle), (None, case.own_oracle)]:
-            for mask in (None, case.mask):
-                found = index.search(queries, case.k, mask=mask)
-                assert_identical(found, oracle.nearest(case.k, mask))
-            on_a_pair = oracle.radius(case.k)
-            for radius in (
-                on_a_pair,
-                np.nextafter(on_a_pair, np.inf if case.metric == "dot" else 0),
-            ):
-                assert_identical(index.search_radius(queries, radius), oracle.within(radius))
-        assert_identical(index.pairs(on_a_pair), case.own_oracle.pairs(on_a_pair))
-
-
-def check(case):
-    check_knn(case)
-    check_index(case, ht.Index(case.data, metric=case.metric))
-
-
-def grown(data, metric, cuts):
-    first, *others = np.split(data, cuts)
-    index = ht.Index(first, metric=metric)
-    for rows in others:
-        index.add(rows)
-    return index
 
 
 @pytest.mark.kernels

@@ -19,6 +19,7 @@ class SearchCall:
         self.threads = self.settings.thread_count()
         self.backend = "native"
         self._choices: dict[str, str] = {}
+        self._notes: list[str] = []
         self._zones: dict[str, float] = {}
         self._counts: dict[str, int] = {}
         wish = False if quiet else self.settings.progress
@@ -38,7 +39,7 @@ class SearchCall:
         if error is None and profiling.active():
             kernel, reasons = ", ".join(self._choices), list(self._choices.values())
             declined = cpu.declined_backend(self.settings.backend)
-            reason = "; ".join(dict.fromkeys(filter(None, [declined, *reasons])))
+            reason = "; ".join(dict.fromkeys(filter(None, [declined, *reasons, *self._notes])))
             profiling.record(
                 profiling.Call(
                     self.op, self.shape, self.backend, kernel, reason, self._zones, self._counts
@@ -47,6 +48,10 @@ class SearchCall:
 
     def ran_on(self, kernel: str, reason: str) -> None:
         self._choices.setdefault(kernel, reason)
+
+    def note(self, reason: str) -> None:
+        """Record a choice besides that of the kernel."""
+        self._notes.append(reason)
 
     def count(self, counts: Iterable[int]) -> None:
         for name, value in zip(("pairs", "hits", "survivors"), counts, strict=True):

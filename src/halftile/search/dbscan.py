@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 
 from halftile import _core
 from halftile.arrays import F64, as_array
-from halftile.search import filters, inputs
+from halftile.search import filters, inputs, screens
 from halftile.search.call import SearchCall
+from halftile.search.queries import Queries
 
 _OP = "dbscan"
 
@@ -47,6 +48,9 @@ def dbscan(
         with call.zone("build"):
             segment, _, reason = builder.build(lambda _: rows, 0)
         call.ran_on(segment.filter.name, ladder.note + reason)
+        screens.consider_for_radius(
+            call, [segment], Queries(_OP, [rows], own=True), eps, triangle=True
+        )
         needed = min(int(min_samples), np.iinfo(np.int64).max)
         with call.zone("search"):
             counts = _core.dbscan(

@@ -2,18 +2,19 @@
 
 import os
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from halftile import _core
 from halftile.arrays import Array, Dtype
-from halftile.search import inputs, storage
+from halftile.search import inputs, screens, storage
 from halftile.search.call import SearchCall
+from halftile.search.nearest import NearestSearch
 from halftile.search.parts import Part, extended, joined
-from halftile.search.results import Neighbors, Pairs, RadiusNeighbors, empty_neighbors
+from halftile.search.queries import Queries
+from halftile.search.results import Neighbors, Pairs, RadiusNeighbors
 
 
 class Index:
@@ -115,30 +116,14 @@ class Index:
         """
         op, parts = "Index.search", self._parts
         rows, columns = _shape_of(parts)
-        asked = _Queries(op, queries, parts)
+        asked = _queries(op, queries, parts)
         allowed = None if mask is None else inputs.checked_mask(op, mask, rows)
         available = rows if allowed is None else int(np.count_nonzero(allowed))
         k = inputs.checked_k(op, k, available, own_rows=queries is None, masked=mask is not None)
-        found = empty_neighbors(len(asked), k)
         with SearchCall(op, (len(asked), rows, columns)) as call, asked.checked(self.metric):
-            segments = [part.segment(call) for part in parts]
-            for start, block, first_id in asked.blocks():
-                values, ids = (array[start : start + len(block)] for array in found)
-                progress = call.progress(start, len(block), len(asked) or 1)
-                with call.zone("search"):
-                    counts = _core.nearest(
-                        segments,
-                        block,
-                        values,
-                        ids,
-                        False,
-                        first_id,
-                        allowed,
-                        call.threads,
-                        progress,
-                    )
-                call.count(counts)
-        return found
+            search = NearestSearch(call, asked, k, rows, allowed)
+            search.visit([part.segment(call) for part in parts])
+        return search.found
 
     def search_radius(self, queries: Any, radius: float) -> RadiusNeighbors:
         """Find every row whose distance from a query is at most `radius`.
@@ -162,11 +147,12 @@ class Index:
     def _search_radius(self, queries: Any, radius: float, *, on_sum: bool) -> RadiusNeighbors:
         """With `on_sum`, a Euclidean radius is tested as scikit-learn does: sum <= radius**2."""
         op, parts = "Index.search_radius", self._parts
-        asked = _Queries(op, queries, parts)
+        asked = _queries(op, queries, parts)
         radius = inputs.checked_radius(op, "radius", radius, self.metric)
         offsets, distances, indices = [np.zeros(1, np.int64)], [], []
         with SearchCall(op, (len(asked), *_shape_of(parts))) as call, asked.checked(self.metric):
             segments = [part.segment(call) for part in parts]
+            screens.consider_for_radius(call, segments, asked, radius)
             for start, block, first_id in asked.blocks():
                 progress = call.progress(start, len(block), len(asked) or 1)
                 with call.zone("search"):
@@ -191,11 +177,10 @@ class Index:
         op, parts = "Index.pairs", self._parts
         rows, columns = _shape_of(parts)
         radius = inputs.checked_radius(op, "radius", radius, self.metric)
-        with (
-            SearchCall(op, (rows, rows, columns)) as call,
-            inputs.naming_bad_values(op, self.metric),
-        ):
+        asked = _queries(op, None, parts)
+        with SearchCall(op, (rows, rows, columns)) as call, asked.checked(self.metric):
             segments = [part.segment(call) for part in parts]
+            screens.consider_for_radius(call, segments, asked, radius, triangle=True)
             with call.zone("search"):
                 i, j, distances, counts = _core.pairs(
                     segments, radius, call.threads, call.progress()
@@ -245,24 +230,7 @@ def _shape_of(parts: Sequence[Part]) -> tuple[int, int]:
     return last.first_id + len(last.rows), last.rows.shape[1]
 
 
-class _Queries:
-    """A search's queries, which are the index's own rows if none are given."""
-
-    def __init__(self, op: str, queries: Any, parts: Sequence[Part]) -> None:
-        self._op, self._parts = op, parts
-        columns = _shape_of(parts)[1]
-        self._rows = None if queries is None else inputs.as_queries(op, "queries", queries, columns)
-
-    def __len__(self) -> int:
-        return _shape_of(self._parts)[0] if self._rows is None else len(self._rows)
-
-    def blocks(self) -> Iterator[tuple[int, Array, int]]:
-        """Each block's place among the queries, its rows, and its place in the index or else -1."""
-        if self._rows is None:
-            return ((part.first_id, part.rows, part.first_id) for part in self._parts)
-        blocks = inputs.readable_blocks(self._op, "queries", self._rows)
-        return ((start, rows, -1) for start, rows in blocks)
-
-    def checked(self, metric: str) -> AbstractContextManager[None]:
-        named = {} if self._rows is None else {"queries": self._rows}
-        return inputs.naming_bad_values(self._op, metric, **named)
+def _queries(op: str, queries: Any, parts: Sequence[Part]) -> Queries:
+    if queries is None:
+        return Queries(op, [part.rows for part in parts], own=True)
+    return Queries(op, [inputs.as_queries(op, "queries", queries, _shape_of(parts)[1])], own=False)

@@ -8,6 +8,9 @@ from halftile import _core
 from halftile.arrays import Array
 from halftile.search import filters, inputs
 from halftile.search.call import SearchCall
+from halftile.search.nearest import NearestSearch
+from halftile.search.parts import joined
+from halftile.search.queries import Queries
 from halftile.search.results import Neighbors, empty_neighbors
 
 # The data is searched a piece at a time, and this is the memory for one piece.
@@ -49,14 +52,12 @@ def knn(data: Any, queries: Any, k: int, *, metric: str = "euclidean") -> Neighb
     own = queries is None
     asked = rows if own else inputs.as_queries("knn", "queries", queries, rows.shape[1])
     k = inputs.checked_k("knn", k, len(rows), own_rows=own)
-    found = empty_neighbors(len(asked), k)
     with (
         SearchCall("knn", (len(asked), *rows.shape)) as call,
         inputs.naming_bad_values("knn", metric, data=rows, queries=asked),
     ):
         search = _measure_all if len(asked) <= _FEW_QUERIES else _filter_pieces
-        search(call, code, rows, asked, own, found)
-    return found
+        return search(call, code, rows, Queries("knn", [asked], own=own), k)
 
 
 def _piece(rows: Array, start: int, bytes_per_row: int) -> Array:
@@ -76,12 +77,11 @@ def _filtered_piece(rows: Array, start: int, kernel: filters.Filter) -> Array:
 
 
 def _filter_pieces(
-    call: SearchCall, metric: int, rows: Array, queries: Array, own: bool, found: Neighbors
-) -> None:
+    call: SearchCall, metric: int, rows: Array, queries: Queries, k: int
+) -> Neighbors:
+    search = NearestSearch(call, queries, k, len(rows))
     ladder = filters.ladder(rows.shape[1], call.settings)
-    builder = filters.Builder(
-        ladder.filters, metric, call.threads, found.indices.shape[1], len(queries)
-    )
+    builder = filters.Builder(ladder.filters, metric, call.threads, k, len(queries))
     start = 0
     while start < len(rows):
         with call.zone("build"):
@@ -89,34 +89,24 @@ def _filter_pieces(
                 functools.partial(_filtered_piece, rows, start), start
             )
         call.ran_on(segment.filter.name, ladder.note + reason)
-        for first, block in inputs.readable_blocks("knn", "data" if own else "queries", queries):
-            values, ids = (array[first : first + len(block)] for array in found)
-            done = start * len(queries) + count * first
-            progress = call.progress(done, count * len(block), len(rows) * len(queries))
-            self_id = first if own else -1
-            with call.zone("search"):
-                counts = _core.nearest(
-                    [segment], block, values, ids, start > 0, self_id, None, call.threads, progress
-                )
-            call.count(counts)
+        search.visit([segment])
         start += count
         del segment  # before the next is built
+    return search.found
 
 
-def _measure_all(
-    call: SearchCall, metric: int, rows: Array, queries: Array, own: bool, found: Neighbors
-) -> None:
+def _measure_all(call: SearchCall, metric: int, rows: Array, queries: Queries, k: int) -> Neighbors:
     kernel = filters.ladder(rows.shape[1], call.settings).filters[-1]  # for its float64 routines
     call.ran_on(f"f64_{kernel.isa}", "no filter: so few queries would not repay its copy")
-    queries = inputs.readable("knn", "data" if own else "queries", queries)
+    found = empty_neighbors(len(queries), k)
+    asked, first_id = joined([block.rows for block in queries.blocks()]), 0 if queries.own else -1
     start = 0
     while start < len(rows):
         with call.zone("search"):
             piece = _piece(rows, start, 0)
             progress = call.progress(start, len(piece), len(rows))
-            search = functools.partial(
-                _core.nearest_directly, kernel, metric, piece, start, queries
-            )
-            call.count(search(*found, start > 0, 0 if own else -1, call.threads, progress))
+            search = functools.partial(_core.nearest_directly, kernel, metric, piece, start, asked)
+            call.count(search(*found, start > 0, first_id, call.threads, progress))
         start += len(piece)
         del piece, search
+    return found

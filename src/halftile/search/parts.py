@@ -6,8 +6,13 @@ import numpy as np
 
 from halftile import _core
 from halftile.arrays import Array
-from halftile.search import filters
+from halftile.search import filters, screens
 from halftile.search.call import SearchCall
+from halftile.search.nearest import trial
+from halftile.search.queries import Queries
+
+# A screen waits for a search that repays it, unless it would take that search past its memory.
+_LARGEST_LATE_SCREEN = 16 << 20
 
 
 class Part:
@@ -30,9 +35,16 @@ class Part:
             with call.zone("build"):
                 builder = filters.Builder(ladder.filters, self._metric, call.threads)
                 built = builder.build(lambda _: self.rows, self.first_id)
+            if screens.size(built.segment) > _LARGEST_LATE_SCREEN:
+                self._screen_now(call, built.segment)
             built = self._built.setdefault(ladder.filters, built)
         call.ran_on(built.segment.filter.name, ladder.note + built.reason)
         return built.segment
+
+    def _screen_now(self, call: SearchCall, segment: _core.Segment) -> None:
+        """For as many queries as there are rows, and like them."""
+        own = Queries(call.op, [self.rows], own=True)
+        screens.consider(call, segment, len(own), lambda: trial(call, segment, own, 10)[0])
 
 
 def joined(blocks: Sequence[Array]) -> Array:

@@ -1,0 +1,64 @@
+// Rows as a filter kernel reads them: rounded, in panels, with the terms of the kernel's test.
+#pragma once
+
+#include "base/buffer.h"
+#include "kernels/registry.h"
+#include "search/margins.h"
+#include "search/tree.h"
+
+namespace halftile {
+
+class Codes {
+ public:
+  Codes(const Filter& filter, const Space& space, Size positions)
+      : filter(filter),
+        depth(round_up(space.columns(), filter.k_step)),
+        room(std::max(depth, space.padded())),
+        panel_stride(depth * size_of(filter.b) * filter.nr),
+        scales(positions),
+        errors(positions),
+        offsets(positions, HUGE_VALF),
+        squares(positions),
+        panels_(positions / filter.nr * panel_stride) {}
+
+  // Calls round(position, codes) for each of a leaf's rows in turn. It returns their RowTerms.
+  template <class Round>
+  void fill(const Node& leaf, const Round& round) {
+    const Size stride = room * size_of(filter.b);
+    std::vector<char> plain(filter.nr * stride);
+    for (Size first = leaf.begin; first < leaf.end; first += filter.nr) {
+      for (Size at = first; at < std::min<Size>(first + filter.nr, leaf.end); ++at) {
+        const RowTerms terms = round(at, &plain[(at - first) * stride]);
+        scales[at] = terms.scale;
+        errors[at] = terms.error;
+        offsets[at] = terms.offset;
+        squares[at] = terms.square;
+      }
+      filter.routines->pack_transposing({.from = plain.data(),
+                                         .stride = stride,
+                                         .panels = 1,
+                                         .words = depth * size_of(filter.b) / 4,
+                                         .nr = filter.nr,
+                                         .to = panels_.data() + first / filter.nr * panel_stride,
+                                         .panel_stride = panel_stride});
+    }
+  }
+
+  const char* panel_at(Size position) const {
+    return panels_.data() + position / filter.nr * panel_stride;
+  }
+  Size bytes() const { return panels_.size() + scales.size() * sizeof(RowTerms); }
+
+  const Filter& filter;
+  const Size depth;
+  const Size room;  // codes in a row that is not packed: enough for the rounding and for the kernel
+  const Size panel_stride;
+
+  // RowTerms, by position. Padding has an infinite offset, so it is never a hit.
+  std::vector<float> scales, errors, offsets, squares;
+
+ private:
+  Buffer panels_;
+};
+
+}  // namespace halftile

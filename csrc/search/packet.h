@@ -1,0 +1,87 @@
+// One thread's queries, and the hits that the filter finds for them.
+#pragma once
+
+#include <span>
+
+#include "search/segment.h"
+
+namespace halftile {
+
+// What a search did, for the profile and for choosing a filter.
+struct Counts {
+  Size pairs = 0;      // met the filter, over all their columns
+  Size hits = 0;       // passed it, against the limit of the moment
+  Size survivors = 0;  // were measured exactly
+
+  Counts& operator+=(const Counts& other) {
+    pairs += other.pairs;
+    hits += other.hits;
+    survivors += other.survivors;
+    return *this;
+  }
+};
+
+// A query, and the node of the first segment that it is nearest to.
+struct Routed {
+  Size row;
+  int home;
+};
+
+class Packet {
+ public:
+  Packet(const Space& space, Size capacity) : space(space), points(space, capacity) {}
+
+  void load(const Matrix& matrix, std::span<const Routed> routed, const Worker& thread) {
+    queries = routed;
+    worker = &thread;
+    ++loads;
+    for (int q = 0; q < size(); ++q) {
+      if (q + 4 < size()) prefetch_row(matrix, queries[q + 4].row);
+      space.read(matrix, queries[q].row, points[q]);
+    }
+  }
+
+  int size() const { return queries.size(); }
+
+  double exact_cost(int q, const Matrix& rows, Size row) {
+    ++counts.survivors;
+    unchecked_ += 2048 + 8 * space.columns();
+    return space.cost(points[q], rows, row, points.spare());
+  }
+
+  // Counts some multiply-adds, and after enough of them lets the search be interrupted. That may
+  // run Python, so no kernel may be entered.
+  void checkpoint(Size work = 0) {
+    if ((unchecked_ += work) < 1 << 24) return;
+    unchecked_ = 0;
+    worker->checkpoint();
+  }
+
+  const Space space;
+  Points points;
+  std::span<const Routed> queries;
+  const Worker* worker = nullptr;
+  Size loads = 0;
+  Counts counts;
+
+ private:
+  Size unchecked_ = 0;
+};
+
+// A hit. Its bounds cost two square roots, so they are worked out only when asked for.
+struct Candidate {
+  const Segment& segment;
+  const Margins& margins;
+  const QueryTerms& query;
+  int position;
+  float product;
+
+  int row() const { return segment.tree.order[position]; }
+  Size id() const { return segment.first_id + row(); }
+  Bounds bounds() const {
+    const Codes& codes = segment.codes;
+    return margins.bounds(query, product, codes.errors[position], codes.squares[position]);
+  }
+};
+
+}  // namespace halftile

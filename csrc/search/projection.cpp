@@ -1,0 +1,190 @@
+#include "search/projection.h"
+
+#include <numbers>
+#include <random>
+
+#include "gemm/gemm.h"
+
+namespace halftile {
+namespace {
+
+// Dense float32 rows.
+struct Dense {
+  Dense(Size rows, Size cols) : rows(rows), cols(cols), values(rows * cols) {}
+
+  float* row(Size i) { return &values[i * cols]; }
+  Matrix view() const { return view_of(values.data(), rows, cols, cols); }
+
+  static Matrix view_of(const float* values, Size rows, Size cols, Size stride) {
+    return {reinterpret_cast<const char*>(values), Dtype::float32, rows, cols, 4 * stride, 4};
+  }
+
+  Size rows;
+  Size cols;
+  std::vector<float> values;
+};
+
+// out = a @ b.T
+void product(const Matrix& a, const Weights& b, float* out, Size stride, const Multiplier& kernel,
+             Executor& executor) {
+  Problem problem;
+  problem.a = a;
+  problem.b[0] = b;
+  problem.out = reinterpret_cast<char*>(out);
+  problem.out_stride = stride * sizeof(float);
+  gemm(problem, kernel, {.mc = 96, .nc = 256, .kc = 512}, executor);
+}
+
+Dense product(const Matrix& a, const Matrix& b, const Multiplier& kernel, Executor& executor) {
+  Dense out(a.rows, b.rows);
+  product(a, {b}, out.row(0), out.cols, kernel, executor);
+  return out;
+}
+
+double dot(const Space& space, const double* a, const double* b) {
+  const auto routine = space.routines().rows[static_cast<int>(Dtype::float64)].dot;
+  return routine(a, reinterpret_cast<const char*>(b), space.columns());
+}
+
+// Differences of random rows. Each has length 1 or 0, so that an outlier counts for no more.
+Dense sample_directions(const Segment& segment, Size count) {
+  const Space& space = segment.space;
+  Dense directions(count, space.columns());
+  Points points(space, 2);
+  std::mt19937 random;
+  for (Size i = 0; i < count; ++i) {
+    for (Size end : {0, 1}) space.read(segment.rows, random() % segment.rows.rows, points[end]);
+    double *const a = points[0].embedded, *const b = points[1].embedded;
+    const double largest = std::max(points[0].largest, points[1].largest);
+    const double scale = space.metric() == Metric::cosine ? 1 : unit_scale(largest, 1000);
+    for (Size j = 0; j < space.columns(); ++j) a[j] = a[j] * scale - b[j] * scale;
+    const double square = dot(space, a, a), inverse = square > 0 ? 1 / std::sqrt(square) : 0;
+    for (Size j = 0; j < space.columns(); ++j) directions.row(i)[j] = a[j] * inverse;
+  }
+  return directions;
+}
+
+// The products of the rows with each other, in float64.
+template <class Visit>
+void for_products(const Space& space, Dense& matrix, const Visit& visit) {
+  const auto routine = space.routines().rows[static_cast<int>(Dtype::float32)].dot;
+  for (Size i = 0; i < matrix.rows; ++i) {
+    const std::vector<double> row(matrix.row(i), matrix.row(i) + matrix.cols);
+    for (Size j = 0; j <= i; ++j) {
+      visit(i, j, routine(row.data(), matrix.view().row(j), matrix.cols));
+    }
+  }
+}
+
+// By Gram and Schmidt. A row that adds no direction becomes zero.
+void orthonormalise(const Space& space, Dense& matrix) {
+  std::vector<double> wide(matrix.values.begin(), matrix.values.end());
+  for (Size i = 0; i < matrix.rows; ++i) {
+    double* const row = &wide[i * matrix.cols];
+    const double before = dot(space, row, row);
+    for (const double* other = wide.data(); other < row; other += matrix.cols) {
+      const double along = dot(space, row, other);
+      for (Size j = 0; j < matrix.cols; ++j) row[j] -= along * other[j];
+    }
+    const double after = dot(space, row, row);
+    const double inverse = after > 1e-20 * before ? 1 / std::sqrt(after) : 0;
+    for (Size j = 0; j < matrix.cols; ++j) matrix.row(i)[j] = row[j] *= inverse;
+  }
+}
+
+// Hartley's matrix is orthogonal at every size, and spreads each input over all its outputs.
+Dense hartley(Size size) {
+  Dense matrix(size, size);
+  for (Size i = 0; i < size * size; ++i) {
+    const double angle = 2 * std::numbers::pi * (i / size * (i % size) % size) / size;
+    matrix.values[i] = (std::cos(angle) + std::sin(angle)) / std::sqrt(size);
+  }
+  return matrix;
+}
+
+// Two rounds of subspace iteration on a sample. The directions are then mixed, or the first would
+// take all of an integer code's range.
+Dense fit_basis(const Segment& segment, Size columns, const Multiplier& kernel,
+                Executor& executor) {
+  const Size samples = std::min<Size>({1024, (2 << 20) / segment.rows.cols, segment.rows.rows});
+  const Dense sample = sample_directions(segment, std::max(samples, columns));
+  Dense basis(columns, sample.cols);
+  std::copy_n(sample.values.begin(), basis.values.size(), basis.values.begin());
+  for (int round = 0; round < 2; ++round) {
+    const Dense weights = product(basis.view(), sample.view(), kernel, executor);
+    basis = product(weights.view(), sample.view().transposed(), kernel, executor);
+    orthonormalise(segment.space, basis);
+  }
+  return product(hartley(columns).view(), basis.view().transposed(), kernel, executor);
+}
+
+// No eigenvalue of B B' exceeds its largest sum of magnitudes along a row.
+double norm_bound(const Space& space, Dense& basis) {
+  std::vector<double> sums(basis.rows);
+  for_products(space, basis, [&](Size i, Size j, double product) {
+    sums[i] += std::abs(product);
+    if (j != i) sums[j] += std::abs(product);
+  });
+  return std::sqrt(std::max(std::ranges::max(sums), 1.0)) * (1 + 2 * basis.rows * space.rounding());
+}
+
+}  // namespace
+
+double concentration(const Segment& segment) {
+  constexpr Size kSamples = 32;
+  Dense directions = sample_directions(segment, kSamples);
+  double sum = 0;
+  for_products(segment.space, directions,
+               [&](Size i, Size j, double cosine) { sum += i == j ? 0 : cosine * cosine; });
+  return sum / (kSamples * (kSamples - 1) / 2);
+}
+
+Projection::Projection(const Segment& segment, Size columns, const Multiplier& kernel,
+                       Executor& executor)
+    : from(segment.space),
+      to(Metric::euclidean, columns, from.routines()),
+      margins(to, segment.filter, segment.margins.width()),
+      kernel_(kernel),
+      frame_(Frame::fit(from, segment.rows, segment.rows.rows, std::identity())) {
+  Dense basis = fit_basis(segment, columns, kernel, executor);
+  norm_ = norm_bound(from, basis);
+  basis_ = std::make_shared<Panels>(basis.view(), kernel, executor);
+}
+
+Projector::Projector(const Projection& projection, Size points)
+    : projection_(projection),
+      shifted_(std::min(points, kBatch) * projection.from.padded()),
+      images_(std::min(points, kBatch) * projection.to.padded()) {}
+
+void Projector::shift(Size i, const Point& point) {
+  const Projection& p = projection_;
+  float* const z = &shifted_[i * p.from.padded()];
+  const double length = p.frame_.shift(p.from, point, z) * std::sqrt(p.from.columns());
+  // The float32 sum in each column of the image, the rounding of z, and all that underflows.
+  const double t = (p.from.columns() + 8) * 0x1p-24;
+  const double relative = std::sqrt(p.to.columns()) * t / (1 - t) + 0x1p-22;
+  errors_[i] = p.norm_ * (relative * length + 0x1p-90);
+  if (length * p.norm_ <= 0x1p60 && t < 0.5) return;
+  std::fill_n(z, p.from.padded(), 0.f);
+  errors_[i] = kInfinity;
+}
+
+void Projector::multiply(Size count) {
+  const Projection& p = projection_;
+  const Size columns = p.from.columns();
+  const Weights basis{Dense::view_of(nullptr, p.to.columns(), columns, columns), p.basis_.get()};
+  Executor alone(1);
+  product(Dense::view_of(shifted_.data(), count, columns, p.from.padded()), basis, images_.data(),
+          p.to.padded(), p.kernel_, alone);
+}
+
+RowTerms Projector::round_row(Size i, char* codes) {
+  return projection_.margins.round_row(&images_[i * projection_.to.padded()], errors_[i], codes);
+}
+
+QueryTerms Projector::round_query(Size i, char* codes) {
+  return projection_.margins.round_query(&images_[i * projection_.to.padded()], errors_[i],
+                                         projection_.unit(), codes);
+}
+
+}  // namespace halftile

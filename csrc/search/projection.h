@@ -1,0 +1,74 @@
+// A map to a few columns that keeps most of the distance between real rows, and never adds to it.
+//
+// A row is shifted to z, as in a frame, and its image is B z. The rows of B come near to spanning
+// the principal directions, but the proof asks nothing of them: B is whatever float32 matrix the
+// fit ends with, and its norm is measured. docs/precision.md has the proof.
+#pragma once
+
+#include <memory>
+
+#include "gemm/panels.h"
+#include "search/segment.h"
+
+namespace halftile {
+
+// The mean squared cosine between differences of rows, from a small sample. It is about 1 / n for
+// rows spread evenly in n directions, and no m directions hold more than sqrt(m * this) of the
+// variance.
+double concentration(const Segment& segment);
+
+class Projection {
+ public:
+  // Fits `columns` directions to a sample of the rows. `kernel` multiplies float32.
+  Projection(const Segment& segment, Size columns, const Multiplier& kernel, Executor& executor);
+
+  Size bytes() const { return basis_->bytes(); }
+
+  // What 1 between two images is worth at least, between the rows' embeddings.
+  double unit() const { return 1 / (frame_.scale * norm_); }
+
+  const Space from;
+  const Space to;
+  const Margins margins;  // of the images
+
+ private:
+  friend class Projector;
+
+  const Multiplier& kernel_;
+  Frame frame_;
+  std::shared_ptr<const Panels> basis_;
+  double norm_;  // at least B's
+};
+
+// One thread's scratch for projecting points, a batch at a time.
+class Projector {
+ public:
+  static constexpr Size kBatch = 24;
+
+  Projector(const Projection& projection, Size points);
+
+  // Calls point_at(i) for each i below `count`, which is at most kBatch and at most `points`. The
+  // images are then held under those numbers. No kernel may be entered on this thread.
+  template <class PointAt>
+  void project(Size count, const PointAt& point_at) {
+    for (Size i = 0; i < count; ++i) shift(i, point_at(i));
+    multiply(count);
+  }
+
+  // `codes` is room for one padded image. The terms include the projection's own error.
+  RowTerms round_row(Size i, char* codes);
+  QueryTerms round_query(Size i, char* codes);
+
+  const float* image(Size i) const { return &images_[i * projection_.to.padded()]; }
+
+ private:
+  void shift(Size i, const Point& point);
+  void multiply(Size count);
+
+  const Projection& projection_;
+  std::vector<float> shifted_;
+  std::vector<float> images_;
+  double errors_[kBatch];
+};
+
+}  // namespace halftile

@@ -1,0 +1,267 @@
+// Takes some of a packet's queries over one leaf: through the screen if there is one, then through
+// the filter, and on to the reducer. sweep.h says what a reducer is.
+#pragma once
+
+#include <cstring>
+#include <numeric>
+#include <optional>
+
+#include "search/operands.h"
+#include "search/packet.h"
+#include "search/screen.h"
+#include "search/select.h"
+
+namespace halftile {
+
+template <class Reducer>
+class Scanner {
+ public:
+  Scanner(Packet& packet, Reducer& reducer)
+      : packet_(packet), reducer_(reducer), z_(packet.space.padded()) {}
+
+  void enter(const Segment& segment, const float* offsets) {
+    if (segment_ == &segment && load_ == packet_.loads) return;
+    if (segment_ != &segment)
+      margins_.emplace(packet_.space, segment.filter, segment.margins.width());
+    segment_ = &segment;
+    load_ = packet_.loads;
+    whole_.reset(segment.codes, *margins_, offsets, packet_.size());
+    screen_ = segment.screen();
+    if (screen_) project_queries();
+  }
+
+  // Puts queries in the order in which they are best scanned.
+  void arrange(std::span<int> queries) const {
+    if (serves_rows()) std::ranges::sort(queries, {}, [&](int q) { return reducer_.limit(q); });
+  }
+
+  void scan(const Node& leaf, std::span<const int> queries) {
+    leaf_ = &leaf;
+    if (serves_rows()) read_row_limits();
+    if (screen_ && screen(queries)) return filter_marked(queries);
+    for_runs(whole_, [&](const Run& run) { filter(queries, run); });
+  }
+
+ private:
+  // How much of the filter's copy stays in L2 while the packet's tiles pass over it.
+  static constexpr Size kRunBytes = 96 << 10;
+
+  static constexpr bool kMayServeRows = requires(Reducer r) { r.serves_rows(); };
+  static constexpr bool kKnowsClusters = requires(Reducer r) { r.cluster_of_row(0); };
+
+  // Consecutive panels.
+  struct Run {
+    Size position;
+    Size panels;
+    Size next;  // how many panels after its start the next run begins
+  };
+
+  bool serves_rows() const {
+    if constexpr (kMayServeRows) return reducer_.serves_rows();
+    return false;
+  }
+
+  Size leaf_panels() const { return ceil_div(leaf_->rows, segment_->filter.nr); }
+
+  template <class Body>
+  void for_runs(const Operands& operands, const Body& body) const {
+    const Size panels = leaf_panels();
+    const Size most = ceil_div(panels, ceil_div(panels * operands.rows().panel_stride, kRunBytes));
+    for (Size done = 0; done < panels; done += most) {
+      const Size count = std::min(most, panels - done);
+      body(Run{leaf_->begin + done * segment_->filter.nr, count, count});
+    }
+  }
+
+  void project_queries() {
+    images_.reset(screen_->codes, screen_->projection.margins, nullptr, packet_.size());
+    Projector projector(screen_->projection, packet_.size());
+    for (Size first = 0; first < packet_.size(); first += Projector::kBatch) {
+      const Size count = std::min(Projector::kBatch, packet_.size() - first);
+      projector.project(count, [&](Size i) -> const Point& { return packet_.points[first + i]; });
+      for (Size i = 0; i < count; ++i) {
+        images_.set_query(first + i, 0, [&](char* to) { return projector.round_query(i, to); });
+      }
+    }
+  }
+
+  void read_row_limits() {
+    if constexpr (kMayServeRows) {
+      distances_.resize(leaf_->rows);
+      for (int i = 0; i < leaf_->rows; ++i) {
+        distances_[i] = margins_->distance_at(reducer_.row_limit(leaf_->begin + i));
+      }
+      whole_.set_reaches(*leaf_, distances_, 1 / segment_->frames[leaf_->region].scale);
+      if (screen_) images_.set_reaches(*leaf_, distances_, screen_->projection.unit());
+    }
+  }
+
+  // The rows' and then the queries'. Those in no cluster get numbers that match nothing.
+  void read_clusters(std::span<const int> queries) {
+    clusters_.resize(leaf_->rows + queries.size());
+    if constexpr (kKnowsClusters) {
+      auto next = clusters_.begin();
+      for (int at = leaf_->begin; at < leaf_->end; ++at)
+        *next++ = reducer_.cluster_of_row(at).value_or(-1);
+      for (const int q : queries) *next++ = reducer_.cluster_of_query(q).value_or(-2);
+    }
+  }
+
+  // Marks the panels in which each query has a hit, and says whether the marks are worth using. A
+  // screen that keeps letting most through is tried ever more seldom.
+  bool screen(std::span<const int> queries) {
+    if (resting_ > 0) return --resting_, false;
+    if (reducer_.limit(queries[queries.size() / 2]) == kInfinity) return false;
+    const Size count = std::ssize(queries), begin = leaf_->begin;
+    marks_.assign(leaf_panels() * count, false);
+    read_clusters(queries);
+    const auto probe_of = [&](int q, double limit) {
+      return images_.probe(q, limit, [&](const QueryTerms& terms, const char* codes) {
+        const double distance = margins_->distance_at(limit);
+        return screen_->projection.margins.probe_within(terms, codes, distance);
+      });
+    };
+    // Hits are many, so there is no branch and no division here.
+    const std::uint64_t inverse_nr = ceil_div(Size{1} << 32, segment_->filter.nr);
+    const auto mark = [=, marks = marks_.data(), asking = clusters_.data() + leaf_->rows,
+                       held = clusters_.data()](Size i, Size position, float) {
+      const Size row = position - begin;
+      marks[(row * inverse_nr >> 32) * count + i] |= !kKnowsClusters || asking[i] != held[row];
+    };
+    for_runs(images_, [&](const Run& run) { multiply(images_, queries, run, probe_of, mark); });
+
+    const bool pays =
+        std::reduce(marks_.begin(), marks_.end(), 0) <= screen_->most_marked * marks_.size();
+    failures_ = pays ? 0 : std::min(failures_ + 1, 16);
+    resting_ = failures_ * failures_ / 8;
+    return pays;
+  }
+
+  // Takes each panel with the queries that marked it.
+  void filter_marked(std::span<const int> queries) {
+    const Size count = std::ssize(queries), panels = leaf_panels();
+    const auto next_marked = [&](Size panel) -> Size {
+      const char* const first = marks_.data();
+      const void* found = std::memchr(first + panel * count, true, (panels - panel) * count);
+      return found ? (static_cast<const char*>(found) - first) / count : panels;
+    };
+    chosen_.resize(count);
+    for (Size panel = next_marked(0), next; panel < panels; panel = next) {
+      next = next_marked(panel + 1);
+      const char* const marks = &marks_[panel * count];
+      Size chosen = 0;
+      for (Size i = 0; i < count; ++i) {
+        chosen_[chosen] = queries[i];
+        chosen += marks[i];
+      }
+      filter(std::span(chosen_).first(chosen),
+             {leaf_->begin + panel * segment_->filter.nr, 1, next - panel});
+    }
+  }
+
+  void filter(std::span<const int> queries, const Run& run) {
+    const Segment& segment = *segment_;
+    const auto probe_of = [&](int q, double limit) {
+      if (const int region = leaf_->region; whole_.query(q).region != region) {
+        whole_.set_query(q, region, [&](char* to) {
+          return margins_->round_query(packet_.points[q], segment.frames[region], z_.data(), to);
+        });
+      }
+      return whole_.probe(q, limit, [&](const QueryTerms& terms, const char* codes) {
+        return margins_->probe(terms, codes, limit);
+      });
+    };
+    multiply(whole_, queries, run, probe_of, [&](Size i, int position, float product) {
+      ++packet_.counts.hits;
+      reducer_.take(queries[i],
+                    {segment, *margins_, whole_.query(queries[i]).terms, position, product});
+    });
+    const Size rows = std::min(run.panels * segment.filter.nr, leaf_->end - run.position);
+    packet_.counts.pairs += std::ssize(queries) * rows;
+  }
+
+  // Calls take(i, position, product) for each hit of queries[i].
+  template <class ProbeOf, class Take>
+  void multiply(Operands& operands, std::span<const int> queries, const Run& run,
+                const ProbeOf& probe_of, const Take& take) {
+    const Codes& rows = operands.rows();
+    const Filter& kernel = rows.filter;
+    const Size count = std::ssize(queries), tiles = ceil_div(count, kernel.mr);
+    const Size bytes = run.panels * rows.panel_stride;
+    const auto first_of = [&](Size tile) { return count * std::min(tile, tiles) / tiles; };
+    // Tiles enough to repay widening the rows' thresholds for them.
+    const Size group = std::max<Size>(2, 4096 / (rows.depth * kernel.mr));
+    Thresholds thresholds = operands.thresholds(run.position);
+    double shared = -kInfinity;
+
+    packet_.checkpoint(count * bytes);
+    const Entered entered(kernel);
+    for (Size tile = 0, from = 0, to; tile < tiles; ++tile, from = to) {
+      to = first_of(tile + 1);
+      if (serves_rows() && tile % group == 0) {
+        shared = typical_limit(queries.subspan(from, first_of(tile + group) - from));
+        thresholds =
+            operands.widened(run.position, run.panels * kernel.nr, margins_->distance_at(shared));
+      }
+      // One tile streams its rows. Several share the prefetching of the next run.
+      const bool streams = tiles == 1 && run.next == run.panels;
+      const Size lead = streams ? 2048 : run.next * rows.panel_stride + bytes * tile / tiles;
+      const Size step = ceil_div(kCacheLine, tiles);
+
+      Probe probes[kMaxFilterRows];
+      for (Size done = 0; done < run.panels;) {
+        for (Size i = from; i < to; ++i) {
+          probes[i - from] = probe_of(queries[i], std::max(reducer_.limit(queries[i]), shared));
+        }
+        const Size skipped = done * kernel.nr, position = run.position + skipped;
+        const auto ahead = reinterpret_cast<std::uintptr_t>(rows.panel_at(run.position)) + lead +
+                           done * rows.panel_stride / kCacheLine * step;
+        const FilterResult result = kernel.run({.probes = probes,
+                                                .rows = static_cast<int>(to - from),
+                                                .depth = rows.depth,
+                                                .b = rows.panel_at(position),
+                                                .panel_stride = rows.panel_stride,
+                                                .panels = static_cast<int>(run.panels - done),
+                                                .scales = &rows.scales[position],
+                                                .errors = thresholds.errors + skipped,
+                                                .offsets = thresholds.offsets + skipped,
+                                                .ahead = ahead,
+                                                .ahead_step = step},
+                                               hits_);
+        for (const Hit& hit : std::span(hits_, result.hits)) {
+          take(from + hit.probe, position + hit.row, hit.product);
+        }
+        done += result.panels;
+      }
+    }
+  }
+
+  // The kernel adds a query's reach to a row's, where the larger of the two would do. So a group of
+  // queries all reach at least this far, and a row adds only what it wants beyond it.
+  double typical_limit(std::span<const int> queries) const {
+    return median_of(reducer_.limit(queries.front()), reducer_.limit(queries[queries.size() / 2]),
+                     reducer_.limit(queries.back()));
+  }
+
+  Packet& packet_;
+  Reducer& reducer_;
+  const Segment* segment_ = nullptr;
+  std::optional<Margins> margins_;  // for the packet's costs, which may be squares
+  const Screen* screen_ = nullptr;
+  const Node* leaf_ = nullptr;
+  Size load_ = 0;
+  Operands whole_;
+  Operands images_;
+
+  std::vector<char> marks_;  // by panel and query
+  std::vector<int> clusters_;
+  std::vector<int> chosen_;
+  int failures_ = 0;
+  int resting_ = 0;  // leaves until the screen is tried again
+
+  std::vector<float> z_;
+  std::vector<double> distances_;
+  Hit hits_[kMaxHits];
+};
+
+}  // namespace halftile

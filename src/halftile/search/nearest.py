@@ -1,0 +1,104 @@
+"""The course of a top-k search, which `knn` and `Index.search` share."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from halftile import _core
+from halftile.arrays import Array
+from halftile.search import costs, inputs, screens
+from halftile.search.call import SearchCall
+from halftile.search.queries import Queries
+from halftile.search.results import empty_neighbors
+
+# True or False overrules the choice to multiply each pair once. Only tests and benchmarks set it.
+FORCED_ONCE: bool | None = None
+
+# Below this a trial would cost too much of the search. Above the other, the rows' limits would take
+# too much memory.
+_FEWEST_FOR_ONCE, _MOST_FOR_ONCE = 4096, 1 << 20
+
+
+def trial(
+    call: SearchCall, segment: _core.Segment, queries: Queries, k: int, mask: Array | None = None
+) -> tuple[screens.Wants, Array]:
+    """Search a segment for a sample of the queries. Also gives the counts for one of them."""
+    sample = queries.sample()
+    found = empty_neighbors(len(sample), min(k + queries.own, segment.shape[0]))
+    counts = _core.nearest([segment], sample, *found, False, -1, mask, call.threads, None)
+    return (sample, found.distances[:, -1].copy()), np.divide(counts, len(sample))
+
+
+class NearestSearch:
+    """Gathers each query's `k` best rows in `found`, as it is shown the segments in order."""
+
+    def __init__(
+        self, call: SearchCall, queries: Queries, k: int, rows: int, mask: Array | None = None
+    ) -> None:
+        self.found = empty_neighbors(len(queries), k)
+        self._call, self._queries, self._k, self._rows, self._mask = call, queries, k, rows, mask
+        self._once = False
+
+    def visit(self, segments: Sequence[_core.Segment]) -> None:
+        """Search consecutive segments, the largest first."""
+        call, queries = self._call, self._queries
+        for segment in segments:
+            screens.consider(call, segment, len(queries), functools.partial(self._wants, segment))
+        with call.zone("search"):
+            if queries.own and segments[0].first_id == 0:
+                self._once = self._once_pays(segments[0])
+            if self._once:
+                call.note("each pair is multiplied once")
+                for segment in segments:
+                    self._meet_mutually(segment)
+            else:
+                self._meet(segments)
+
+    def _wants(self, segment: _core.Segment) -> screens.Wants:
+        return trial(self._call, segment, self._queries, self._k, self._mask)[0]
+
+    def _meet(self, segments: Sequence[_core.Segment]) -> None:
+        call, asked = self._call, len(self._queries)
+        seen, count = segments[0].first_id, sum(segment.shape[0] for segment in segments)
+        for start, block, first_id in self._queries.blocks():
+            values, ids = (array[start : start + len(block)] for array in self.found)
+            done = seen * asked + count * start
+            progress = call.progress(done, count * len(block), self._rows * asked or 1)
+            counts = _core.nearest(
+                segments, block, values, ids, seen > 0, first_id, self._mask, call.threads, progress
+            )
+            call.count(counts)
+
+    def _meet_mutually(self, segment: _core.Segment) -> None:
+        """The segment's rows meet each other, and then all the rows before them."""
+        call, seen, count = self._call, segment.first_id, segment.shape[0]
+
+        def meet(others: Array | None, start: int, done: int, pairs: int) -> None:
+            progress = call.progress(seen**2 + done, pairs, self._rows**2)
+            call.count(
+                _core.nearest_mutually(segment, others, start, *self.found, call.threads, progress)
+            )
+
+        meet(None, 0, 0, count**2)
+        for start, block, _ in self._queries.blocks(seen):
+            meet(block, start, count * (count + 2 * start), 2 * count * len(block))
+
+    def _once_pays(self, segment: _core.Segment) -> bool:
+        """It halves the products, but measures more rows exactly, and no box rules any out."""
+        rows, columns = segment.shape
+        if self._mask is not None or inputs.METRICS[segment.metric] == "dot":
+            return False
+        if FORCED_ONCE is not None:
+            return FORCED_ONCE
+        if not (_FEWEST_FOR_ONCE <= rows <= _MOST_FOR_ONCE and 16 * self._k <= rows):
+            return False
+        wants, (pairs, hits, survivors) = trial(self._call, segment, self._queries, self._k)
+        reached = segment.share_met(None, *wants)
+        filtering = pairs * costs.pair(segment.filter, columns)
+        if segment.screen_columns:
+            screening = rows * costs.pair(segment.filter, segment.screen_columns)
+            saved = (reached - 0.5) * screening + 0.3 * filtering
+        else:
+            saved = filtering - 0.5 * rows * costs.pair(segment.filter, columns)
+        return bool(saved > hits * costs.HIT + survivors * costs.measure(columns))

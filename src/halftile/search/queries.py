@@ -1,0 +1,53 @@
+"""A search's queries, in blocks that the core can read."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import NamedTuple
+
+import numpy as np
+
+from halftile.arrays import Array
+from halftile.search import inputs
+
+_SAMPLE_SIZE = 24
+
+
+class Block(NamedTuple):
+    start: int  # its place among the queries
+    rows: Array
+    first_id: int  # its place in the data, or -1 if the queries are not the data's own rows
+
+
+class Queries:
+    """The rows of some arrays, one after another. With `own` they are the data itself."""
+
+    def __init__(self, op: str, arrays: Sequence[Array], *, own: bool) -> None:
+        self.own = own
+        self._op, self._name, self._arrays = op, "data" if own else "queries", arrays
+        self._count = sum(map(len, arrays))
+
+    def __len__(self) -> int:
+        return self._count
+
+    def blocks(self, stop: int | None = None) -> Iterator[Block]:
+        """At least one block, or with `stop` just those of the rows before it."""
+        first = 0
+        for array in self._arrays:
+            if stop is not None and first >= stop:
+                return
+            wanted = array if stop is None else array[: stop - first]
+            for start, rows in inputs.readable_blocks(self._op, self._name, wanted):
+                yield Block(first + start, rows, first + start if self.own else -1)
+            first += len(array)
+
+    def checked(self, metric: str) -> AbstractContextManager[None]:
+        """For a search of rows that were checked before."""
+        named = {} if self.own else {"queries": self._arrays[0]}
+        return inputs.naming_bad_values(self._op, metric, **named)
+
+    def sample(self) -> Array:
+        """A few of the queries, for estimates only: a value may be rounded."""
+        rows = self._arrays[0]
+        picks = np.random.default_rng(0).integers(len(rows), size=_SAMPLE_SIZE)
+        with np.errstate(all="ignore"):  # values are checked later, when their rows are known
+            return np.nan_to_num(rows[picks].astype(np.float64, order="C"))

@@ -1,0 +1,110 @@
+"""Searches of the data against itself that multiply each pair once."""
+
+import functools
+import importlib
+
+import numpy as np
+import pytest
+from calls import traced
+from samples import normal
+from search.checks import grown, naming
+from search.hard_data import blobs, distance_cases, hard_case, low_rank
+from search.oracle import Oracle, assert_identical
+
+import halftile as ht
+from halftile import cpu
+from halftile.search import nearest, screens
+
+knn_module = importlib.import_module("halftile.search.knn")
+
+ONCE = "each pair is multiplied once"
+
+
+@pytest.fixture(params=[False, True], ids=["plain", "screened"])
+def once(request, monkeypatch):
+    monkeypatch.setattr(nearest, "FORCED_ONCE", True)
+    monkeypatch.setattr(screens, "FORCED", request.param)
+
+
+@functools.cache
+def expected(seed):
+    case = hard_case(seed, (1, 3, 4, 9, 17), 400)
+    return case.own_oracle.nearest(case.k)
+
+
+def check(case, search, *args, **options):
+    with naming(case):
+        found, call = traced(search, *args, None, case.k, **options)
+        assert ONCE in call.reason
+        assert_identical(found, expected(case.seed))
+
+
+def test_hard_data_in_several_leaves(kernel, once):
+    for case in distance_cases(range(300, 336), (1, 3, 4, 9, 17), 400):
+        ht.set_config(threads=1 + case.seed % 3)
+        check(case, ht.knn, case.data, metric=case.metric)
+
+
+def test_hard_data_in_pieces_and_parts(kernel, once, monkeypatch):
+    monkeypatch.setattr(knn_module, "_PIECE_BYTES", 12_000)
+    for case in distance_cases(range(300, 324), (1, 3, 4, 9, 17), 400):
+        check(case, ht.knn, np.asfortranarray(case.data), metric=case.metric)
+        cuts = [max(int(share * len(case.data)), 1) for share in (0.7, 0.92, 0.98)]
+        check(case, grown(case.data, case.metric, cuts).search)
+
+
+@functools.cache
+def uneven():
+    """Rows whose limits differ by orders of magnitude, so most pairs are wanted at one end only."""
+    random = np.random.default_rng(0)
+    rows = low_rank(random, (2100, 40), rank=4, noise=1e-3) * 10 ** random.uniform(-2, 0, (2100, 1))
+    own = np.arange(0, len(rows), 7)
+    return rows, own, Oracle(rows, None, "euclidean", own=own)
+
+
+@pytest.mark.kernels
+def test_a_row_gets_the_queries_that_do_not_want_it(kernel, once):
+    rows, own, oracle = uneven()
+    found, call = traced(ht.knn, rows, None, 4)
+    assert_identical([part[own] for part in found], oracle.nearest(4))
+    assert call.counts["pairs"] <= len(rows) * (len(rows) + 512) / 2
+
+
+def test_several_regions_on_many_threads(once):
+    rows = blobs(np.random.default_rng(0), (9000, 5), spread=0.1)
+    rows[::5] = rows[1::5]
+    ht.set_config(threads=8)
+    found, call = traced(ht.knn, rows, None, 30)
+    assert ONCE in call.reason
+    with_self = ht.knn(rows, rows, 31)
+    others = with_self.indices != np.arange(len(rows))[:, None]
+    assert_identical(found, [part[others].reshape(-1, 30) for part in with_self])
+
+
+def test_duplicates_are_not_all_measured(once):
+    found, call = traced(ht.knn, np.ones((1500, 30)), None, 2)
+    assert found.indices.tolist() == [[1, 2], [0, 2], *[[0, 1]] * 1498]
+    assert call.counts["survivors"] < 1500**2 / 10
+
+
+def test_not_under_dot_or_with_a_mask(once):
+    data = normal((100, 8))
+    assert ONCE not in traced(ht.knn, data, None, 3, metric="dot")[1].reason
+    assert ONCE not in traced(ht.Index(data).search, None, 3, mask=np.arange(100) > 9)[1].reason
+
+
+@pytest.mark.parametrize(
+    ("data", "k", "pays"),
+    [
+        (normal((5000, 64)), 2, True),
+        (normal((5000, 64)), 200, False),
+        (normal((5000, 2)), 2, False),
+        (blobs(np.random.default_rng(0), (8000, 64), centres=8), 2, False),
+    ],
+    ids=["gaussian", "large k", "few columns", "clusters"],
+)
+def test_the_choice(monkeypatch, data, k, pays):
+    monkeypatch.setattr(cpu, "rate", lambda kernel: 1e10)
+    _, call = traced(ht.knn, data, None, k)
+    assert (ONCE in call.reason) == pays
+    assert not pays or call.counts["pairs"] < 0.6 * len(data) ** 2
