@@ -98,7 +98,7 @@ def test_not_under_dot_or_with_a_mask(once):
     [
         (normal((5000, 64)), 2, True),
         (normal((5000, 64)), 200, False),
-        (normal((5000, 2)), 2, False),
+        (normal((5000, 8)), 2, False),
         (blobs(np.random.default_rng(0), (8000, 64), centres=8), 2, False),
     ],
     ids=["gaussian", "large k", "few columns", "clusters"],

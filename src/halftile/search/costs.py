@@ -6,7 +6,7 @@ HIT = 25e-9
 READ_PER_VALUE = 0.6e-9
 
 _MEASURE, _MEASURE_PER_COLUMN = 60e-9, 0.4e-9
-_TEST = 0.15e-9  # the kernel's, on each pair
+_TEST = 0.3e-9  # the kernel's, on each pair
 
 
 def pair(kernel: _core.FilterKernel, columns: int) -> float:

@@ -15,9 +15,10 @@ from halftile.search.results import empty_neighbors
 # True or False overrules the choice to multiply each pair once. Only tests and benchmarks set it.
 FORCED_ONCE: bool | None = None
 
-# Below this a trial would cost too much of the search. Above the other, the rows' limits would take
-# too much memory.
-_FEWEST_FOR_ONCE, _MOST_FOR_ONCE = 4096, 1 << 20
+# Where multiplying each pair once is worth a trial.
+_FEW_COLUMNS = 8  # up to here the boxes rule out far more than half the pairs
+_FEWEST_ROWS = 4096  # or the trial would be too much of the search
+_MOST_ROWS = 1 << 20  # in a segment, since each takes 24 bytes
 
 
 def trial(
@@ -91,14 +92,14 @@ class NearestSearch:
             return False
         if FORCED_ONCE is not None:
             return FORCED_ONCE
-        if not (_FEWEST_FOR_ONCE <= rows <= _MOST_FOR_ONCE and 16 * self._k <= rows):
+        if columns <= _FEW_COLUMNS or not max(_FEWEST_ROWS, 16 * self._k) <= rows <= _MOST_ROWS:
             return False
         wants, (pairs, hits, survivors) = trial(self._call, segment, self._queries, self._k)
-        reached = segment.share_met(None, *wants)
         filtering = pairs * costs.pair(segment.filter, columns)
         if segment.screen_columns:
             screening = rows * costs.pair(segment.filter, segment.screen_columns)
-            saved = (reached - 0.5) * screening + 0.3 * filtering
+            # A panel is marked if any one of its rows wants the query, so the filter saves little.
+            saved = (segment.share_met(None, *wants) - 0.5) * screening + 0.15 * filtering
         else:
             saved = filtering - 0.5 * rows * costs.pair(segment.filter, columns)
         return bool(saved > hits * costs.HIT + survivors * costs.measure(columns))

@@ -34,7 +34,8 @@ class Benchmark:
     suites : callable
         Given whether the run is quick, returns the races by name. A quick run takes the first.
     solo_suites : mapping
-        Measurements of halftile alone. Each takes the run and whether it is quick.
+        Measurements of halftile alone. Each takes the run, whether it is quick, and
+        Fashion-MNIST's folder.
     targets : callable
         Given the results and whether the CPU has VNNI, returns the summary's figures.
     """
@@ -42,7 +43,7 @@ class Benchmark:
     name: str
     contenders: Sequence[Contender]
     suites: Callable[[bool], dict[str, Suite]]
-    solo_suites: Mapping[str, Callable[[Run, bool], list[Target]]]
+    solo_suites: Mapping[str, Callable[[Run, bool, Path], list[Target]]]
     targets: Callable[[Sequence[Result], bool], list[Target]]
 
     def configure(self, parser: argparse.ArgumentParser) -> None:
@@ -85,7 +86,7 @@ class Benchmark:
             has_vnni = ht.machine().isa in _INT8_DOT_PRODUCTS
             targets = self.targets(results, has_vnni)
             for name in solo:
-                targets += self.solo_suites[name](run, args.quick)
+                targets += self.solo_suites[name](run, args.quick, folder)
             machine = f"a CPU {'with' if has_vnni else 'without'} VNNI"
             run.summarise(targets, machine, with_goals=not args.quick)
         return run.status

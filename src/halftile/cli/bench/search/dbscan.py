@@ -6,7 +6,7 @@ from functools import partial
 from statistics import geometric_mean
 
 from halftile.cli.bench.outcome import speedup
-from halftile.cli.bench.search import memory
+from halftile.cli.bench.search import memory, shortcuts
 from halftile.cli.bench.search.command import Benchmark
 from halftile.cli.bench.search.contenders import CONTENDERS
 from halftile.cli.bench.search.datasets import Data, Rows, Source
@@ -20,7 +20,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     """Make `parser` the ``bench dbscan`` command."""
     parser.description = "Time DBSCAN beside the peers, and check every answer."
     contenders = [contender for contender in CONTENDERS if Clustering in contender.ways]
-    solo_suites = {"memory": memory.clustering_memory, "scale": memory.clustering_scale}
+    solo_suites = {
+        "screen": shortcuts.screen_in_clustering,
+        "memory": memory.clustering_memory,
+        "scale": memory.clustering_scale,
+    }
     Benchmark("dbscan", contenders, _suites, solo_suites, _targets).configure(parser)
 
 

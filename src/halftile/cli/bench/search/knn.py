@@ -7,7 +7,7 @@ from statistics import geometric_mean, median
 
 from halftile import ceilings
 from halftile.cli.bench.outcome import speedup
-from halftile.cli.bench.search import memory
+from halftile.cli.bench.search import memory, shortcuts
 from halftile.cli.bench.search.command import Benchmark
 from halftile.cli.bench.search.contenders import CONTENDERS
 from halftile.cli.bench.search.datasets import Source
@@ -21,7 +21,12 @@ _ALL_PEERS = ("intelex", "aocl", "faiss", "sklearn")
 def configure(parser: argparse.ArgumentParser) -> None:
     """Make `parser` the ``bench knn`` command."""
     parser.description = "Time exact neighbour search beside the peers, and check every answer."
-    solo_suites = {"memory": memory.search_memory, "scale": memory.search_scale}
+    solo_suites = {
+        "screen": shortcuts.screen_in_search,
+        "once": shortcuts.each_pair_once,
+        "memory": memory.search_memory,
+        "scale": memory.search_scale,
+    }
     Benchmark("knn", CONTENDERS, _suites, solo_suites, _targets).configure(parser)
 
 

@@ -5,6 +5,7 @@ Every measurement is of halftile alone, in a new process.
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
 import halftile as ht
@@ -35,7 +36,7 @@ class _ClusteringCost:
     peak_bytes: int | None
 
 
-def search_memory(run: Run, quick: bool) -> list[Target]:
+def search_memory(run: Run, quick: bool, _: Path) -> list[Target]:
     """Measure an index and a search, on wide data and on data that crowds the filter."""
     rows, queries = (5000, 200) if quick else (100_000, 5000)
     sources = [Source("gaussian", rows, columns, queries) for columns in (128, 384)]
@@ -47,7 +48,7 @@ def search_memory(run: Run, quick: bool) -> list[Target]:
     return target(work, max, ratios, 1.35, at_most=True) + _peak_target("Search", costs)
 
 
-def search_scale(run: Run, quick: bool) -> list[Target]:
+def search_scale(run: Run, quick: bool, _: Path) -> list[Target]:
     """Measure a search again at ten times the rows."""
     rows, queries = (2000, 200) if quick else (100_000, 5000)
     sources = [Source("gaussian", count, 64, queries) for count in (rows, 10 * rows)]
@@ -57,7 +58,7 @@ def search_scale(run: Run, quick: bool) -> list[Target]:
     return time + _peak_target("Ten times the rows", costs[1:])
 
 
-def clustering_memory(run: Run, quick: bool) -> list[Target]:
+def clustering_memory(run: Run, quick: bool, _: Path) -> list[Target]:
     """Measure DBSCAN where every row is a neighbour of every other."""
     rows = 1000 if quick else 20_000
     sources = [Source("gaussian", count, 64) for count in (rows, 2 * rows, 4 * rows)]
@@ -66,7 +67,7 @@ def clustering_memory(run: Run, quick: bool) -> list[Target]:
     return _growth_target("Dense, four times the rows: memory", costs, 4)
 
 
-def clustering_scale(run: Run, quick: bool) -> list[Target]:
+def clustering_scale(run: Run, quick: bool, _: Path) -> list[Target]:
     """Measure DBSCAN again at ten times the rows."""
     rows = 500 if quick else 50_000
     sources = [Source("blobs", count, 64) for count in (rows, 10 * rows)]
