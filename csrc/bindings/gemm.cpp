@@ -78,20 +78,29 @@ void convert(const Multiplier& kernel, nb::handle source, nb::handle target, int
 }
 
 void bind_panels(nb::module_& module) {
-  nb::class_<Panels>(module, "Panels")
+  nb::class_<HeldPanels>(module, "Panels")
       .def("__init__",
-           [](Panels* self, const Multiplier& kernel, nb::handle weight, int threads) {
+           [](HeldPanels* self, const Multiplier& kernel, nb::handle weight, int threads) {
              const Matrix matrix = operand(Array(weight));
              run(threads,
-                 [&](Executor& executor) { new (self) Panels(matrix, usable(kernel), executor); });
+                 [&](Executor& e) { new (self) HeldPanels(Panels(matrix, usable(kernel), e)); });
            })
+      .def("recoded",
+           [](const HeldPanels& self, const Multiplier& kernel, int threads) {
+             auto other = run(
+                 threads, [&](Executor& e) { return self.recoded(*usable(kernel).routines, e); });
+             return other ? nb::cast(HeldPanels(std::move(*other))) : nb::none();
+           })
+      .def("vote", &HeldPanels::vote)
+      .def("reviewed", &HeldPanels::reviewed)
+      .def_prop_ro("is_coded", [](const HeldPanels& self) { return self.coded() != nullptr; })
       .def("unpack",
-           [](const Panels& self, nb::handle out, int threads) {
+           [](const HeldPanels& self, nb::handle out, int threads) {
              const Size bytes = self.rows() * self.cols() * size_of(self.layout().dtype);
              char* const to = Array(out).items<char>(bytes);
              run(threads, [&](Executor& executor) { self.unpack(to, executor); });
            })
-      .def_prop_ro("nbytes", &Panels::bytes);
+      .def_prop_ro("nbytes", [](const HeldPanels& self) { return self.bytes(); });
 }
 
 }  // namespace

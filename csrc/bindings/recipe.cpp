@@ -29,8 +29,8 @@ Recipe::Recipe(const Multiplier& multiplier, nb::handle fields) : kernel(&usable
 }
 
 std::optional<Weights> Recipe::packed(nb::handle object) const {
-  if (nb::isinstance<Panels>(object)) {
-    const Panels& panels = nb::cast<const Panels&>(object);
+  if (nb::isinstance<HeldPanels>(object)) {
+    const Panels& panels = nb::cast<const HeldPanels&>(object);
     require(backend != Backend::onednn && panels.layout() == Layout::of(*kernel),
             "panels in the kernel's layout");
     return Weights{{.rows = panels.rows(), .cols = panels.cols()}, &panels};

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "bindings/common.h"
+#include "bindings/held.h"
 #include "gemm/gemm.h"
 
 namespace halftile::bindings {

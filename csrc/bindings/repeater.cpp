@@ -78,7 +78,7 @@ std::optional<Right> Repeater::right_of(nb::handle object) const {
     return Right{view->matrix()};
   }
   const auto layouts = nb::borrow<nb::dict>(nb::getattr(object, layouts_name_));
-  const Panels& first = nb::cast<const Panels&>((*layouts.begin()).second);
+  const Panels& first = nb::cast<const HeldPanels&>((*layouts.begin()).second);
   return Right{{nullptr, first.layout().dtype, first.rows(), first.cols()}, layouts};
 }
 
@@ -111,13 +111,15 @@ nb::object Repeater::run(const char* op, const View& a, std::span<const Right> b
                                 b[0].layouts.is_valid(), b[0].along_k()});
   if (!entry) return nb::none();
   p.operands = b.size();
+  nb::object held[2];  // another thread may replace a layout while this one multiplies
   for (int i = 0; i < p.operands; ++i) {
     p.b[i] = {b[i].matrix};
     if (!b[i].layouts) continue;
-    const nb::handle held = PyDict_GetItem(b[i].layouts.ptr(), entry->layout.ptr());
-    if (!held) return nb::none();
-    p.b[i] = entry->recipe.packed(held).value();
+    held[i] = nb::borrow(PyDict_GetItem(b[i].layouts.ptr(), entry->layout.ptr()));
+    if (!held[i]) return nb::none();
+    p.b[i] = entry->recipe.packed(held[i]).value();
   }
+  if (p.b[0].panels && nb::cast<HeldPanels&>(held[0]).vote(rows)) return nb::none();
 
   View out = a;
   out.shape[a.ndim - 1] = w.rows;

@@ -109,6 +109,7 @@ void Crew::run(const Block& block, Scratch& scratch, const Worker& worker) {
                       !p_.bias && p_.activation == Activation::none && p_.k() > 0 &&
                       block.cols % kernel_.nr == 0 && !foreign_;
 
+  const SliceLoops loops{kernel_, grid_.order(), foreign_, stopwatch_};
   for (Size k = 0; k < p_.k(); k += grid_.kc()) {
     if (k > 0) worker.checkpoint();
     const Size depth = std::min(grid_.kc(), p_.k() - k);
@@ -135,11 +136,12 @@ void Crew::run(const Block& block, Scratch& scratch, const Worker& worker) {
                        .restart = p_.restart_sums,
                        .c = direct && last ? out : sums[i],
                        .c_stride = direct && last ? p_.out_stride : sums_stride,
-                       .ahead = 0,
-                       .ahead_step = 0};
-      const SliceProduct slice{whole, block.cols, reinterpret_cast<std::uintptr_t>(next)};
-      foreign_ ? foreign_(slice, kernel_, stopwatch_)
-               : multiply_slice(slice, kernel_, grid_.order());
+                       .ahead = reinterpret_cast<std::uintptr_t>(next)};
+      if (p_.b[i].coded()) {
+        loops.multiply_coded({whole, block.cols}, *p_.b[i].coded(), block.col, k, scratch.b[i]);
+      } else {
+        loops.multiply({whole, block.cols});
+      }
       stopwatch_.lap(&Zones::multiply);
     }
   }
@@ -169,6 +171,11 @@ void gemm(Problem problem, const Multiplier& kernel, Blocking limits, Executor& 
           Zones* zones, ForeignKernels foreign) {
   if (problem.m() == 0 || problem.n() == 0 || problem.members() == 0) return;
   problem.fold_batch();
+  if (problem.b[0].coded() && problem.m() > limits.mc) {
+    // A slice is decoded again for each block of rows, so have fewer of those in the same cache.
+    limits.mc *= 2;
+    limits.kc = ceil_div(limits.kc, 2);
+  }
   const Grid grid(problem, kernel, limits, executor);
 
   BorrowedScratch own;

@@ -75,10 +75,8 @@ void pack_block(const Matrix& block, const Multiplier& kernel, char* to, Size pa
 }
 
 Panels::Panels(const Matrix& weight, const Multiplier& kernel, Executor& executor)
-    : layout_(Layout::of(kernel)),
-      rows_(weight.rows),
-      cols_(weight.cols),
-      buffer_(Buffer::lasting(ceil_div(rows_, layout_.nr) * panel_stride())) {
+    : Panels(Layout::of(kernel), weight.rows, weight.cols) {
+  buffer_ = Buffer::lasting(panels() * panel_stride());
   if (bytes() == 0) return;
   // The thread that packs a page is the first to touch it, so page faults are shared out too.
   executor.run_ranges(rows_, rows_per_task(), [&](Size begin, Size end, const Worker&) {
@@ -87,7 +85,34 @@ Panels::Panels(const Matrix& weight, const Multiplier& kernel, Executor& executo
   });
 }
 
+std::optional<Panels> Panels::recoded(const MatmulRoutines& routines, Executor& executor) const {
+  if (coded_) return decoded(executor);
+  if (layout_.dtype != Dtype::bfloat16) return {};
+  Panels other(layout_, rows_, cols_);
+  other.coded_ =
+      CodedPanels::encode(buffer_.data(), panels(), panel_stride() / 2, routines, executor);
+  if (!other.coded_) return {};
+  return other;
+}
+
+Panels Panels::decoded(Executor& executor) const {
+  Panels plain(layout_, rows_, cols_);
+  plain.buffer_ = Buffer::lasting(panels() * panel_stride());
+  const Size values = panel_stride() / 2, in_whole_units = values / kCodedUnit * kCodedUnit;
+  executor.run_ranges(panels(), rows_per_task() / layout_.nr, [&](Size p, Size end, const Worker&) {
+    for (char last[2 * kCodedUnit]; p < end; ++p) {
+      char* const to = plain.buffer_.data() + p * panel_stride();
+      CodedPanels::Reader reader(*coded_, p, 1, 0);
+      reader.read(in_whole_units, to, 0, to);
+      reader.read(values - in_whole_units, last, 0, last);
+      std::memcpy(to + 2 * in_whole_units, last, 2 * (values - in_whole_units));
+    }
+  });
+  return plain;
+}
+
 void Panels::unpack(char* to, Executor& executor) const {
+  if (coded_) return decoded(executor).unpack(to, executor);
   if (bytes() == 0) return;
   const auto unpack_one =
       layout_.dtype == Dtype::float32 ? unpack_row<float> : unpack_row<std::uint16_t>;

@@ -14,6 +14,8 @@ struct Weights {
   Matrix plain;
   const Panels* panels = nullptr;
   const Reordered* reordered = nullptr;  // for oneDNN's primitive only
+
+  const CodedPanels* coded() const { return panels ? panels->coded() : nullptr; }
 };
 
 // One axis of a batch. A stride of zero broadcasts the operand along it.

@@ -7,16 +7,26 @@
 namespace halftile {
 
 struct SliceProduct {
-  Tile whole;  // has all the rows and all the panels
+  Tile whole;  // has all the rows and panels, and as `ahead` the panels that will be wanted next
   Size cols;
-  std::uintptr_t next;  // the panels that will most likely be wanted after these
 };
 
-void multiply_slice(const SliceProduct& slice, const MatmulKernel& kernel, Order order);
-
-// Another library's micro-kernels, in place of the above. They get the operands in the kernel's
-// types and layout, the left one aligned, and sums that are carried in place.
+// Another library's micro-kernels, in place of ours. They get the operands in the kernel's types
+// and layout, the left one aligned, and sums that are carried in place.
 using ForeignKernels = void (*)(const SliceProduct& slice, const MatmulKernel& kernel,
                                 Stopwatch& stopwatch);
+
+struct SliceLoops {
+  const MatmulKernel& kernel;
+  Order order;
+  ForeignKernels foreign;  // or null
+  Stopwatch& stopwatch;
+
+  void multiply(const SliceProduct& slice) const;
+
+  // The same, for weights that start at a column and a depth of coded panels.
+  void multiply_coded(const SliceProduct& slice, const CodedPanels& coded, Size col, Size k,
+                      Buffer& scratch) const;
+};
 
 }  // namespace halftile

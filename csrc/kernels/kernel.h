@@ -35,9 +35,11 @@ struct Tile {
   Size c_stride;
 
   // For each cache line of `b` that it reads, the kernel prefetches `ahead` and moves it on by
-  // `ahead_step`. The address is a hint, and need not be mapped.
-  std::uintptr_t ahead;
-  Size ahead_step;
+  // `ahead_step`. Each panel's starts `ahead_stride` after the last one's. The address is a hint,
+  // and need not be mapped.
+  std::uintptr_t ahead = 0;
+  Size ahead_step = 0;
+  Size ahead_stride = 0;
 };
 
 // Runs nothing but a kernel's product instructions, and returns how many multiply-adds that was.

@@ -17,14 +17,16 @@ class Call:
     shape : tuple of int
         (M, N, K) of a product, after any batch axes; (queries, rows, columns) of a search.
     backend : str
-        What did the work: "native", or "numpy" or "sklearn" for a call handed on.
+        What did the work: "native", "brgemm" or "onednn", or "numpy", "sklearn" or "torch" for a
+        call handed on.
     kernel : str
     reason : str
         Why that kernel or back end.
     zones : dict of str to float
         Seconds in each part of the call.
     counts : dict of str to int
-        For a search, the "pairs" that met the filter and the "survivors" measured exactly.
+        For a search, the "pairs" that met the filter and the "survivors" measured exactly. For a
+        product, the "weight_bytes" of the panels that it read.
     """
 
     op: str

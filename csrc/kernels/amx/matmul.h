@@ -26,7 +26,7 @@ class TileMultiplier {
     const Source carry{t_.carry ? t_.carry + panel * kWordRow : nullptr, t_.carry_stride};
     const Target c{t_.c + panel * kWordRow, t_.c_stride};
     // A step takes all its lines at once, so the prefetching has to be one step further ahead.
-    Prefetcher prefetcher(t_.ahead + panel * t_.panel_stride + kStepBytes, t_.ahead_step);
+    Prefetcher prefetcher(t_.ahead + panel * t_.ahead_stride + kStepBytes, t_.ahead_step);
     if (!carry.data || !t_.restart) return add_panel(b, carry, c, prefetcher);
 
     alignas(kCacheLine) char fresh[kRows][kWordRow];

@@ -3,6 +3,7 @@
 
 #include "kernels/routines.h"
 #include "kernels/simd/activations.h"
+#include "kernels/simd/coding.h"
 #include "kernels/simd/vector.h"
 
 namespace halftile {
@@ -149,8 +150,15 @@ std::uint32_t read_streams(const char* from, Size bytes) {
 }
 
 constexpr MatmulRoutines kMatmulRoutines = {
-    widen_row, narrow_row,   pack_transposing, pack_interleaving<1>, pack_interleaving<2>,
-    finish,    read_streams,
+    .widen = widen_row,
+    .narrow = narrow_row,
+    .pack_transposing = pack_transposing,
+    .pack_float32 = pack_interleaving<1>,
+    .pack_bfloat16 = pack_interleaving<2>,
+    .encode = encode_unit,
+    .decode = decode_units,
+    .finish = finish,
+    .read = read_streams,
 };
 
 }  // namespace

@@ -28,14 +28,15 @@ void multiply_panels(const Tile& t, Size first) {
   // Short tiles stream, and need their lines soon: into L1. Tall ones fetch the next panel: into
   // L2.
   constexpr int kLocality = kRows <= 4 ? 3 : 2;
-  const Size panel_stride = t.panel_stride, ahead_step = t.ahead_step;
-  std::uintptr_t ahead = t.ahead + first * panel_stride;
+  const Size panel_stride = t.panel_stride, ahead_step = t.ahead_step,
+             ahead_stride = t.ahead_stride;
+  std::uintptr_t ahead = t.ahead + first * ahead_stride;
   const auto prefetch = [&] {
     HALFTILE_UNROLL
     for (int line = 0; line < kLines; ++line, ahead += ahead_step) {
       HALFTILE_UNROLL
       for (int p = 0; p < kPanels; ++p) {
-        __builtin_prefetch(reinterpret_cast<const void*>(ahead + p * panel_stride), 0, kLocality);
+        __builtin_prefetch(reinterpret_cast<const void*>(ahead + p * ahead_stride), 0, kLocality);
       }
     }
   };

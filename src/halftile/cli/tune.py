@@ -98,7 +98,7 @@ def _layers(args: argparse.Namespace) -> list[Layer]:
         raise CommandError("nothing to tune: give shapes such as 2048x640, or --weights MODEL")
     dtypes = np.dtype(args.dtype), np.dtype(args.x_dtype or args.dtype)
     return [
-        Layer(*shape, *dtypes, gated, not args.unpacked) for shape, gated in dict.fromkeys(shapes)
+        Layer(n, k, *dtypes, gated, not args.unpacked) for (n, k), gated in dict.fromkeys(shapes)
     ]
 
 

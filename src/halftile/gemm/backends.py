@@ -25,7 +25,7 @@ def objection(
     sizes: tuple[int, int, int],
     max_isa: str | None,
 ) -> str | None:
-    """Which of our rules makes a back end decline, if any. It would multiply in the type `kernel.b`."""
+    """Which of our rules makes a back end decline, if any. It would multiply in `kernel.b`."""
     m, n, k = sizes
     if kernel.b == "bfloat16" and kernel.a != "bfloat16" and a != BF16:
         return "it takes two float32 or two BF16 operands, and float32 may not be rounded"

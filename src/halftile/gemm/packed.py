@@ -1,5 +1,6 @@
 """Weights, packed once into the layout that a kernel reads."""
 
+import contextlib
 import time
 from typing import Any
 
@@ -27,7 +28,8 @@ def layout_of(kernel: _core.MatmulKernel, backend: str = "native") -> str:
 class PackedWeight:
     """A weight matrix in a kernel's layout. `pack` makes one.
 
-    It owns its values and never changes, so any number of threads may use it. A call that needs
+    It owns its values, which never change, so any number of threads may use it. BF16 weights that
+    mostly meet one row at a time may shrink to three quarters, with nothing lost. A call that needs
     another layout, under another `max_isa`, `precision` or `backend`, adds that layout once.
 
     Attributes
@@ -41,11 +43,13 @@ class PackedWeight:
     """
 
     __module__ = "halftile"  # the name in pickles, which must outlast this file's
-    __slots__ = ("__weakref__", "_dtype", "_layouts", "_shape")
+    __slots__ = ("__weakref__", "_dtype", "_layouts", "_shape", "_spares", "_uncodable")
 
     _shape: tuple[int, int]
     _dtype: Dtype
     _layouts: dict[str, Any]  # the first is panels of the values unrounded; the core reads this
+    _spares: dict[str, _core.Panels]  # a layout's other form, while the two are on trial
+    _uncodable: bool
 
     def __init__(self, *args: object, **kwargs: object) -> None:
         raise TypeError("a PackedWeight is made by halftile.pack(weight)")
@@ -60,7 +64,7 @@ class PackedWeight:
 
     @property
     def nbytes(self) -> int:
-        return sum(panels.nbytes for panels in list(self._layouts.values()))
+        return sum(panels.nbytes for panels in [*self._layouts.values(), *self._spares.values()])
 
     def __repr__(self) -> str:
         return f"PackedWeight(shape={self._shape}, dtype={self._dtype})"
@@ -98,7 +102,8 @@ class PackedWeight:
         choice = policy.by_precision(dtype, dtype, 0, config.strict(settings))
         self._shape, self._dtype = (weight.shape[0], weight.shape[1]), dtype
         panels = _core.Panels(choice.kernel, weight, settings.thread_count())
-        self._layouts = {layout_of(choice.kernel): panels}
+        self._layouts, self._spares = {layout_of(choice.kernel): panels}, {}
+        self._uncodable = False
         return choice
 
     def _unpack(self) -> Array:
@@ -115,6 +120,22 @@ class PackedWeight:
             made = make(kernel, self._unpack(), config.current().thread_count())
             self._layouts.setdefault(layout, made)
         return self._layouts[layout]
+
+    def _recode(self, kernel: _core.MatmulKernel, coded: bool, *, keep_spare: bool) -> bool:
+        """Give a kernel's panels the coded form or the plain one, and say whether they have it."""
+        layout = layout_of(kernel)
+        panels, spare = self._layouts[layout], self._spares.pop(layout, None)
+        if panels.is_coded != coded:
+            if spare is None and not (coded and self._uncodable):
+                with contextlib.suppress(MemoryError):
+                    spare = panels.recoded(kernel, config.current().thread_count())
+                    self._uncodable = spare is None
+            if spare is None:
+                return False
+            self._layouts[layout], spare = spare, panels
+        if keep_spare and spare is not None:
+            self._spares[layout] = spare
+        return True
 
 
 def pack(weight: Any, *, dtype: Any = None) -> PackedWeight:

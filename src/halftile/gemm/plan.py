@@ -5,10 +5,11 @@ import functools
 import math
 import time
 from dataclasses import dataclass
+from typing import Any
 
 from halftile import _core, config, profiling
 from halftile.arrays import BF16, F32, Array, Dtype
-from halftile.gemm import backends, policy, tuning
+from halftile.gemm import backends, compression, policy, tuning
 from halftile.gemm.packed import PackedWeight
 from halftile.gemm.recipes import Recipe
 from halftile.gemm.tuner import Tuner
@@ -43,13 +44,15 @@ class Plan:
 
     def run(self, a: Array, b: Weight, up: Weight | None, out: Array, epilogue: Epilogue) -> None:
         """Write epilogue(a @ b.T), times a @ up.T if there is one, to `out`."""
-        recipe = self.tuner.next
+        recipe, tuner = self.tuner.next, self.tuner
         start = time.perf_counter()
+        on_trial = None
+        if self.work.form == "packed" and out.size:
+            free = self.settings.autotune and tuner.settled
+            on_trial = compression.review(self.work, out.size // self.work.n, b, up, free)
         try:
-            right, second = (
-                w._in_layout(self.kernel, recipe.backend) if isinstance(w, PackedWeight) else w
-                for w in (b, up)
-            )
+            right = self._operand(b, recipe)
+            second = None if up is None else self._operand(up, recipe)
         except (MemoryError, _core.BackendError) as error:
             if recipe.backend == "onednn":
                 cause = str(error) if isinstance(error, _core.BackendError) else _NO_ROOM
@@ -75,15 +78,20 @@ class Plan:
                 bool(profiling.active()),
             )
         except _core.BackendError as error:
-            self.tuner.report(recipe, math.inf)
+            tuner.report(recipe, math.inf)
             return self._natively(f"{recipe.backend} failed: {error}").run(a, b, up, out, epilogue)
-        if not self.tuner.settled:
-            self.tuner.report(recipe, (time.perf_counter() - ready) / out.size)
+        if on_trial:
+            on_trial((time.perf_counter() - ready) / out.size)
+        elif not tuner.settled:
+            tuner.report(recipe, (time.perf_counter() - ready) / out.size)
         if zones:
-            self._record(recipe, (zones[0], zones[1] + ready - start, *zones[2:]))
+            self._record(recipe, (right, second), (zones[0], zones[1] + ready - start, *zones[2:]))
         return None
 
-    def _record(self, recipe: Recipe, seconds: tuple[float, ...]) -> None:
+    def _operand(self, w: Weight, recipe: Recipe) -> Any:
+        return w._in_layout(self.kernel, recipe.backend) if isinstance(w, PackedWeight) else w
+
+    def _record(self, recipe: Recipe, weights: tuple[Any, Any], seconds: tuple[float, ...]) -> None:
         names = backends.ZONES[recipe.backend]
         zones = {name: value for name, value in zip(names, seconds, strict=True) if name}
         kernel, reason = self.kernel.name, self.reason
@@ -92,7 +100,12 @@ class Plan:
             chooser = "the tuner" if self.settings.backend == "auto" else "the backend setting"
             bf16 = self.work.a == self.work.b == BF16.name
             reason = f"{chooser} chose {recipe.backend}; {'BF16 operands' if bf16 else reason}"
-        profiling.record(profiling.Call(self.op, self.shape, recipe.backend, kernel, reason, zones))
+        panels = [w for w in weights if isinstance(w, _core.Panels)]
+        reason += "; the weights are compressed" if any(w.is_coded for w in panels) else ""
+        counts = {"weight_bytes": sum(w.nbytes for w in panels)} if panels else {}
+        profiling.record(
+            profiling.Call(self.op, self.shape, recipe.backend, kernel, reason, zones, counts)
+        )
 
     def _natively(self, why: str) -> "Plan":
         return self._with(self.kernel, f"{why}; {self.reason}")
@@ -135,7 +148,7 @@ def make_plan(
         else:
             allowed = (settings.backend,)
     elif settings.backend == "auto" and not packed and size >= tuning.MIN_RIVALLED_WORK:
-        # Never for packed weights, whose bits must stay the same. If oneDNN refuses, its trial fails.
+        # Never for packed weights, whose bits must stay the same. A refusal fails the trial.
         allowed += tuple(backend for backend in _core.BACKENDS if not objection(backend))
 
     form = "packed" if packed else "k" if along_k else "n"

@@ -6,7 +6,7 @@ from contextlib import closing
 import halftile as ht
 from halftile import cpu
 from halftile.cli.bench import options
-from halftile.cli.bench.matmul import backends, memory, speed, tuning
+from halftile.cli.bench.matmul import backends, compression, memory, speed, tuning
 from halftile.cli.bench.matmul.contenders import CONTENDERS
 from halftile.cli.bench.matmul.models import MODELS, checkpoint_layers, gemma_layers
 from halftile.cli.bench.matmul.roofline import Roofline
@@ -26,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     """Make `parser` the ``bench matmul`` command."""
     parser.description = "Time matrix products beside the peers and this machine's ceilings."
     parser.set_defaults(run=main)
-    options.add_common(parser, [*SUITES, "memory", "tuning"], CONTENDERS)
+    options.add_common(parser, [*SUITES, "memory", "compression", "tuning"], CONTENDERS)
     options.add_names(parser, "--model", MODELS, "take Gemma's shapes from these only")
     parser.add_argument(
         "-m",
@@ -44,7 +44,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--weights",
         metavar="MODEL",
-        help="run a model's own matrices in the packed and memory suites: a safetensors file, "
+        help="run a model's own matrices in place of Gemma's shapes: a safetensors file, "
         "the index or folder of a sharded one, or a Hugging Face name",
     )
 
@@ -75,6 +75,8 @@ def main(args: argparse.Namespace) -> int:
             targets += memory.run_suite(run, selection)
         if compared:
             targets += backends.run_suite(run, selection, roofline, compared)
+        if "compression" in suites:
+            targets += compression.run_suite(run, selection)
         if "tuning" in suites:
             targets += tuning.run_suite(run, selection)
         machine = f"a CPU {'with' if has_bf16 else 'without'} BF16 instructions"

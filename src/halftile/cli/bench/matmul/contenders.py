@@ -11,29 +11,36 @@ import halftile as ht
 from halftile.cli.bench.contender import Call, Contender, Ways
 from halftile.cli.bench.matmul.jobs import Array, Linear, Product, Weights, gelu_tanh
 
+# With a few rows, weights settle on being compressed or not during a model's first tokens.
+_MOST_COMPRESSED_ROWS = 8
+_SETTLING_TOKENS = 50
+
 
 @lru_cache(maxsize=2)  # The cells of one shape follow each other, and NumPy has two layouts.
 def _rotation(weights: Weights, prepare: Callable[[Array], Any], itemsize: int) -> list[Any]:
     return [prepare(matrix) for matrix in weights.matrices(itemsize)]
 
 
-def _halftile_linear(job: Linear) -> Ways:
-    x, weights = job.x(), cycle(_rotation(job.weights, ht.pack, job.weights.itemsize))
-    if job.weights.gated:
-        return {
-            "packed": lambda: ht.gated_linear(
-                x, next(weights), next(weights), activation="gelu_tanh"
-            )
-        }
-    return {"packed": lambda: ht.linear(x, next(weights))}
+def _halftile_linear(job: Linear, backend: str | None = None) -> Ways:
+    if backend:
+        ht.set_config(backend=backend)
+    # A matrix adapts to the rows that it meets, so each cell packs anew.
+    packed = [ht.pack(matrix) for matrix in job.weights.matrices(job.weights.itemsize)]
+    x, weights = job.x(), cycle(packed)
 
+    def call(rows: Array = x) -> Any:
+        if job.weights.gated:
+            return ht.gated_linear(rows, next(weights), next(weights), activation="gelu_tanh")
+        return ht.linear(rows, next(weights))
 
-def _backend_linear(backend: str, job: Linear) -> Ways:
-    ht.set_config(backend=backend)
-    x = job.x()
-    for weight in _rotation(job.weights, ht.pack, job.weights.itemsize):
-        ht.linear(x[:2], weight)  # The primitive reorders a matrix when it first meets it.
-    return _halftile_linear(job)
+    calls = len(packed) // job.weights.per_call
+    if backend == "onednn":
+        for _ in range(calls):
+            call(x[:2])  # The primitive reorders a matrix when it first meets it.
+    elif job.m <= _MOST_COMPRESSED_ROWS:
+        for _ in range(_SETTLING_TOKENS * calls):
+            call()
+    return {"packed": call}
 
 
 def _halftile_product(job: Product) -> Ways:
@@ -164,7 +171,7 @@ CONTENDERS = (
             name,
             "halftile",
             "halftile",
-            {Linear: partial(_backend_linear, name)},
+            {Linear: partial(_halftile_linear, backend=name)},
         )
         for name in ht.machine().backends[1:]
     ),

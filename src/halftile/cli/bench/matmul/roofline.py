@@ -31,18 +31,18 @@ class Roofline:
         """Whether BF16 arithmetic outruns float32 by more than noise explains."""
         return self.rates["bfloat16"] > 1.5 * self.rates["float32"]
 
-    def least_seconds(self, job: Linear | Product, turn: float) -> float:
-        """Take one turn, and return the time that the job's arithmetic or its reading needs.
+    def least_seconds(self, job: Linear | Product, turn: float) -> dict[str, float]:
+        """Take one turn, and return the times that the job's arithmetic and its reading need.
 
         A limit that was far from binding at the start of the run is not measured again.
         """
         work = {job.arithmetic: job.operations, "memory": job.streamed_bytes}
         expected = {kind: amount / self.rates[kind] for kind, amount in work.items()}
-        return max(
-            amount / self._rate(kind, job.rotated_bytes, min(turn, _LONGEST_TURN))
+        return {
+            kind: amount / self._rate(kind, job.rotated_bytes, min(turn, _LONGEST_TURN))
             for kind, amount in work.items()
             if expected[kind] > 0.6 * max(expected.values())
-        )
+        }
 
     def _rate(self, kind: str, nbytes: int, seconds: float) -> float:
         try:

@@ -111,14 +111,15 @@ def print_first_calls(results: Sequence[Result]) -> None:
 def _race_cell(
     run: Run, suite: str, job: Linear | Product, lanes: Sequence[Lane], roofline: Roofline
 ) -> Result:
-    ceiling_turns: list[float] = []
+    turns: list[dict[str, float]] = []
     outcomes = race(
-        job,
-        lanes,
-        run.schedule,
-        lambda turn: ceiling_turns.append(roofline.least_seconds(job, turn)),
+        job, lanes, run.schedule, lambda turn: turns.append(roofline.least_seconds(job, turn))
     )
-    return Result(suite, job, outcomes, ceiling_turns)
+    # Compressed weights are fewer bytes to read, and so have a higher ceiling.
+    read = outcomes.get("halftile", Outcome()).diagnosis.counts.get("weight_bytes")
+    scales = {"memory": min(read / job.streamed_bytes, 1)} if read and job.streamed_bytes else {}
+    ceilings = [max(scales.get(kind, 1) * time for kind, time in turn.items()) for turn in turns]
+    return Result(suite, job, outcomes, ceilings)
 
 
 def _cells(result: Result, as_time: bool) -> list[str]:
