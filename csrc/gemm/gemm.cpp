@@ -61,7 +61,9 @@ Slice Crew::left_slice(const Block& block, Size k, Size depth, Buffer& buffer) {
   const Size item = size_of(kernel_.a), padded = round_up(depth, kernel_.k_step);
   // Many rows far apart would fall into a few cache sets, so those are copied even as they are.
   const bool compact = block.rows <= kernel_.mr || std::abs(a.row_stride) <= 2048;
-  if (a.dtype == kernel_.a && a.has_dense_rows() && depth == padded && compact && !foreign_) {
+  const bool aligned = (reinterpret_cast<std::uintptr_t>(a.data) | a.row_stride) % kCacheLine == 0;
+  const bool placed = compact && !foreign_ && (aligned || !loads_tiles(kernel_));
+  if (a.dtype == kernel_.a && a.has_dense_rows() && depth == padded && placed) {
     return {a.data, a.row_stride};
   }
 

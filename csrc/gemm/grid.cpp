@@ -24,7 +24,7 @@ Grid::Grid(const Problem& p, const MatmulKernel& kernel, Blocking limits, const 
       members_(p.members()),
       order_(limits.order) {
   const Size depth = std::max<Size>(p.k(), 1);
-  kc_ = round_up(ceil_div(depth, ceil_div(depth, limits.kc)), 2 * kCacheLine / 4);
+  kc_ = round_up(ceil_div(depth, ceil_div(depth, limits.kc)), kDepthUnit);
   const double work = 1.0 * members_ * (p.m() + kRowsPerRead) * p.n() * depth * p.operands;
   threads_ = executor.threads_for(work, kThreadGrain);
 

@@ -28,11 +28,13 @@ void multiply_rows(const Tile& whole, const MatmulKernel& kernel) {
   const Size tiles = ceil_div(whole.rows, kernel.mr);
   const Size tile_ahead = Layout::of(kernel).panel_bytes(whole.depth) / tiles;
   // Rows are shared out evenly: a last tile of one or two would not hide the product's latency.
+  // A kernel that loads tiles pays for sixteen rows at a time, so its tiles are kept full.
   const Size fewest = whole.rows / tiles, taller = whole.rows % tiles;
   Tile tile = whole;
   tile.ahead_step = ceil_div(line_of(kernel), tiles);
   for (Size t = 0, row = 0; t < tiles; ++t, row += tile.rows, tile.ahead += tile_ahead) {
-    tile.rows = fewest + (t < taller);
+    tile.rows =
+        loads_tiles(kernel) ? std::min<Size>(kernel.mr, whole.rows - row) : fewest + (t < taller);
     tile.a = whole.a + row * whole.a_stride;
     tile.c = whole.c + row * whole.c_stride;
     if (whole.carry) tile.carry = whole.carry + row * whole.carry_stride;

@@ -6,6 +6,9 @@
 
 namespace halftile {
 
+// Whether a kernel loads its rows sixteen at a time, in whole cache lines, as AMX does.
+inline bool loads_tiles(const MatmulKernel& kernel) { return kernel.mr >= 16; }
+
 struct SliceProduct {
   Tile whole;  // has all the rows and panels, and as `ahead` the panels that will be wanted next
   Size cols;

@@ -64,7 +64,7 @@ class Machine:
     backends: tuple[str, ...]
 
 
-BACKENDS = ("native", *getattr(_core, "BACKENDS", ()))
+BACKENDS = ("native", *_core.BACKENDS)
 
 
 def declined_backend(backend: str) -> str | None:

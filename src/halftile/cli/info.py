@@ -28,7 +28,7 @@ def run(args: argparse.Namespace) -> int:
         "Threads": f"{report.threads} ({report.threads_source})",
         "Huge pages": report.huge_pages,
         "Back ends": ", ".join(machine.backends),
-        **{f"No {backend}": note for backend, note in getattr(_core, "BACKEND_NOTES", {}).items()},
+        **{f"No {backend}": note for backend, note in _core.BACKEND_NOTES.items()},
         "Settings": " ".join(f"{name}={value}" for name, value in ht.get_config().items()),
     }
     for name, value in facts.items():

@@ -31,16 +31,8 @@ def fma_kernel(b: Dtype, max_isa: str | None) -> _core.MatmulKernel:
     return kernel
 
 
-def choose(a: Dtype, b: Dtype, smallest: int, settings: Settings) -> Choice:
-    """Pick the kernel for a product. `smallest` is the least size that the policy weighs."""
-    kernel, reason = by_precision(a, b, smallest, settings)
-    if declined := cpu.declined_backend(settings.backend):
-        reason = f"{declined}; {reason}"
-    return Choice(kernel, reason)
-
-
 def by_precision(a: Dtype, b: Dtype, smallest: int, settings: Settings) -> Choice:
-    """As `choose`, for callers that report a declined back end themselves."""
+    """Pick the kernel for a product. `smallest` is the least size that the policy weighs."""
     fma = fma_kernel(b, settings.max_isa)
     narrow = find("bfloat16", "bfloat16", settings.max_isa)
     precision = settings.precision

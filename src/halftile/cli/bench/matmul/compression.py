@@ -27,7 +27,8 @@ def run_suite(run: Run, selection: Selection) -> list[Target]:
     width = max(len(layer.name) for layer in selection.layers)
     titles = ("Bytes", *(f"M = {m}" for m in rows))
     table = Table([Column("Work", width, text=True), Column("N×K", 11), *map(Column, titles)])
-    shares, gains = [], []
+    shares: list[float] = []
+    gains: list[tuple[int, float]] = []
     for layer in selection.layers:
         weights = Weights(layer.n, layer.k, selection.rotation, stored=layer.stored)
         if measured := run.alone(_measure, weights, rows):
