@@ -81,7 +81,8 @@ CountsTuple nearest(const SegmentList& segments, nb::handle queries, nb::handle 
 
 // `values` and `ids` are for all the data. `others` is None, or some rows before the segment's.
 CountsTuple nearest_mutually(const Segment& segment, nb::handle others, Size first_other_id,
-                             nb::handle values, nb::handle ids, int threads, nb::handle progress) {
+                             nb::handle values, nb::handle ids, bool finds_self, int threads,
+                             nb::handle progress) {
   const Matrix all = Array(values).matrix();
   const auto request_for = [&](const Matrix& rows, Size first_id, Size end) {
     require(all.cols > 0 && first_id >= 0 && first_id + rows.rows <= end, "results for each row");
@@ -90,7 +91,8 @@ CountsTuple nearest_mutually(const Segment& segment, nb::handle others, Size fir
         .k = all.cols,
         .values = Array(values).items<double>(all.rows * all.cols) + first_id * all.cols,
         .ids = Array(ids).items<std::int64_t>(all.rows * all.cols) + first_id * all.cols,
-        .first_query_id = first_id};
+        .first_query_id = first_id,
+        .finds_self = finds_self};
   };
   require(segment.space.metric() != Metric::dot, "a distance");
   const NearestRequest own = request_for(segment.rows, segment.first_id, all.rows);
@@ -263,7 +265,8 @@ void bind_search(nb::module_& module) {
   module.def("nearest", nearest, any, any, any, any, any, any, optional, any, optional);
   module.def("nearest_directly", nearest_directly, any, any, any, any, any, any, any, any, any, any,
              optional);
-  module.def("nearest_mutually", nearest_mutually, any, optional, any, any, any, any, optional);
+  module.def("nearest_mutually", nearest_mutually, any, optional, any, any, any, any, any,
+             optional);
   module.def("within", within, any, any, any, any, any, any, optional);
   module.def("pairs", pairs, any, any, any, optional);
   module.def("dbscan", cluster, any, any, any, optional, any, any, any, optional);

@@ -23,10 +23,9 @@ std::vector<float> masked_offsets(const Segment& segment, const bool* mask, Exec
 Counts find_nearest(Segments segments, const NearestRequest& request, Executor& executor) {
   const Space& space = segments[0]->space;
   const Matrix& queries = request.queries;
-  const Size capacity =
-      packet_size(space, queries.rows, TopK::bytes_per_query(request.k), executor.threads());
+  TopK::Context context(space, request, executor.threads());
+  const Size capacity = context.capacity;
   const auto shards = shards_for(segments, queries.rows, capacity, executor.threads());
-  TopK::Context context{request, {space, request}, capacity};
   Team<TopK, TopK::Context> team(space, capacity, context, executor);
 
   executor.stage(0, 0);
@@ -48,10 +47,7 @@ Counts find_nearest(Segments segments, const NearestRequest& request, Executor& 
   const Size wave = shards.empty() ? kRoutedAtOnce : capacity;
   for (Size first = 0; first < queries.rows; first += wave) {
     const Size last = std::min(queries.rows, first + wave);
-    const double from = 1.0 * first / queries.rows, to = 1.0 * last / queries.rows;
-    executor.stage(from, from);
     const auto routed = route(*segments[0], queries, first, last, 2 * request.k, executor);
-    executor.stage(from, to);
     team.for_packets(queries, routed, [&](Sweeper<TopK>& s) {
       visit_homes(s);
       for (Size segment = 0; shards.empty() && segment < std::ssize(segments); ++segment) {

@@ -20,6 +20,9 @@ struct NearestRequest {
 
   Size first_query_id = -1;  // if not negative, query i is row first_query_id + i and skips itself
   const bool* mask = nullptr;  // by id: the rows allowed
+  bool finds_self = false;     // even though `first_query_id` says which row it is
+
+  Size first_skipped() const { return finds_self ? -1 : first_query_id; }
 };
 
 Counts find_nearest(Segments segments, const NearestRequest& request, Executor& executor);

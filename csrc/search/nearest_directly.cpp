@@ -6,6 +6,7 @@ namespace halftile {
 Counts find_nearest_directly(const Space& space, const Matrix& rows, Size first_id,
                              const NearestRequest& request, Executor& executor) {
   const Size count = request.queries.rows, k = request.k;
+  const Size first_skipped = request.first_skipped();
   Results results(space, request);
   Points queries(space, count);
   for (Size q = 0; q < count; ++q) {
@@ -29,7 +30,7 @@ Counts find_nearest_directly(const Space& space, const Matrix& rows, Size first_
       if (row + 4 < end) prefetch_row(rows, row + 4);
       space.read(rows, row, points[0]);  // only to check its values
       for (Size q = 0; q < count; ++q) {
-        if (request.first_query_id >= 0 && first_id + row == request.first_query_id + q) continue;
+        if (first_skipped >= 0 && first_id + row == first_skipped + q) continue;
         best[q].offer({space.cost(queries[q], rows, row, points.spare()), first_id + row});
       }
     }

@@ -159,18 +159,11 @@ class Mutual {
   Window window_;
 };
 
-TopK::Context context_for(const Space& space, const NearestRequest& request, Executor& executor) {
-  const Size bytes = TopK::bytes_per_query(request.k);
-  return {request,
-          {space, request},
-          packet_size(space, request.queries.rows, bytes, executor.threads())};
-}
-
 }  // namespace
 
 Counts find_nearest_mutually(const Segment& segment, const NearestRequest& own,
                              Executor& executor) {
-  TopK::Context queries = context_for(segment.space, own, executor);
+  TopK::Context queries(segment.space, own, executor.threads());
   for (Size row = 0; row < segment.rows.rows; ++row) queries.results.write(row, {});
   Served served(segment, queries.results);
   Mutual::Context context{queries, segment, served};
@@ -212,16 +205,14 @@ Counts find_nearest_mutually(const Segment& segment, const NearestRequest& own,
                              const NearestRequest& others, Executor& executor) {
   Results results(segment.space, own);
   Served served(segment, results);
-  TopK::Context queries = context_for(segment.space, others, executor);
+  TopK::Context queries(segment.space, others, executor.threads());
   Mutual::Context context{queries, segment, served};
   Team<Mutual, Mutual::Context> team(segment.space, queries.capacity, context, executor);
 
   const Size count = others.queries.rows;
   for (Size first = 0; first < count; first += kRoutedAtOnce) {
     const Size last = std::min(count, first + kRoutedAtOnce);
-    executor.stage(1.0 * first / count, 1.0 * first / count);
     const auto routed = route(segment, others.queries, first, last, 1, executor);
-    executor.stage(1.0 * first / count, 1.0 * last / count);
     team.for_packets(others.queries, routed, [&](Sweeper<Mutual>& s) {
       s.sweep.enter(segment);
       s.reducer.start(true);

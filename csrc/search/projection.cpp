@@ -146,7 +146,9 @@ Projection::Projection(const Segment& segment, Size columns, const Multiplier& k
       margins(to, segment.filter, segment.margins.width()),
       kernel_(kernel),
       frame_(Frame::fit(from, segment.rows, segment.rows.rows, std::identity())) {
-  Dense basis = fit_basis(segment, columns, kernel, executor);
+  // More threads would gain little, and each would keep scratch for the products.
+  Executor few(std::min(executor.threads(), 4));
+  Dense basis = fit_basis(segment, columns, kernel, few);
   norm_ = norm_bound(from, basis);
   basis_ = std::make_shared<Panels>(basis.view(), kernel, executor);
 }

@@ -18,6 +18,8 @@ std::vector<Routed> route(const Segment& segment, const Matrix& queries, Size fi
                           Size home_rows, Executor& executor) {
   const Space& space = segment.space;
   const std::vector<Node>& nodes = segment.tree.nodes;
+  const double from = 1.0 * first / queries.rows, to = 1.0 * last / queries.rows;
+  executor.stage(from, from);
   std::vector<int> homes(last - first);
   executor.run_ranges(
       last - first, ceil_div(1 << 15, space.padded()), [&](Size begin, Size end, const Worker&) {
@@ -28,6 +30,7 @@ std::vector<Routed> route(const Segment& segment, const Matrix& queries, Size fi
           homes[i] = segment.tree.home(segment.tree.sketch(space, points[0], z.data()), home_rows);
         }
       });
+  executor.stage(from, to);
 
   std::vector<Routed> routed(last - first);
   if (routed.size() < nodes.size() / 16) {

@@ -14,7 +14,8 @@ using Segments = std::span<const Segment* const>;
 inline constexpr Size kRoutedAtOnce = 1 << 19;
 
 // Queries [first, last) in the order of their homes, so that a packet's queries are near each
-// other. A home has at least `home_rows` rows. Throws BadValue.
+// other. A home has at least `home_rows` rows. The executor's next loops then count as
+// these queries' share of the work. Throws BadValue.
 std::vector<Routed> route(const Segment& segment, const Matrix& queries, Size first, Size last,
                           Size home_rows, Executor& executor);
 

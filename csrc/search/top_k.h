@@ -11,9 +11,14 @@ namespace halftile {
 class TopK {
  public:
   struct Context {
+    Context(const Space& space, const NearestRequest& request, int threads)
+        : request(request),
+          results(space, request),
+          capacity(packet_size(space, request.queries.rows, bytes_per_query(request.k), threads)) {}
+
     const NearestRequest& request;
     Results results;
-    Size capacity;
+    Size capacity;  // of a packet
   };
 
   static Size bytes_per_query(Size k) {
@@ -31,7 +36,7 @@ class TopK {
         states_(context.capacity) {}
 
   void start(bool from_results) {
-    const Size first_id = context_.request.first_query_id;
+    const Size first_id = context_.request.first_skipped();
     for (int q = 0; q < packet_.size(); ++q) {
       const Size row = packet_.queries[q].row;
       State& state = states_[q];

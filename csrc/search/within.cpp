@@ -146,14 +146,11 @@ Matches find_within(Segments segments, const Matrix& queries, Size first_query_i
   Context context{radius, first_query_id};
   for (Size first = 0, last; first < queries.rows; first = last) {
     last = std::min(queries.rows, first + wave);
-    const double from = 1.0 * first / queries.rows, to = 1.0 * last / queries.rows;
-    executor.stage(from, from);
     const auto routed = route(*segments[0], queries, first, last, 1, executor);
     const Size capacity = packet_size(radius.space, last - first, 0, executor.threads());
     const auto shards = shards_for(segments, last - first, capacity, executor.threads());
     Team<Within, Context> team(radius.space, capacity, context, executor);
 
-    executor.stage(from, to);
     if (shards.empty()) {
       team.for_packets(queries, routed, [&](Sweeper<Within>& s) {
         for (const Segment* segment : segments) sweep_node(s, *segment, 0);
@@ -171,7 +168,8 @@ Matches find_within(Segments segments, const Matrix& queries, Size first_query_i
     }
     result.counts += team.counts();
 
-    executor.stage(to, to);
+    const double done = 1.0 * last / queries.rows;
+    executor.stage(done, done);
     gather(context.matches, first, last, radius, result, executor);
     wave = std::clamp<Size>(wave * kWaveMatches / (context.matches.size() + 1), 1,
                             std::min(8 * wave, kRoutedAtOnce));

@@ -76,9 +76,39 @@ def test_several_regions_on_many_threads(once):
     ht.set_config(threads=8)
     found, call = traced(ht.knn, rows, None, 30)
     assert ONCE in call.reason
-    with_self = ht.knn(rows, rows, 31)
-    others = with_self.indices != np.arange(len(rows))[:, None]
-    assert_identical(found, [part[others].reshape(-1, 30) for part in with_self])
+    distances, indices = (part[::-1] for part in ht.knn(rows, rows[::-1], 31))
+    others = indices != np.arange(len(rows))[:, None]
+    assert_identical(found, [part[others].reshape(-1, 30) for part in (distances, indices)])
+
+
+def test_queries_that_equal_the_data_find_themselves_too(once, monkeypatch):
+    monkeypatch.setattr(knn_module, "_PIECE_BYTES", 12_000)
+    for case in distance_cases(range(300, 324), (1, 3, 4, 9, 17), 400):
+        best = Oracle(case.data, case.data, case.metric).nearest(case.k)
+        index = grown(case.data, case.metric, [max(len(case.data) * 3 // 4, 1)])
+        for search in (index.search, functools.partial(ht.knn, case.data, metric=case.metric)):
+            with naming(case):
+                found, call = traced(search, case.data.copy(), case.k)
+                assert ONCE in call.reason
+                assert_identical(found, best)
+
+
+def test_queries_that_differ_in_one_value_are_separate(once):
+    data = normal((100, 8))
+    queries = data.copy()
+    queries[-1, -1] = np.nextafter(queries[-1, -1], np.float32(9))
+    found, call = traced(ht.knn, data, queries, 3)
+    assert ONCE not in call.reason
+    assert_identical(found, Oracle(data, queries, "euclidean").nearest(3))
+
+
+def test_the_estimators_that_search_their_own_rows(once):
+    from halftile.neighbors import KNeighborsTransformer, LocalOutlierFactor
+
+    for fit in (KNeighborsTransformer().fit_transform, LocalOutlierFactor().fit):
+        with ht.profile() as profile:
+            fit(normal((100, 8)))
+        assert ONCE in profile.calls[-1].reason
 
 
 def test_duplicates_are_not_all_measured(once):

@@ -9,6 +9,8 @@ from typing import Self
 from halftile import config, cpu, profiling
 from halftile.search import progress
 
+Progress = Callable[[float], None] | None
+
 
 class SearchCall:
     """Use it in a ``with`` block. The record is made if the block ends well."""
@@ -63,9 +65,7 @@ class SearchCall:
         yield
         self._zones[name] = self._zones.get(name, 0.0) + time.perf_counter() - start
 
-    def progress(
-        self, start: int = 0, count: int = 1, total: int = 1
-    ) -> Callable[[float], None] | None:
+    def progress(self, start: int = 0, count: int = 1, total: int = 1) -> Progress:
         """A callback for a step that does `count` of the `total` work, from `start` on."""
         bar = self._bar
         return None if bar is None else lambda done: bar.update((start + done * count) / total)

@@ -121,7 +121,7 @@ class Index:
         available = rows if allowed is None else int(np.count_nonzero(allowed))
         k = inputs.checked_k(op, k, available, own_rows=queries is None, masked=mask is not None)
         with SearchCall(op, (len(asked), rows, columns)) as call, asked.checked(self.metric):
-            search = NearestSearch(call, asked, k, rows, allowed)
+            search = NearestSearch(call, asked, k, [part.rows for part in parts], allowed)
             search.visit([part.segment(call) for part in parts])
         return search.found
 

@@ -94,7 +94,7 @@ def exact_copy(op: str, name: str, rows: Array, dtype: Dtype, first_row: int = 0
             rows.itemsize < dtype.itemsize and np.can_cast(rows.dtype, dtype)
         ):
             return copy
-        for start, block in _blocks(rows):
+        for start, block in blocks(rows):
             kept = copy[start : start + len(block)]
             # Both ways: 2**53 + 1 equals its rounding as a float64, and -1 comes back from uint8.
             wide = block.astype(F64)
@@ -110,14 +110,15 @@ def exact_copy(op: str, name: str, rows: Array, dtype: Dtype, first_row: int = 0
     return copy
 
 
-def _blocks(rows: Array) -> Iterator[tuple[int, Array]]:
+def blocks(rows: Array) -> Iterator[tuple[int, Array]]:
+    """Views small enough for NumPy's temporaries, each with its first row's number."""
     step = math.ceil(_VALUES_AT_ONCE / rows.shape[1])
     return ((start, rows[start : start + step]) for start in range(0, len(rows), step))
 
 
 def _check_values(op: str, name: str, rows: Array, metric: str, first_row: int = 0) -> None:
     limit = _LARGEST_FOR_DOT if metric == "dot" else np.finfo(F64).max
-    for start, block in _blocks(rows):
+    for start, block in blocks(rows):
         with np.errstate(all="ignore"):
             values = block.astype(F64)
         for i, j in np.argwhere(~(np.abs(values) <= limit))[:1]:

@@ -79,7 +79,7 @@ def _filtered_piece(rows: Array, start: int, kernel: filters.Filter) -> Array:
 def _filter_pieces(
     call: SearchCall, metric: int, rows: Array, queries: Queries, k: int
 ) -> Neighbors:
-    search = NearestSearch(call, queries, k, len(rows))
+    search = NearestSearch(call, queries, k, [rows])
     ladder = filters.ladder(rows.shape[1], call.settings)
     builder = filters.Builder(ladder.filters, metric, call.threads, k, len(queries))
     start = 0
@@ -105,8 +105,19 @@ def _measure_all(call: SearchCall, metric: int, rows: Array, queries: Queries, k
         with call.zone("search"):
             piece = _piece(rows, start, 0)
             progress = call.progress(start, len(piece), len(rows))
-            search = functools.partial(_core.nearest_directly, kernel, metric, piece, start, asked)
-            call.count(search(*found, start > 0, first_id, call.threads, progress))
+            counts = _core.nearest_directly(
+                kernel,
+                metric,
+                piece,
+                start,
+                asked,
+                *found,
+                start > 0,
+                first_id,
+                call.threads,
+                progress,
+            )
+        call.count(counts)
         start += len(piece)
-        del piece, search
+        del piece
     return found

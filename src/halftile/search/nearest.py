@@ -8,7 +8,7 @@ import numpy as np
 from halftile import _core
 from halftile.arrays import Array
 from halftile.search import costs, inputs, screens
-from halftile.search.call import SearchCall
+from halftile.search.call import Progress, SearchCall
 from halftile.search.queries import Queries
 from halftile.search.results import empty_neighbors
 
@@ -35,10 +35,16 @@ class NearestSearch:
     """Gathers each query's `k` best rows in `found`, as it is shown the segments in order."""
 
     def __init__(
-        self, call: SearchCall, queries: Queries, k: int, rows: int, mask: Array | None = None
+        self,
+        call: SearchCall,
+        queries: Queries,
+        k: int,
+        data: Sequence[Array],
+        mask: Array | None = None,
     ) -> None:
         self.found = empty_neighbors(len(queries), k)
-        self._call, self._queries, self._k, self._rows, self._mask = call, queries, k, rows, mask
+        self._call, self._queries, self._k, self._mask = call, queries, k, mask
+        self._data, self._rows = data, sum(map(len, data))
         self._once = False
 
     def visit(self, segments: Sequence[_core.Segment]) -> None:
@@ -47,7 +53,7 @@ class NearestSearch:
         for segment in segments:
             screens.consider(call, segment, len(queries), functools.partial(self._wants, segment))
         with call.zone("search"):
-            if queries.own and segments[0].first_id == 0:
+            if segments[0].first_id == 0:
                 self._once = self._once_pays(segments[0])
             if self._once:
                 call.note("each pair is multiplied once")
@@ -75,25 +81,34 @@ class NearestSearch:
         """The segment's rows meet each other, and then all the rows before them."""
         call, seen, count = self._call, segment.first_id, segment.shape[0]
 
-        def meet(others: Array | None, start: int, done: int, pairs: int) -> None:
-            progress = call.progress(seen**2 + done, pairs, self._rows**2)
-            call.count(
-                _core.nearest_mutually(segment, others, start, *self.found, call.threads, progress)
+        def meet(others: Array | None, start: int, progress: Progress) -> None:
+            finds_self = not self._queries.own
+            counts = _core.nearest_mutually(
+                segment, others, start, *self.found, finds_self, call.threads, progress
             )
+            call.count(counts)
 
-        meet(None, 0, 0, count**2)
+        # The work of a triangle grows as the square of its rows.
+        linear = call.progress(seen**2, count**2, self._rows**2)
+        meet(None, 0, None if linear is None else lambda done: linear(done**2))
         for start, block, _ in self._queries.blocks(seen):
-            meet(block, start, count * (count + 2 * start), 2 * count * len(block))
+            done = seen**2 + count * (count + 2 * start)
+            meet(block, start, call.progress(done, 2 * count * len(block), self._rows**2))
 
     def _once_pays(self, segment: _core.Segment) -> bool:
-        """It halves the products, but measures more rows exactly, and no box rules any out."""
         rows, columns = segment.shape
+        promising = columns > _FEW_COLUMNS and max(_FEWEST_ROWS, 16 * self._k) <= rows <= _MOST_ROWS
+        if not (promising if FORCED_ONCE is None else FORCED_ONCE):
+            return False
         if self._mask is not None or inputs.METRICS[segment.metric] == "dot":
             return False
-        if FORCED_ONCE is not None:
-            return FORCED_ONCE
-        if columns <= _FEW_COLUMNS or not max(_FEWEST_ROWS, 16 * self._k) <= rows <= _MOST_ROWS:
+        if not self._queries.equal(self._data):
             return False
+        return FORCED_ONCE or self._trial_favours_once(segment)
+
+    def _trial_favours_once(self, segment: _core.Segment) -> bool:
+        """It halves the products, but measures more rows exactly, and no box rules any out."""
+        rows, columns = segment.shape
         wants, (pairs, hits, survivors) = trial(self._call, segment, self._queries, self._k)
         filtering = pairs * costs.pair(segment.filter, columns)
         if segment.screen_columns:

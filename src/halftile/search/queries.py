@@ -40,6 +40,20 @@ class Queries:
                 yield Block(first + start, rows, first + start if self.own else -1)
             first += len(array)
 
+    def equal(self, arrays: Sequence[Array]) -> bool:
+        """Whether the queries are these rows, in their order. They have the same columns."""
+        if self.own:
+            return True
+        (rows,), first = self._arrays, 0
+        if len(rows) != sum(map(len, arrays)) or rows.dtype != arrays[0].dtype:
+            return False
+        for array in arrays:
+            for start, block in inputs.blocks(array):
+                if not np.array_equal(block, rows[first + start : first + start + len(block)]):
+                    return False
+            first += len(array)
+        return True
+
     def checked(self, metric: str) -> AbstractContextManager[None]:
         """For a search of rows that were checked before."""
         named = {} if self.own else {"queries": self._arrays[0]}

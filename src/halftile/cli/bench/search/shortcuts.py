@@ -81,7 +81,7 @@ def screen_in_clustering(run: Run, quick: bool, fashion_mnist: Path) -> list[Tar
 
 
 def each_pair_once(run: Run, quick: bool, fashion_mnist: Path) -> list[Target]:
-    """Time `knn` of the data against itself, as separate queries and as ``queries=None``."""
+    """Time `knn` of the data against itself, and of the same rows as separate queries."""
     sources = [
         Source("fashion", 60_000, 784),
         Source("gpt2", 50_257, 768),
@@ -91,7 +91,7 @@ def each_pair_once(run: Run, quick: bool, fashion_mnist: Path) -> list[Target]:
     sources = [Source("gaussian", 4096, 64)] if quick else sources
     print_heading("Each pair once")
     print_paragraph(
-        f"Every row's {_K} nearest. Without the shortcut, the rows are passed as queries. {_KEY}"
+        f"Every row's {_K} nearest. Without the shortcut, the queries are in reverse order. {_KEY}"
     )
     ratios = [gain.ratio for _, gain in _table(run, "once", _own_ways, sources, fashion_mnist)]
     work = "Own rows vs separate queries"
@@ -188,9 +188,10 @@ def _dbscan_ways(data: Data) -> _Ways:
 
 
 def _own_ways(data: Data) -> _Ways:
-    def agree(separate: Sequence[Any], own: Sequence[Any]) -> bool:
-        # A separate query finds itself first, or a copy of itself.
-        return np.array_equal(separate[0][:, 1:], own[0][:, :-1])
+    # In another order, so that the engine takes them for any other queries.
+    rows, separate = data.rows, data.rows[::-1].copy()
 
-    rows = data.rows
-    return _Ways(lambda: ht.knn(rows, rows, _K), lambda: ht.knn(rows, None, _K), agree)
+    def agree(without: Sequence[Any], chosen: Sequence[Any]) -> bool:
+        return _identical([part[::-1] for part in without], chosen)
+
+    return _Ways(lambda: ht.knn(rows, separate, _K), lambda: ht.knn(rows, rows, _K), agree)
