@@ -82,7 +82,8 @@ def check_library(folder):
 def check_commands(folder):
     def halftile(line):
         command = [Path(sysconfig.get_path("scripts"), "halftile"), *line.split()]
-        subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+        ran = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+        assert ran.returncode == 0, f"halftile {line}\n{ran.stdout}{ran.stderr}"
 
     np.save(folder / "rows.npy", ROWS)
     np.save(folder / "queries.npy", ROWS[:20])

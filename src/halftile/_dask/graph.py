@@ -34,10 +34,10 @@ class Graph:
 
         Dask hands out all the tasks that are ready, and a worker fetches the inputs of all that it
         has. When every block meets every other, that brings all the data to each worker. A `queued`
-        task waits on the scheduler for a free thread instead, as one that reads a file does,
-        and the copies that it fetched are dropped after it.
+        task waits on the scheduler for a free thread instead, as one that reads a file does, and
+        the copies that it fetched are dropped after it.
         """
-        after = self._limit_copies if queued else None
+        after = self._copies_limited if queued else None
         key = (self._name(function.__name__.lstrip("_")), len(self._tasks))
         self._tasks[key] = Task(
             key, _run, after, self._settings, function, *args, _data_producer=queued
@@ -45,7 +45,7 @@ class Graph:
         return TaskRef(key)
 
     @functools.cached_property
-    def _limit_copies(self) -> TaskRef:
+    def _copies_limited(self) -> TaskRef:
         """A task, since the graph may be built before there is a cluster to run it."""
         return self.add(_limit_copies)
 
@@ -93,6 +93,7 @@ def _limit_copies() -> None:
 
 
 def _run(after: None, settings: Mapping[str, Any], function: Callable[..., Any], *args: Any) -> Any:
+    """`after` only makes the task wait for another."""
     with config.config_context(**settings):
         return function(*args)
 
