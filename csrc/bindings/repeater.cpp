@@ -8,6 +8,7 @@
 #include "bindings/recipe.h"
 #include "bindings/views.h"
 #include "gemm/convert.h"
+#include "gemm/grid.h"
 #include "onednn/onednn.h"
 
 namespace halftile::bindings {
@@ -18,6 +19,12 @@ constexpr std::size_t kCapacity = 1024;
 std::optional<View> view_of(nb::handle object) {
   const auto view = view_of_array(object);
   return view ? view : view_of_tensor(object);
+}
+
+nb::object value_of(nb::handle context_variable) {
+  PyObject* value = nullptr;
+  if (PyContextVar_Get(context_variable.ptr(), nullptr, &value) != 0) throw nb::python_error();
+  return nb::steal(value);
 }
 
 // An (N, K) right operand.
@@ -49,8 +56,14 @@ struct Entry {
 
 class Repeater {
  public:
-  Repeater(nb::object context, nb::object plan, nb::object packed_type, nb::dict activations)
-      : context_(context), plan_(plan), packed_type_(packed_type), activations_(activations) {}
+  Repeater(nb::handle config, nb::handle profiling, nb::object plan, nb::object packed_type,
+           nb::dict activations)
+      : config_(config.attr("__dict__")),
+        local_settings_(config.attr("_local")),
+        open_profiles_(profiling.attr("_open")),
+        plan_(plan),
+        packed_type_(packed_type),
+        activations_(activations) {}
 
   nb::object layer(nb::handle x, nb::handle w, nb::handle w_up, nb::handle bias, nb::handle scale,
                    nb::handle activation);
@@ -60,16 +73,24 @@ class Repeater {
   std::size_t size() const { return entries_.size(); }
 
  private:
+  nb::object settings() const;
   std::optional<Right> right_of(nb::handle object) const;
   std::optional<Entry> entry_for(const Key& key);
   nb::object run(const char* op, const View& a, std::span<const Right> b, Problem& p,
                  const std::optional<View>& bias, bool as_tensor);
 
-  nb::object context_, plan_, packed_type_;
+  nb::object config_, local_settings_, open_profiles_, plan_, packed_type_;
   nb::dict activations_;
-  nb::str layouts_name_{"_layouts"};
+  nb::str layouts_name_{"_layouts"}, process_name_{"_process"}, threads_name_{"thread_count"};
   std::map<Key, Entry> entries_;  // the GIL guards it
 };
+
+// As config.current(), but None while a profile is open or before the variables have been read.
+nb::object Repeater::settings() const {
+  if (nb::len(value_of(open_profiles_)) > 0) return nb::none();
+  const nb::object local = value_of(local_settings_);
+  return local.is_none() ? config_[process_name_] : local;
+}
 
 std::optional<Right> Repeater::right_of(nb::handle object) const {
   if (!object.type().is(packed_type_)) {
@@ -104,9 +125,8 @@ nb::object Repeater::run(const char* op, const View& a, std::span<const Right> b
   if (p.k() != w.cols || rows == 0 || w.rows == 0 || w.cols == 0) return nb::none();
   if (bias && (bias->ndim != 1 || bias->shape[0] != w.rows)) return nb::none();
 
-  const nb::object context = context_();
-  if (context.is_none()) return nb::none();
-  const nb::object settings = context[0];
+  const nb::object settings = this->settings();
+  if (settings.is_none()) return nb::none();
   const auto entry = entry_for({op, settings.ptr(), rows, w.rows, w.cols, a.dtype, w.dtype,
                                 b[0].layouts.is_valid(), b[0].along_k()});
   if (!entry) return nb::none();
@@ -138,8 +158,9 @@ nb::object Repeater::run(const char* op, const View& a, std::span<const Right> b
               *entry->recipe.kernel->routines);
     p.bias = offsets.data<float>();
   }
+  const int threads = thread_shares(p) < 2 ? 1 : nb::cast<int>(settings.attr(threads_name_)());
   try {
-    entry->recipe.run(std::move(p), nb::cast<int>(context[1]));
+    entry->recipe.run(std::move(p), threads);
   } catch (const BackendError&) {
     return nb::none();
   }
@@ -176,7 +197,7 @@ nb::object Repeater::matmul(nb::handle a, nb::handle b) {
 void bind_repeater(nb::module_& module) {
   const auto any = nb::arg().none();
   nb::class_<Repeater>(module, "Repeater")
-      .def(nb::init<nb::object, nb::object, nb::object, nb::dict>())
+      .def(nb::init<nb::handle, nb::handle, nb::object, nb::object, nb::dict>())
       .def("layer", &Repeater::layer, any, any, any, any, any, any)
       .def("matmul", &Repeater::matmul, any, any)
       .def("cache_clear", &Repeater::clear)

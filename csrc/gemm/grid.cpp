@@ -17,6 +17,11 @@ constexpr Size kTasksPerThread = 12;
 
 }  // namespace
 
+double thread_shares(const Problem& p) {
+  return 1.0 * p.members() * (p.m() + kRowsPerRead) * p.n() * std::max<Size>(p.k(), 1) *
+         p.operands / kThreadGrain;
+}
+
 Grid::Grid(const Problem& p, const MatmulKernel& kernel, Blocking limits, const Executor& executor)
     : problem_(p),
       mr_(kernel.mr),
@@ -25,8 +30,7 @@ Grid::Grid(const Problem& p, const MatmulKernel& kernel, Blocking limits, const 
       order_(limits.order) {
   const Size depth = std::max<Size>(p.k(), 1);
   kc_ = round_up(ceil_div(depth, ceil_div(depth, limits.kc)), kDepthUnit);
-  const double work = 1.0 * members_ * (p.m() + kRowsPerRead) * p.n() * depth * p.operands;
-  threads_ = executor.threads_for(work, kThreadGrain);
+  threads_ = executor.threads_for(thread_shares(p), 1);
 
   // Streaming kernels want several panels at once.
   col_unit_ = row_tiles_ == 1 ? round_up(64, kernel.nr) : kernel.nr;

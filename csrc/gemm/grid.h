@@ -6,6 +6,9 @@
 
 namespace halftile {
 
+// Multiply-adds, with the reading of the weights counted in, over those that repay a thread.
+double thread_shares(const Problem& problem);
+
 struct Block : Member {
   Size row;
   Size rows;

@@ -8,6 +8,8 @@ namespace {
 // How far ahead of a stream to prefetch. Coded panels have a third more values in these bytes.
 constexpr Size kStreamDistance = 2048, kCodedStreamDistance = 1152;
 
+constexpr Size kSurelyInL1 = 17 << 10;
+
 std::uintptr_t address(const char* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); }
 
 Size line_of(const MatmulKernel& kernel) { return std::min<Size>(kCacheLine, 4 * kernel.nr); }
@@ -84,7 +86,9 @@ void SliceLoops::multiply(const SliceProduct& slice) const {
     whole.ahead_step = line_of(kernel);
     return kernel.multiply(whole);
   }
-  if (order == Order::rows_outer) return multiply_rows(whole, kernel);
+  // Panels that all fit in L1 need no order, and this one makes fewer calls.
+  if (order == Order::rows_outer || whole.panels * whole.panel_stride <= kSurelyInL1)
+    return multiply_rows(whole, kernel);
   for (Size p = 0; p < whole.panels; ++p) {
     Tile panel = panels_of(whole, p, 1, kernel);
     if (p + 1 < whole.panels) panel.ahead = address(panel.b) + whole.panel_stride;

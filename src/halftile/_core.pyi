@@ -1,4 +1,5 @@
 from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
@@ -76,7 +77,8 @@ class BackendError(Exception): ...
 class Repeater:
     def __init__(
         self,
-        context: Callable[[], tuple[Any, int] | None],
+        config: ModuleType,
+        profiling: ModuleType,
         plan: Callable[..., tuple[MatmulKernel, _Recipe, str] | None],
         packed_type: type,
         activations: dict[str | None, int],

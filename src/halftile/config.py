@@ -108,6 +108,7 @@ def _from_environment() -> Settings:
     return _changed(Settings(), values)
 
 
+# The core's repeater reads these two.
 _process: Settings | None = None  # read at first use, so that a bad variable cannot break import
 _local: ContextVar[Settings | None] = ContextVar("halftile_settings", default=None)
 

@@ -106,16 +106,23 @@ void pack_interleaving(const PanelCopy& copy) {
 
 template <Activation kActivation>
 void finish_with(const Epilogue row) {
-  for_each_vector(row.count, [&](Size i, auto lanes) {
+  const auto value = [&](Size i, auto lanes) __attribute__((always_inline)) {
     Floats x = load_part<Floats>(row.sums + i, 4 * lanes) * row.scale;
     if (row.bias) x += load_part<Floats>(row.bias + i, 4 * lanes);
     x = activate<kActivation>(x);
-    if (row.factors) x *= load_part<Floats>(row.factors + i, 4 * lanes);
-    if (row.dtype == Dtype::bfloat16) {
-      store_part(row.out + 2 * i, narrow(x), 2 * lanes);
-    } else {
-      store_part(row.out + 4 * i, x, 4 * lanes);
-    }
+    return row.factors ? x * load_part<Floats>(row.factors + i, 4 * lanes) : x;
+  };
+  if (row.dtype == Dtype::float32) {
+    return for_each_vector(row.count, [&](Size i, auto lanes) {
+      store_part(row.out + 4 * i, value(i, lanes), 4 * lanes);
+    });
+  }
+  Size i = 0;
+  for (constexpr Constant<kLanes> whole; i + 2 * kLanes <= row.count; i += 2 * kLanes) {
+    store(row.out + 2 * i, narrow(value(i, whole), value(i + kLanes, whole)));
+  }
+  for_each_vector(row.count - i, [&](Size j, auto lanes) {
+    store_part(row.out + 2 * (i + j), narrow(value(i + j, lanes)), 2 * lanes);
   });
 }
 

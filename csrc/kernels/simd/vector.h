@@ -156,12 +156,21 @@ HALFTILE_INLINE Floats magnitude(Floats x) { return as<Floats>(as<Words>(x) & 0x
 
 HALFTILE_INLINE Floats widen(Halves bits) { return as<Floats>(zero_extend(bits) << 16); }
 
-// To nearest even, in integers, since the hardware's conversion flushes subnormals.
-HALFTILE_INLINE Halves narrow(Floats x) {
+// BF16 in the high halves. To nearest even, in integers, since the hardware flushes subnormals.
+HALFTILE_INLINE Words rounded_bits(Floats x) {
   const Words bits = as<Words>(x);
   const Words rounded = bits + 0x7fff + (bits >> 16 & 1);
   const Words quiet_nan = bits | 0x400000;
-  return convert<Halves>((x == x ? rounded : quiet_nan) >> 16);
+  return x == x ? rounded : quiet_nan;
+}
+
+HALFTILE_INLINE Halves narrow(Floats x) { return convert<Halves>(rounded_bits(x) >> 16); }
+
+// Two vectors share the shuffles.
+HALFTILE_INLINE auto narrow(Floats first, Floats second) {
+  using Both = Vector<std::uint16_t, 2 * kLanes>;
+  return shuffle<2 * kLanes, [](int i) { return 2 * i + 1; }>(as<Both>(rounded_bits(first)),
+                                                              as<Both>(rounded_bits(second)));
 }
 
 // The first `bytes` of a vector, and zeros. Tails go through the same arithmetic as the rest.

@@ -8,13 +8,6 @@ from halftile.gemm.plan import make_plan
 from halftile.gemm.recipes import Recipe
 
 
-def _context() -> tuple[config.Settings, int] | None:
-    if profiling.active():
-        return None
-    settings = config.current()
-    return settings, settings.thread_count()
-
-
 def _settled_plan(
     op: str,
     shape: tuple[int, int, int],
@@ -31,4 +24,4 @@ def _settled_plan(
     return plan.kernel, plan.tuner.next, layout_of(plan.kernel, plan.tuner.next.backend)
 
 
-repeater = _core.Repeater(_context, _settled_plan, PackedWeight, activations.CODES)
+repeater = _core.Repeater(config, profiling, _settled_plan, PackedWeight, activations.CODES)
