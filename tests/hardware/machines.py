@@ -1,5 +1,21 @@
 """Machines to choose kernels for: their usable features, and their kernels' rates.
 
+The features agree with these dumps of /proc/cpuinfo and sysctl, which are in tests/targets of
+github.com/archspec/archspec-json at commit 90b453f:
+
+    Skylake           darwin-mojave-skylake          Core i7-6700K
+    Skylake-SP        linux-rhel7-skylake_avx512     Xeon Gold 6132
+    Sapphire Rapids   linux-unknown-sapphirerapids   Xeon Platinum 8480+
+    Zen 3             linux-ubuntu20.04-zen3         Ryzen 9 5950X
+    Zen 5             linux-rocky9-zen5              Ryzen 9 9950X
+    Graviton 2        linux-amazon-neoverse_n1
+    Graviton 3        linux-amazon-neoverse_v1
+    Apple M1          darwin-monterey-m1             M1 Pro
+    Apple M2          darwin-monterey-m2
+
+Linux calls neon and dotprod `asimd` and `asimddp`. The refused Sapphire Rapids has no dump of its
+own: it is the other one without AMX.
+
 Rates are one core's, over that of its widest float32 FMA. Those of Sapphire Rapids, Zen 5,
 Graviton 3 and the M2 are from the results that github.com/pigirons/cpufp publishes. The rest, and
 all rates of kernels that take several instructions to a product, are from counts of pipes.

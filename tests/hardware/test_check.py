@@ -1,30 +1,47 @@
-"""`halftile check` passes right kernels, and fails each kind of wrong one."""
+"""`halftile check` passes right kernels and back ends, and fails each kind of wrong one."""
 
 import numpy as np
 import pytest
 
 import halftile as ht
 from halftile import _core, cpu
-from halftile.cli import main
+from halftile.cli import check, main
+from halftile.gemm import backends
 from halftile.search import filters
+
+each_backend = pytest.mark.parametrize(
+    "backend",
+    cpu.BACKENDS[1:] or [pytest.param(None, marks=pytest.mark.skip("this build has no oneDNN"))],
+)
+
+
+def printed_lines(capsys):
+    return [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
 
 
 @pytest.mark.kernels
 def test_every_usable_kernel_passes(capsys):
     assert main(["check"]) == 0
-    lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+    lines = printed_lines(capsys)
     for kernel in cpu.report().kernels:
         outcome = f"skipped: {kernel.obstacle}" if kernel.obstacle else "ok: "
         assert any(line.startswith(f"{kernel.name} {kernel.role} {outcome}") for line in lines)
 
+    passed = {line.partition(" ok: ")[0] for line in lines}
+    for kernel in cpu.usable(cpu.MATMUL_KERNELS, None):
+        assert (f"{kernel.name} compressed" in passed) == (kernel.b == "bfloat16")
+    for backend in cpu.BACKENDS[1:]:
+        assert f"float32_{backend} back end" in passed
+        assert f"bfloat16_{backend} back end" in passed or "avx512_bf16" not in lines[1].split()
 
-def failure(capsys, role):
+
+def failure(capsys, role, name="f32_4x8_portable"):
     """What is printed when the portable kernels of one role are wrong."""
     ht.set_config(max_isa="portable")
     assert main(["check"]) == 1
     printed = capsys.readouterr()
-    assert f"f32_4x8_portable ({role})" in printed.err
-    assert "are right" not in printed.out
+    assert f"{name} ({role})" in printed.err
+    assert "can run here pass" not in printed.out
     return printed.out
 
 
@@ -57,3 +74,61 @@ def test_a_wrong_neighbour_fails(capsys, monkeypatch):
 def test_a_filter_that_passes_everything_fails(capsys, monkeypatch):
     monkeypatch.setattr(filters, "MARGIN_WIDTH", 1e9)
     assert "too few rows out" in failure(capsys, "filter")
+
+
+def test_a_product_that_compression_changes_fails(capsys, monkeypatch):
+    def linear(x, w, real=ht.linear):
+        coded = isinstance(w, ht.PackedWeight) and any(p.is_coded for p in w._layouts.values())
+        return np.nextafter(real(x, w), 0) if coded else real(x, w)
+
+    monkeypatch.setattr(ht, "linear", linear)
+    assert "compression changes a result" in failure(capsys, "compressed", "f32bf16_4x8_portable")
+
+
+@pytest.fixture
+def backend_line(capsys, monkeypatch, backend):
+    """A function that checks one back end alone, in float32, and gives the status and its line."""
+
+    def run():
+        only = [each for each in check._checks() if each.name == f"float32_{backend}"]
+        monkeypatch.setattr(check, "_checks", lambda: only)
+        return main(["check"]), printed_lines(capsys)[3]
+
+    return run
+
+
+@each_backend
+@pytest.mark.parametrize(
+    ("spoil", "complaint"),
+    [
+        (lambda y, options: y.astype(ht.bfloat16).astype(y.dtype), "times the error bound"),
+        (lambda y, options: y - options.get("bias", 0), "times the error bound"),
+        (lambda y, options: y + 0 * y[-1], "does not stay in its row"),
+    ],
+    ids=["narrow sums", "no bias", "NaN crosses rows"],
+)
+def test_a_wrong_back_end_fails(backend_line, monkeypatch, spoil, complaint):
+    linear = ht.linear
+    monkeypatch.setattr(ht, "linear", lambda x, w, **kw: spoil(linear(x, w, **kw), kw))
+    status, line = backend_line()
+    assert (status, complaint in line) == (1, True)
+
+
+@each_backend
+def test_the_native_path_cannot_stand_in_for_a_back_end(backend_line, monkeypatch, backend):
+    def multiply(kernel, recipe, *args, real=_core.multiply):
+        if recipe.backend != "native":
+            raise _core.BackendError("it broke")
+        return real(kernel, recipe, *args)
+
+    monkeypatch.setattr(backends, "refusal", lambda backend, kernel: None)
+    monkeypatch.setattr(_core, "multiply", multiply)
+    status, line = backend_line()
+    assert (status, f"ran in its place ({backend} failed: it broke" in line) == (1, True)
+
+
+@each_backend
+def test_a_back_end_that_declines_is_skipped_with_its_reason(backend_line):
+    ht.set_config(max_isa="portable")
+    status, line = backend_line()
+    assert (status, "skipped: oneDNN cannot be held to a max_isa" in line) == (0, True)

@@ -1,0 +1,47 @@
+"""Searches, against neighbours from exact sums."""
+
+import itertools
+
+import numpy as np
+
+import halftile as ht
+from halftile import _core
+from halftile.arrays import Array
+from halftile.cli.check.common import DEPTHS, WrongResult, edge_heights
+from halftile.search import filters, inputs
+from halftile.search.results import Neighbors, empty_neighbors
+
+_ROWS, _NEIGHBOURS = 600, 5
+
+
+def check_filter(kernel: _core.FilterKernel) -> str:
+    """Search through one filter kernel."""
+    random, threads = np.random.default_rng(0), ht.machine().threads
+    heights, count = edge_heights(kernel), 0
+    for columns, metric in itertools.product((3, *DEPTHS[1:]), ("sqeuclidean", "dot")):
+        # Small integers make every order of summation exact, and give ties as well.
+        data, queries = (random.integers(-99, 100, (n, columns)) for n in (_ROWS, heights[-1]))
+        data, queries = data.astype(float), queries.astype(float)
+        expected = _nearest(data, queries, metric)
+        segment = _core.Segment(
+            kernel, inputs.METRICS.index(metric), data, 0, filters.MARGIN_WIDTH, threads
+        )
+        for m in heights:
+            where = f"{m} queries of {columns} columns under {metric}"
+            found = empty_neighbors(m, _NEIGHBOURS)
+            counts = _core.nearest([segment], queries[:m], *found, False, -1, None, threads, None)
+            if not all(np.array_equal(a, b[:m]) for a, b in zip(found, expected, strict=True)):
+                raise WrongResult(f"other neighbours for {where}")
+            if counts[2] > m * _ROWS // 2:
+                raise WrongResult(f"it rules too few rows out for {where}")
+            count += 1
+    return f"{count} searches, exact"
+
+
+def _nearest(data: Array, queries: Array, metric: str) -> Neighbors:
+    values = queries @ data.T
+    if metric != "dot":
+        values = np.square(queries).sum(axis=1)[:, None] + np.square(data).sum(axis=1) - 2 * values
+    order = np.argsort(-values if metric == "dot" else values, axis=1, kind="stable")
+    best = order[:, :_NEIGHBOURS]
+    return Neighbors(np.take_along_axis(values, best, axis=1), best)
