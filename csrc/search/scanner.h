@@ -110,7 +110,10 @@ class Scanner {
   // Marks the panels in which each query has a hit, and says whether the marks are worth using. A
   // screen that keeps letting most through is tried ever more seldom.
   bool screen(std::span<const int> queries) {
-    if (resting_ > 0) return --resting_, false;
+    if (resting_ > 0) {
+      --resting_;
+      return false;
+    }
     if (reducer_.limit(queries[queries.size() / 2]) == kInfinity) return false;
     const Size count = std::ssize(queries), begin = leaf_->begin;
     marks_.assign(leaf_panels() * count, false);
@@ -171,28 +174,37 @@ class Scanner {
         return margins_->probe(terms, codes, limit);
       });
     };
-    multiply(whole_, queries, run, probe_of, [&](Size i, int position, float product) {
-      ++packet_.counts.hits;
-      reducer_.take(queries[i],
-                    {segment, *margins_, whole_.query(queries[i]).terms, position, product});
-    });
+    const auto take = [&segment, &reducer = reducer_, &margins = *margins_, all = &whole_.query(0),
+                       queries](Size i, int position, float product) {
+      reducer.take(queries[i], {segment, margins, all[queries[i]].terms, position, product});
+    };
+    packet_.counts.hits += multiply(whole_, queries, run, probe_of, take);
     const Size rows = std::min(run.panels * segment.filter.nr, leaf_->end - run.position);
     packet_.counts.pairs += std::ssize(queries) * rows;
   }
 
-  // Calls take(i, position, product) for each hit of queries[i].
+  // Calls take(i, position, product) for each hit of queries[i], and returns their count.
   template <class ProbeOf, class Take>
-  void multiply(Operands& operands, std::span<const int> queries, const Run& run,
-                const ProbeOf& probe_of, const Take& take) {
+  Size multiply(Operands& operands, std::span<const int> queries, const Run& run,
+                const ProbeOf& probe_of, const Take take) {
     const Codes& rows = operands.rows();
     const Filter& kernel = rows.filter;
     const Size count = std::ssize(queries), tiles = ceil_div(count, kernel.mr);
     const Size bytes = run.panels * rows.panel_stride;
-    const auto first_of = [&](Size tile) { return count * std::min(tile, tiles) / tiles; };
+    // Queries are shared out evenly: a last tile of one or two would not hide the product's
+    // latency.
+    const Size fewest = count / tiles, taller = count % tiles;
+    const auto first_of = [&](Size tile) {
+      return std::min(tile * fewest + std::min(tile, taller), count);
+    };
+    // One tile streams its rows. Several share the prefetching of the next run.
+    const Size lead = tiles == 1 && run.next == run.panels ? 2048 : run.next * rows.panel_stride;
+    const Size share = bytes / tiles, step = ceil_div(kCacheLine, tiles);
     // Tiles enough to repay widening the rows' thresholds for them.
     const Size group = std::max<Size>(2, 4096 / (rows.depth * kernel.mr));
     Thresholds thresholds = operands.thresholds(run.position);
     double shared = -kInfinity;
+    Size hits = 0;
 
     packet_.checkpoint(count * bytes);
     const Entered entered(kernel);
@@ -203,19 +215,16 @@ class Scanner {
         thresholds =
             operands.widened(run.position, run.panels * kernel.nr, margins_->distance_at(shared));
       }
-      // One tile streams its rows. Several share the prefetching of the next run.
-      const bool streams = tiles == 1 && run.next == run.panels;
-      const Size lead = streams ? 2048 : run.next * rows.panel_stride + bytes * tile / tiles;
-      const Size step = ceil_div(kCacheLine, tiles);
 
       Probe probes[kMaxFilterRows];
       for (Size done = 0; done < run.panels;) {
         for (Size i = from; i < to; ++i) {
-          probes[i - from] = probe_of(queries[i], std::max(reducer_.limit(queries[i]), shared));
+          const double limit = reducer_.limit(queries[i]);
+          probes[i - from] = probe_of(queries[i], kMayServeRows ? std::max(limit, shared) : limit);
         }
         const Size skipped = done * kernel.nr, position = run.position + skipped;
         const auto ahead = reinterpret_cast<std::uintptr_t>(rows.panel_at(run.position)) + lead +
-                           done * rows.panel_stride / kCacheLine * step;
+                           tile * share + done * rows.panel_stride / kCacheLine * step;
         const FilterResult result = kernel.run({.probes = probes,
                                                 .rows = static_cast<int>(to - from),
                                                 .depth = rows.depth,
@@ -231,9 +240,11 @@ class Scanner {
         for (const Hit& hit : std::span(hits_, result.hits)) {
           take(from + hit.probe, position + hit.row, hit.product);
         }
+        hits += result.hits;
         done += result.panels;
       }
     }
+    return hits;
   }
 
   // The kernel adds a query's reach to a row's, where the larger of the two would do. So a group of

@@ -89,7 +89,7 @@ class TopK {
   void hold(int q, const Candidate& hit, Bounds bounds) {
     State& state = states_[q];
     state.waiting[state.count++] = {bounds.low, &hit.segment, hit.row()};
-    if (bounds.high < limit(q)) state.highs.offer(bounds.high);
+    state.highs.offer(bounds.high);
     if (state.count < room(k_)) return;
     // A crowd that the bounds cannot tell apart is thinned by measuring, so that the list stays
     // bounded.

@@ -20,6 +20,7 @@ class SearchCall:
         self.settings = config.current()
         self.threads = self.settings.thread_count()
         self.backend = "native"
+        self._recording = bool(profiling.active())
         self._choices: dict[str, str] = {}
         self._notes: list[str] = []
         self._zones: dict[str, float] = {}
@@ -38,7 +39,7 @@ class SearchCall:
     ) -> None:
         if self._bar is not None:
             self._bar.close(finished=error is None)
-        if error is None and profiling.active():
+        if error is None and self._recording:
             kernel, reasons = ", ".join(self._choices), list(self._choices.values())
             declined = cpu.declined_backend(self.settings.backend)
             reason = "; ".join(dict.fromkeys(filter(None, [declined, *reasons, *self._notes])))
@@ -56,11 +57,16 @@ class SearchCall:
         self._notes.append(reason)
 
     def count(self, counts: Iterable[int]) -> None:
+        if not self._recording:
+            return
         for name, value in zip(("pairs", "hits", "survivors"), counts, strict=True):
             self._counts[name] = self._counts.get(name, 0) + value
 
+    def zone(self, name: str) -> contextlib.AbstractContextManager[None]:
+        return self._timed(name) if self._recording else contextlib.nullcontext()
+
     @contextlib.contextmanager
-    def zone(self, name: str) -> Iterator[None]:
+    def _timed(self, name: str) -> Iterator[None]:
         start = time.perf_counter()
         yield
         self._zones[name] = self._zones.get(name, 0.0) + time.perf_counter() - start

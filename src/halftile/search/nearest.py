@@ -53,7 +53,7 @@ class NearestSearch:
         for segment in segments:
             screens.consider(call, segment, len(queries), functools.partial(self._wants, segment))
         with call.zone("search"):
-            if segments[0].first_id == 0:
+            if len(queries) == self._rows and segments[0].first_id == 0:
                 self._once = self._once_pays(segments[0])
             if self._once:
                 call.note("each pair is multiplied once")

@@ -21,6 +21,7 @@ FORCED: bool | None = None
 
 Wants = tuple[Array, Array]  # some of the queries, and the highest cost that each wants
 
+_FEW_QUERIES = 100  # these cannot repay projecting the rows
 _WIDEST = 4096
 _TERMS_BYTES = 16  # for each row, beside its codes
 
@@ -35,7 +36,7 @@ def consider(
     call: SearchCall, segment: _core.Segment, queries: float, sample: Callable[[], Wants]
 ) -> None:
     """Add a screen if it would repay its making over this many queries, and record the outcome."""
-    if not segment.screen_columns and _may_pay(call, segment, queries):
+    if _may_pay(call, segment, queries):
         with call.zone("build"):
             if projection := _fit(call, segment, queries, sample):
                 segment.add_screen(projection, 1 if FORCED else 1 / _MARKED_PANEL, call.threads)
@@ -90,14 +91,13 @@ def _fit_seconds(call: SearchCall, segment: _core.Segment) -> float:
 
 def _may_pay(call: SearchCall, segment: _core.Segment, queries: float) -> bool:
     """What the shapes alone can tell."""
-    rows, columns = segment.shape
-    if inputs.METRICS[segment.metric] == "dot" or not queries:
+    if queries <= (0 if FORCED else _FEW_QUERIES) or FORCED is False:
         return False
-    if FORCED is not None:
-        return FORCED
-    return (
-        queries >= _FITS_PER_SEARCH
-        and columns <= _WIDEST
+    if segment.screen_columns or inputs.METRICS[segment.metric] == "dot":
+        return False
+    rows, columns = segment.shape
+    return FORCED or (
+        columns <= _WIDEST
         and 5 * size(segment) <= rows * columns * filters.code_size(segment.filter)
         and _sweep_seconds(segment, queries) > _FITS_PER_SEARCH * _fit_seconds(call, segment)
     )
