@@ -20,7 +20,7 @@ constexpr Size kRegionRows = 8192;
 Size leaf_rows(Size columns) { return columns <= 4 ? 64 : columns <= 24 ? 128 : 512; }
 
 // Rows this wide may get a screen, which rules out more panels if near rows share them.
-constexpr Size kSortedColumns = 160;
+constexpr Size kSortedColumns = 192;
 
 // A row with its key along a split, in bits that sort by key and then by row.
 using Item = std::uint64_t;

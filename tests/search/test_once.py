@@ -62,7 +62,6 @@ def uneven():
     return rows, own, Oracle(rows, None, "euclidean", own=own)
 
 
-@pytest.mark.kernels
 def test_a_row_gets_the_queries_that_do_not_want_it(kernel, once):
     rows, own, oracle = uneven()
     found, call = traced(ht.knn, rows, None, 4)

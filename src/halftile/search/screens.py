@@ -98,7 +98,7 @@ def _may_pay(call: SearchCall, segment: _core.Segment, queries: float) -> bool:
     rows, columns = segment.shape
     return FORCED or (
         columns <= _WIDEST
-        and 5 * size(segment) <= rows * columns * filters.code_size(segment.filter)
+        and 6 * size(segment) <= rows * columns * filters.code_size(segment.filter)
         and _sweep_seconds(segment, queries) > _FITS_PER_SEARCH * _fit_seconds(call, segment)
     )
 
