@@ -113,6 +113,15 @@ def test_both_halves_of_a_gated_layer(faster):
     assert len({result.tobytes() for result in results}) == 1
 
 
+def test_a_half_that_lacks_the_layout(faster):
+    faster(True)
+    gate, up = ht.pack(W), ht.pack(W)
+    ht.set_config(max_isa="portable")
+    run([gate], 1, 30)  # on trial, so that every call is reviewed
+    result = ht.gated_linear(W[0], gate, up, activation=None, out_dtype=F32)
+    assert_same_bits(result, ht.linear(W[0], up, out_dtype=F32) ** 2)
+
+
 def test_weights_that_cannot_be_coded_leave_the_trial_to_others(faster):
     faster(True)
     wild = np.ldexp(normal((256, 256)), np.arange(256) % 60 - 30).astype(BF16)

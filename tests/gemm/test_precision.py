@@ -77,7 +77,7 @@ def test_only_allow_bf16_asks_which_is_faster(bf16_instructions, pin_rates, name
 
 @each_product
 @pytest.mark.parametrize("bf16_rate", [0.5, 2])
-def test_bf16_operands_take_the_faster_kernel(isa, pin_rates, product, bf16_rate):
+def test_bf16_operands_take_the_faster_kernel(isa, own_backend, pin_rates, product, bf16_rate):
     pin_rates(bfloat16=bf16_rate)
     x, w = normal((3, 9), BF16), normal((5, 9), BF16, seed=1)
     result, call = last_call(product, x, w)
@@ -124,9 +124,12 @@ def test_packing_under_require_bf16_keeps_the_float32_values(bf16_instructions):
 
 
 @pytest.mark.parametrize("precision", PRECISIONS[1:])
-def test_without_memory_for_the_rounded_copy(bf16_instructions, monkeypatch, precision):
-    def refuse(*args):
-        raise MemoryError
+def test_without_memory_for_the_rounded_copy(
+    bf16_instructions, own_backend, monkeypatch, precision
+):
+    class Refused:
+        def __init__(self, *args):
+            raise MemoryError
 
     x, w = normal((3, 64)), normal((64, 64), seed=1)
     packed = ht.pack(w)
@@ -137,7 +140,7 @@ def test_without_memory_for_the_rounded_copy(bf16_instructions, monkeypatch, pre
     strict = [layer() for layer in layers]
     ht.set_config(precision=precision)
     with monkeypatch.context() as patch:
-        patch.setattr(_core, "Panels", refuse)
+        patch.setattr(_core, "Panels", Refused)
         for layer, expected in zip(layers, strict, strict=True):
             result, call = traced(layer)
             assert_same_bits(result, expected)

@@ -59,9 +59,9 @@ def review(
     If they are on trial, return a function that must be given the call's seconds.
     """
     layout = layout_of(work.kernel)
-    if layout not in w._layouts or not w._layouts[layout].vote(rows):
-        return None
     weights = [w] if w_up is None else [w, w_up]
+    if not all(layout in each._layouts for each in weights) or not w._layouts[layout].vote(rows):
+        return None
     trial, report = _trial_for(work._replace(m=bucket(rows))), None
     coded, settled = trial.tuner.next, trial.tuner.settled
     if may_change and (settled or trial.admits(weights)):

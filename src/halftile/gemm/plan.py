@@ -47,7 +47,7 @@ class Plan:
         recipe, tuner = self.tuner.next, self.tuner
         start = time.perf_counter()
         on_trial = None
-        if self.work.form == "packed" and out.size:
+        if self.work.form == "packed" and recipe.backend != "onednn" and out.size:
             free = self.settings.autotune and tuner.settled
             on_trial = compression.review(self.work, out.size // self.work.n, b, up, free)
         try:

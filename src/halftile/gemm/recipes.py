@@ -1,4 +1,4 @@
-"""The ways in which a product can be run. Only the back end changes its bits."""
+"""The ways in which a product can be run. On the native back end, all give the same bits."""
 
 import itertools
 from typing import NamedTuple
