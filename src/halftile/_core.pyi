@@ -194,6 +194,7 @@ def nearest_mutually(
     first_other_id: int,
     values: _Array,
     ids: _Array,
+    finds_self: bool,
     threads: int,
     progress: _Progress,
     /,

@@ -67,13 +67,6 @@ class Machine:
 BACKENDS = ("native", *_core.BACKENDS)
 
 
-def declined_backend(backend: str) -> str | None:
-    """Why the back end that the setting names leaves calls to the native one, if it does."""
-    return (
-        None if backend in ("auto", *BACKENDS) else f"the {backend} back end is not in this build"
-    )
-
-
 def machine() -> Machine:
     """Describe what halftile can use on this machine, under the current settings.
 

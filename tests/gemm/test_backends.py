@@ -202,6 +202,12 @@ def test_after_a_failure_the_native_path_gives_the_result(backend, monkeypatch, 
     forget_plans()
 
 
+def test_a_search_says_that_it_is_native(backend):
+    x = normal((64, 64))
+    call = traced(ht.knn, x, x, 1)[1]
+    assert (call.backend, "native back end only" in call.reason) == ("native", True)
+
+
 def test_zones(backend):
     x = normal((45, 1056))
     zones = traced(ht.linear, x, ht.pack(x[:41]))[1].zones

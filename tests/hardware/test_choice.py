@@ -66,7 +66,7 @@ def short(kernel):
 
 def product(a, b, **settings):
     with ht.config_context(**settings):
-        return short(policy.by_precision(a, b, 512, config.current()).kernel)
+        return short(policy.choose(a, b, 512, config.current()).kernel)
 
 
 def ladder(columns=128, **settings):
@@ -101,7 +101,7 @@ def test_products(become, name, isa, fma, bf16, bf16_is_faster):
     assert product(F32, F32, precision="require_bf16") == (narrow if bf16 else plain)
 
     # So BF16 weights are packed once, whichever type the rows have.
-    kernels = [policy.by_precision(a, BF16, 512, config.current()).kernel for a in (F32, BF16)]
+    kernels = [policy.choose(a, BF16, 512, config.current()).kernel for a in (F32, BF16)]
     assert len({(kernel.nr, kernel.k_step) for kernel in kernels}) == 1
 
 

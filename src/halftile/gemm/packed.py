@@ -99,7 +99,7 @@ class PackedWeight:
 
     def _fill(self, weight: Array, dtype: Dtype) -> policy.Choice:
         settings = config.current()
-        choice = policy.by_precision(dtype, dtype, 0, config.strict(settings))
+        choice = policy.choose(dtype, dtype, 0, config.strict(settings))
         self._shape, self._dtype = (weight.shape[0], weight.shape[1]), dtype
         panels = _core.Panels(choice.kernel, weight, settings.thread_count())
         self._layouts, self._spares = {layout_of(choice.kernel): panels}, {}

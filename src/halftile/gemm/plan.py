@@ -135,7 +135,7 @@ def make_plan(
     *batch, m, n, k = shape
     rows = m * math.prod(batch) if shared or 0 in batch else m
     # With packed weights M plays no part, so that a row's bits do not depend on its batch.
-    kernel, reason = policy.by_precision(a, b, min(n, k) if packed else min(m, n, k), settings)
+    kernel, reason = policy.choose(a, b, min(n, k) if packed else min(m, n, k), settings)
 
     def objection(backend: str) -> str | None:
         return backends.objection(backend, kernel, a, (rows, n, k), settings.max_isa)

@@ -31,7 +31,7 @@ def fma_kernel(b: Dtype, max_isa: str | None) -> _core.MatmulKernel:
     return kernel
 
 
-def by_precision(a: Dtype, b: Dtype, smallest: int, settings: Settings) -> Choice:
+def choose(a: Dtype, b: Dtype, smallest: int, settings: Settings) -> Choice:
     """Pick the kernel for a product. `smallest` is the least size that the policy weighs."""
     fma = fma_kernel(b, settings.max_isa)
     narrow = find("bfloat16", "bfloat16", settings.max_isa)

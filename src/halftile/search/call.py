@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterable, Iterator
 from types import TracebackType
 from typing import Self
 
-from halftile import config, cpu, profiling
+from halftile import _core, config, profiling
 from halftile.search import progress
 
 Progress = Callable[[float], None] | None
+
+_ONLY_NATIVE = "searches run on the native back end only"
 
 
 class SearchCall:
@@ -41,7 +43,7 @@ class SearchCall:
             self._bar.close(finished=error is None)
         if error is None and self._recording:
             kernel, reasons = ", ".join(self._choices), list(self._choices.values())
-            declined = cpu.declined_backend(self.settings.backend)
+            declined = _ONLY_NATIVE if self.settings.backend in _core.BACKENDS else None
             reason = "; ".join(dict.fromkeys(filter(None, [declined, *reasons, *self._notes])))
             profiling.record(
                 profiling.Call(

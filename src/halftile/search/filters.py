@@ -14,6 +14,7 @@ import numpy as np
 from halftile import _core, cpu
 from halftile.arrays import Array
 from halftile.config import Settings
+from halftile.search import costs
 from halftile.search.results import empty_neighbors
 
 Filter = _core.FilterKernel
@@ -28,8 +29,6 @@ _TRIAL_QUERIES = 24
 _FEWEST_TRIAL_ROWS = 1024
 
 # Rough seconds on one core. They need only be right to within a factor of two.
-_HIT = 25e-9
-_MEASURE, _MEASURE_PER_COLUMN = 60e-9, 0.4e-9
 _BUILD_PER_VALUE = 1.2e-9
 
 
@@ -154,8 +153,9 @@ class Builder:
         )
         # Even a perfect filter passes each row that is among the best so far.
         unavoidable_hits = found.indices.size * (1 + math.log(count / k))
-        waste = max(hits - unavoidable_hits, 0) * _HIT + (survivors - found.indices.size) * (
-            _MEASURE + columns * _MEASURE_PER_COLUMN
+        needless_survivors = survivors - found.indices.size
+        waste = max(hits - unavoidable_hits, 0) * costs.HIT + needless_survivors * costs.measure(
+            columns
         )
         sweep = pairs * columns / cpu.rate(segment.filter)
         return _Trial(sweep / (len(picks) * count), waste / (len(picks) * count))

@@ -93,7 +93,7 @@ class _Matrix:
             call.ran_on("numpy.matmul", why)
         else:
             self._dtype, roundings = F32, min(columns, _CHAIN) + columns // _CHAIN + 12
-            self._kernel, reason = policy.by_precision(F32, F32, min(call.shape), call.settings)
+            self._kernel, reason = policy.choose(F32, F32, min(call.shape), call.settings)
             call.ran_on(self._kernel.name, reason)
 
         # A squared distance errs by at most this share of the two squared norms.

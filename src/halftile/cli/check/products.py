@@ -114,7 +114,7 @@ def check_backend(backend: str, dtype: Dtype) -> str:
 
 def _sizes_taken(backend: str, dtype: Dtype) -> list[tuple[int, int, int]]:
     settings = config.current()
-    kernel = policy.by_precision(dtype, dtype, 0, settings).kernel
+    kernel = policy.choose(dtype, dtype, 0, settings).kernel
     objections = {
         sizes: backends.objection(backend, kernel, dtype, sizes, settings.max_isa)
         for sizes in _BACKEND_SIZES

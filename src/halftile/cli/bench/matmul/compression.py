@@ -49,7 +49,7 @@ def run_suite(run: Run, selection: Selection) -> list[Target]:
 
 def _measure(weights: Weights, rows: Sequence[int]) -> tuple[float, dict[int, float]]:
     ht.set_config(autotune=False)  # so that each matrix keeps the form that it is given
-    kernel = policy.by_precision(BF16, BF16, 0, ht.config.current()).kernel
+    kernel = policy.choose(BF16, BF16, 0, ht.config.current()).kernel
     plain, coded = ([ht.pack(w) for w in weights.matrices(2)] for _ in range(2))
     for w in coded:
         w._recode(kernel, True, keep_spare=False)
