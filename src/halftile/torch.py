@@ -25,7 +25,7 @@ __all__ = ["LayerReport", "Report", "accelerate", "report", "restore"]
 _Model = TypeVar("_Model", bound=nn.Module)
 
 if openmp.is_available():  # type: ignore[no-untyped-call]
-    _core.find_openmp()  # type: ignore[attr-defined, unused-ignore]
+    _core.find_openmp()
 
 
 def accelerate(

@@ -92,6 +92,30 @@ def test_the_version_shows_a_change_of_one_value():
     assert_right(layer, x)
 
 
+@pytest.mark.parametrize("step", ["through data", "fused"])
+def test_a_training_step_that_moves_one_column_is_seen(step):
+    layer, x = accelerate(nn.Linear(2000, 8)), torch.eye(1, 2000).roll(1001)
+    assert_right(layer, x)
+    with pytest.warns(match="gradients are needed"):
+        layer(x).sum().backward()
+    if step == "fused":
+        torch.optim.Adam([layer.weight], lr=1, fused=True).step()
+    else:
+        layer.weight.data -= layer.weight.grad
+    assert_right(layer, x)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_state_dict_that_has_a_tied_weight_under_its_other_name(mode):
+    with mode():
+        embedding, head, x = nn.Embedding(N, N), nn.Linear(N, N), torch.randn(3, N)
+        head.weight = embedding.weight
+        model = accelerate(nn.Sequential(embedding, head))
+        assert_right(head, x)
+        model.load_state_dict({"0.weight": edited(head.weight)}, strict=False)
+        assert_right(head, x)
+
+
 def test_small_weights_are_checked_whole():
     layer, x = accelerate(nn.Linear(16, 16)), torch.randn(3, 16)
     for value in layer.weight.data.view(-1):

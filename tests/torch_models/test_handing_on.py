@@ -138,6 +138,22 @@ def test_transforms_and_unusual_tensors(pair, use):
         torch.testing.assert_close(use(pair[1], x), use(pair[0], x), rtol=0, atol=0)
 
 
+def test_a_function_mode_sees_the_product_but_a_default_device_changes_nothing():
+    class Zeros(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **kwargs or {})
+            return 0 * result if function is nn.functional.linear else result
+
+    layer, x = accelerate(nn.Linear(8, 8)), torch.randn(3, 8)
+    expected, _ = traced(layer, x)
+    with Zeros():
+        assert not traced(layer, x)[0].any()
+    with torch.device("meta"):
+        result, calls = traced(layer, x)
+    assert calls == [LINEAR]
+    assert torch.equal(result, expected)
+
+
 def test_functional_call_uses_the_weights_that_it_is_given():
     layer, x, other = accelerate(nn.Linear(9, 9)), torch.randn(9), torch.randn(9, 9)
     assert_right(layer, x)

@@ -10,7 +10,7 @@ from torch import Tensor, bfloat16, get_num_threads, is_autocast_enabled, nn
 from torch.compiler import is_compiling
 from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
 
-from halftile._core import set_host_team  # type: ignore[attr-defined, unused-ignore]
+from halftile._core import set_host_team
 from halftile._torch import layers, obstacles
 from halftile._torch.classes import Accelerated, recogniser
 from halftile._torch.options import _Options

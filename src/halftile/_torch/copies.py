@@ -6,14 +6,14 @@ from typing import Any
 import torch
 from torch.utils.dlpack import from_dlpack
 
-from halftile._core import Witness  # type: ignore[attr-defined, unused-ignore]
+from halftile._core import Witness
 from halftile.gemm.packed import pack
 
 
 class Copy:
     """A weight in packed form. It keeps neither the tensor nor its memory alive."""
 
-    __slots__ = ("__weakref__", "_stamp", "_storage", "packed", "witness")
+    __slots__ = ("__weakref__", "_stamp", "_storage", "has_version", "packed", "witness")
 
     def __init__(self, weight: torch.Tensor, dtype: torch.dtype, axis: int) -> None:
         storage, extent = weight.untyped_storage(), _extent(weight)
@@ -23,6 +23,7 @@ class Copy:
         self._stamp = _stamp(weight)
         self._storage = weakref.ref(storage)
         address, version = weight.data_ptr(), _version(weight)
+        self.has_version = version is not None
         self.witness = Witness(weight, self._storage, version, address, extent, axis)
         # A storage that NumPy has viewed can never be resized again, so an alias takes that risk.
         values = from_dlpack(weight.detach().resolve_neg())

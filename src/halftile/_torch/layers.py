@@ -11,7 +11,7 @@ from torch import Tensor, bfloat16, get_num_threads, is_autocast_enabled, nn
 from torch.compiler import is_compiling
 
 from halftile import profiling
-from halftile._core import set_host_team  # type: ignore[attr-defined, unused-ignore]
+from halftile._core import set_host_team
 from halftile._torch import obstacles
 from halftile._torch.classes import Accelerated, recogniser
 from halftile._torch.obstacles import is_plain_inference
@@ -34,7 +34,9 @@ class Layer(Accelerated):
         self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any
     ) -> None:
         # Tensors made under inference_mode have no version to show a change that the sample misses.
-        if prefix + "weight" in state_dict and (packer := vars(self).get("_halftile")):
+        # Any state may change those, since a tied weight can arrive under its other name.
+        packer = vars(self).get("_halftile")
+        if packer and (prefix + "weight" in state_dict or not packer.sees_versions()):
             packer.expire()
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
@@ -126,6 +128,8 @@ def _hand_on(
     start = time.perf_counter()
     result = original(layer, x)
     packer.options.warn(obstacle)
+    if obstacle is obstacles.GRADIENTS and layer.weight.requires_grad:
+        packer.expire()  # A step may follow, and fused optimizers raise no version.
     if profiling.active() and obstacle not in (obstacles.UNUSUAL_INPUT, obstacles.TRANSFORMED):
         shape = math.prod(x.shape[:-1]), result.shape[-1], x.shape[-1]
         zones = {"multiply": time.perf_counter() - start}

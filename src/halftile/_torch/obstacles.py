@@ -7,11 +7,14 @@ from torch import Tensor, bfloat16, float32, is_grad_enabled, strided
 from torch._C import (
     _are_functorch_transforms_active,
     _is_any_autocast_enabled,
+    _is_torch_function_mode_enabled,
     _is_tracing,
     _len_torch_dispatch_stack,
 )
 from torch.autograd import forward_ad
 from torch.nn import Parameter
+from torch.overrides import _get_current_function_mode_stack
+from torch.utils._device import DeviceContext
 
 
 class Obstacle(NamedTuple):
@@ -23,7 +26,7 @@ class Obstacle(NamedTuple):
 
 GRADIENTS = Obstacle("gradients are needed", "call the model under torch.inference_mode()")
 COMPILING = Obstacle("the model is being compiled", "call it without torch.compile")
-TRANSFORMED = Obstacle("a tracer, a transform or a dispatch mode is active")
+TRANSFORMED = Obstacle("a tracer, a transform or a mode that overrides operations is active")
 AUTOCAST = Obstacle("autocast is to a type other than bfloat16", "autocast to torch.bfloat16")
 COMPUTED = Obstacle(
     "the weight or bias is computed at each call", "make the pruning or parametrization permanent"
@@ -48,7 +51,14 @@ def _is_watched() -> bool:
         or _len_torch_dispatch_stack() > 0
         or _are_functorch_transforms_active()
         or forward_ad._current_level >= 0
+        or (_is_torch_function_mode_enabled() and _has_function_mode())
     )
+
+
+def _has_function_mode() -> bool:
+    """A default device is a mode too, but one that has no say in a product."""
+    modes = _get_current_function_mode_stack()  # type: ignore[no-untyped-call]
+    return not all(isinstance(mode, DeviceContext) for mode in modes)
 
 
 def in_parameters(weight: Any, bias: Any) -> Obstacle | None:

@@ -45,6 +45,10 @@ class Packer:
     def copies(self) -> list[Copy]:
         return [copy for copy in (self._plain, self._autocast) if copy]
 
+    def sees_versions(self) -> bool:
+        """Whether PyTorch counts the writes to the weights that were packed."""
+        return all(copy.has_version for copy in self.copies())
+
     def drop_stale(self, weight: Tensor | None) -> None:
         self._plain, self._autocast = (
             copy if copy and weight is not None and copy.matches(weight) else None
