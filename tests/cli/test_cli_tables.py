@@ -44,6 +44,8 @@ FORMS = {
     "separator line": "sep=;\n" + EUROPEAN,
     "title": "Field survey\n" + CLEAN,
     "title with a comma": "Survey, March 2024\n" + EUROPEAN,
+    "titles with as many commas as a row": "A, b, c\nD, e, f\n"
+    + EUROPEAN.replace(";3", ";3,0").replace(";4", ";4,0").replace(";7", ";7,0"),
     "title as wide as the table": "Survey, north, south\n\n" + CLEAN,
     "padded title": "Survey,,\n,,\n" + CLEAN,
     "details": "Exported,2024\nRows,4,\n" + CLEAN,
@@ -94,6 +96,39 @@ def test_no_header(content, cli):
     write(content)
     assert_array_equal(cli.rows("t.csv"), VALUES)
     assert "no header" in cli.err
+
+
+@pytest.mark.parametrize("separator", ";\t|")
+def test_a_titles_commas_do_not_split_decimal_commas(separator, cli):
+    write("Survey, north, south\n\n" + f"1,5{separator}2,25\n" * 3)
+    assert_array_equal(cli.rows("t.csv"), [[1.5, 2.25]] * 3)
+
+
+@pytest.mark.parametrize("index", [None, ["a", "b"]])
+def test_a_pandas_series(index, cli):
+    pd.Series([1.5, 2], index).to_csv("t.csv")
+    assert_array_equal(cli.rows("t.csv"), [[1.5], [2]])
+
+
+def test_a_header_of_another_width_costs_no_row(cli):
+    write("x,y\n1,2,3\n4,5,6\n7,8,9\n")
+    assert "line 1, column 3: the header has 2 cells" in cli.error("knn t.csv -k 1 --header")
+
+
+@pytest.mark.parametrize("label", ["", "Summe"])
+def test_a_last_row_that_may_be_totals_is_pointed_out(label, cli):
+    write(f"{CLEAN}{label},1209.125,13.25\n")
+    assert len(cli.rows("t.csv")) == 5
+    assert "line 6 is used, but is the sum" in cli.err
+
+
+@pytest.mark.parametrize("name", ["q.csv", "q.parquet"])
+def test_pandas_index_is_never_a_feature_of_the_queries(name, cli):
+    np.save("data.npy", np.eye(3))
+    FRAME[["x", "y"]].to_csv("q.csv")
+    pd.read_csv("q.csv").to_parquet("q.parquet")
+    assert_array_equal(cli.rows(name), VALUES)
+    assert "2 columns of numbers, but the data has 3" in cli.error(f"knn data.npy {name} -k 1")
 
 
 @pytest.mark.parametrize("index", [True, False])
@@ -147,6 +182,11 @@ def test_nothing_is_dropped_or_retyped_silently(form, note, cli):
         (CLEAN.replace("Ann", '"A\nn"').replace("8.5", "?"), "line 6, column 3 (y)"),
         (CLEAN + CLEAN, "line 6, column 2 (x): 'x' is not a number"),
         (CLEAN + "Total,1209.125,13.25\n", "line 6, column 1 (name): this row holds totals"),
+        (CLEAN + "Mean,302.3,3.313\n", "line 6, column 1 (name): this row holds means"),
+        (
+            CLEAN.replace(",", "\t").replace("Bo", '"Bo').replace("Di", 'Di"'),
+            "line 3, column 1: a quotation mark joins this row to those down to line 5",
+        ),
         (f"{HEADER}\n,cm,kg\n{BODY}", "line 2, column 2: 'cm' is not a number"),
         (EUROPEAN.replace("8,5", "8.5"), "line 5, column 3 (y): '8.5' is not a number where"),
         ("x,y\n1,2\n3,4,5\n", "line 3, column 3: the row has 3 cells"),
@@ -177,6 +217,8 @@ def test_a_fault_is_named_by_file_line_and_column(content, message, cli):
         ("a,b\nx,y\n1,5\n2,5\n", "--skip-lines 1", [[1, 5], [2, 5]]),
         ("0,1\n5,6\n7,8\n", "--header", [[5, 6], [7, 8]]),
         ("0,1\n5,6\n7,8\n", "--no-header", [[0, 1], [5, 6], [7, 8]]),
+        ("0\n1.5\n2.5\n", "--header", [[1.5], [2.5]]),
+        ("word,0\na,1.5\nb,2.5\n", "--no-header", [[0], [1.5], [2.5]]),
         ("2023,2024\n5,6\n7,8\n", "--header", [[5, 6], [7, 8]]),
         ("x,450\n5,6\n7,8\n", "--header", [[5, 6], [7, 8]]),
         ("x,größe\n1,2\n".encode("cp1252"), "--encoding cp1252", [[1, 2]]),

@@ -47,6 +47,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     int
         The exit status.
     """
+    if sys.stdout is None:
+        return _fail("standard output is closed; send it to /dev/null instead")
     try:
         try:
             args = _parser().parse_args(argv)
@@ -65,7 +67,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         _discard(sys.stdout, sys.stderr)
         return 128 + signal.SIGPIPE
     except OSError as error:
-        if error.errno != errno.ENOSPC:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
         _discard(sys.stdout)
         return _fail(f"cannot write the output: {error.strerror}")

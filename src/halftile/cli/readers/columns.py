@@ -11,6 +11,8 @@ from halftile.cli.errors import CommandError
 from halftile.cli.messages import listed, quoted
 from halftile.cli.readers.vectors import Choice, Request
 
+UNNAMED = re.compile(r"Unnamed: \d+(\.\d+)?")  # What pandas makes of an empty title.
+
 _RANGE = re.compile(r"([0-9]{1,9})(-([0-9]{0,9}))?")
 
 
@@ -36,13 +38,19 @@ def choose(
     """
     table, like = _Titles(path, titles), request.like
     by_title = like is not None and any(titles) and all(like.titles[p] for p in like.features)
-    by_place = like is not None and not by_title and len(like.titles) == len(titles)
+    is_alike = like is not None and list(like.titles) == list(titles)
+    by_place = is_alike or (
+        like is not None
+        and not by_title
+        and len(like.titles) == len(titles)
+        and unfit.keys().isdisjoint(like.features)  # or pandas' index could pass for a feature
+    )
 
     id_column = None
     if request.id_column is not None:
         id_column = table.one(request.id_column, f"{request.prefix}id-column")
     elif like is not None and like.id_column is not None:
-        if by_place or list(like.titles) == list(titles):
+        if by_place:
             id_column = like.id_column
         elif title := like.titles[like.id_column]:
             id_column = table.find(title)
@@ -50,7 +58,7 @@ def choose(
     if request.columns is not None:
         features = [place for pick in request.columns for place in table.several(pick)]
         features = [place for place in dict.fromkeys(features) if place != id_column]
-    elif like is not None and (by_place or (by_title and list(like.titles) == list(titles))):
+    elif like is not None and by_place:
         features = [place for place in like.features if place != id_column]
     elif like is not None and by_title:
         features = [table.matching(like.titles[place], request.prefix) for place in like.features]

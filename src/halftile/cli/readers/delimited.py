@@ -40,7 +40,10 @@ _BYTE_ORDER_MARKS = {
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _NAME_THE_ENCODING = "name the file's encoding, as in --encoding cp1252"
 _LEADING_ZERO = re.compile(r"0\d+")
-_TOTALS = {"total", "totals", "grand total", "sum"}
+_SUMMARIES: dict[str, Callable[..., Array]] = {
+    **dict.fromkeys(("total", "totals", "grand total", "sum"), np.sum),
+    **dict.fromkeys(("mean", "average"), np.mean),
+}
 
 
 def read(path: Path, request: Request) -> Vectors:
@@ -80,6 +83,8 @@ def _open(path: Path, encoding: str | None) -> Iterator[tuple[TextIO, Callable[[
     """Yield the text, and a function that tells what fraction of it has been read."""
     with ExitStack() as stack:
         is_stdin = str(path) == "-"
+        if is_stdin and sys.stdin is None:
+            raise CommandError("standard input is closed")
         raw = stack.enter_context(
             open(sys.stdin.fileno() if is_stdin else path, "rb", closefd=not is_stdin)
         )
@@ -158,8 +163,7 @@ class _Table:
     def finish(self, first: int, empty: Sequence[int]) -> Vectors:
         """Return all that was added, given the file's first row's line and its empty rows'."""
         rows = np.frombuffer(self._values, np.float64).reshape(-1, len(self._choice.features))
-        self._check_totals(rows)
-        found, notes = self._layout, []
+        found, notes = self._layout, self._check_last_row(rows)
         top = found.header_line or found.first_line
         if first < top:
             lines = f"line {first}" if first == top - 1 else f"lines {first} to {top - 1}"
@@ -216,12 +220,20 @@ class _Table:
                         f"{self._request.prefix}columns",
                     )
 
-    def _check_totals(self, rows: Array) -> None:
+    @np.errstate(all="ignore")
+    def _check_last_row(self, rows: Array) -> list[str]:
+        """Refuse a row that says that it sums up the others, and note one that only seems to."""
+        if len(rows) <= 2:
+            return []
+        others, last = rows[:-1], rows[-1]
         for place, cell in enumerate(self._last.cells):
-            if cell.strip(" :").lower() in _TOTALS and len(rows) > 2:
-                with np.errstate(all="ignore"):
-                    if np.isclose(rows[:-1].sum(axis=0), rows[-1], rtol=1e-3).any():
-                        raise self._error(self._last, place, "this row holds totals; delete it")
+            summary = _SUMMARIES.get(cell.strip(" :").lower())
+            if summary and np.isclose(summary(others, axis=0), last, rtol=1e-3).any():
+                kind = "totals" if summary is np.sum else "means"
+                raise self._error(self._last, place, f"this row holds {kind}; delete it")
+        if last.any() and np.allclose(others.sum(axis=0), last, rtol=1e-3, atol=0):
+            return [f"line {self._last.line} is used, but is the sum of the rows above it"]
+        return []
 
     def _error(self, row: Record, place: int, fault: str) -> CommandError:
         found = self._layout

@@ -1,7 +1,6 @@
 """Work out from a text table's first lines how it is laid out: separator, title and header."""
 
 import csv
-import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -12,13 +11,12 @@ from typing import NamedTuple
 
 from halftile.cli.errors import CommandError
 from halftile.cli.messages import quoted
-from halftile.cli.readers.columns import comparable
+from halftile.cli.readers.columns import UNNAMED, comparable
 from halftile.cli.readers.numbers import is_meant_as_number, is_missing, is_number
 
 SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 
 _LONGEST_CELL = 1 << 24
-_UNNAMED = re.compile(r"Unnamed: \d+(\.\d+)?")  # What pandas makes of an empty title.
 
 
 class Record(NamedTuple):
@@ -63,6 +61,8 @@ def records(
     line = first_line
     try:
         for cells in reader:
+            if separator == "\t" and first_line + reader.line_num > line + 1:
+                _check_no_row_is_quoted(path, Record(line, cells))
             if cells and (cells[0].strip() or "".join(cells).strip()):
                 yield Record(line, cells)
             else:
@@ -72,6 +72,17 @@ def records(
         raise CommandError(
             f"{path}, line {line}: a quotation mark is not closed where its cell ends ({error})"
         ) from error
+
+
+def _check_no_row_is_quoted(path: Path, row: Record) -> None:
+    """TSV is often written with no quoting, and two stray marks then join the rows between them."""
+    for place, cell in enumerate(row.cells):
+        breaks = cell.count("\n") or cell.count("\r")
+        if cell.count("\t") == breaks * (len(row.cells) - 1) > 0:
+            raise CommandError(
+                f"{path}, line {row.line}, column {place + 1}: a quotation mark joins this row "
+                f"to those down to line {row.line + breaks}; remove it, or quote the cell"
+            )
 
 
 def find_separator(path: Path, lines: Sequence[str], decimal: str | None) -> str:
@@ -89,6 +100,8 @@ def find_separator(path: Path, lines: Sequence[str], decimal: str | None) -> str
                 rows.append(_stripped(row))
         width, numeric = _shape(rows)
         if width > 1 and numeric:
+            if separator not in ", " and _has_decimal_commas(rows[len(rows) // 2 :], width):
+                return separator  # The commas would give even rows too, and may suit a title.
             agreeing[separator] = sum(len(row.cells) == width for row in rows)
     if agreeing:
         return max(agreeing, key=agreeing.__getitem__)
@@ -113,10 +126,7 @@ def find_layout(
     """
     rows = [_stripped(row) for row in rows]
     table = _Table(path, rows, separator, wanted)
-    if header is None:
-        at = table.find_header()
-    else:
-        at = next((i for i, row in enumerate(rows) if header and table.fits(row)), None)
+    at = table.find_header() if header is None else table.find_given_header() if header else None
     data = list(rows[table.find_data() if at is None else at + 1 :])
     if not data:
         raise CommandError(f"{path} has a header on line {rows[-1].line}, but no rows of data")
@@ -129,9 +139,17 @@ def find_layout(
             unfit[place] = "empty"
         elif _is_text(cells):
             unfit[place] = "text"
-        elif _UNNAMED.fullmatch(title) or (not title and any(titles)):
+        elif UNNAMED.fullmatch(title) or (not title and any(titles)):
             unfit[place] = "no title"
     return Layout(data[0].line, None if at is None else rows[at].line, titles, unfit, data)
+
+
+def _has_decimal_commas(rows: Sequence[Record], width: int) -> bool:
+    """Whether the rows are of one width, and have commas, but only inside numbers."""
+    cells = [cell for row in rows for cell in row.cells if "," in cell]
+    return (
+        bool(cells) and all(len(row.cells) == width for row in rows) and all(map(is_number, cells))
+    )
 
 
 def _stripped(row: Record) -> Record:
@@ -189,10 +207,6 @@ class _Table:
         self.width, self._numeric = _shape(rows)
         self._last = next(row.cells for row in reversed(rows) if len(row.cells) == self.width)
 
-    def fits(self, row: Record) -> bool:
-        """Whether a row could give each column its title."""
-        return bool(self.titles(row))
-
     def titles(self, row: Record) -> list[str]:
         """Return a row as one title for each column, or nothing if it has another width."""
         cells = [" ".join(cell.split()) for cell in row.cells]
@@ -231,6 +245,19 @@ class _Table:
                 f"header, and not line {upper.line}, pass --skip-lines {lower.line - 1}"
             )
         return found[-1] if found else None
+
+    def find_given_header(self) -> int | None:
+        """Return the place of a header that the user vouches for: the first row that fits."""
+        at = next((at for at, row in enumerate(self._rows) if self.titles(row)), None)
+        if at and self._is_data(self._rows[at]) and not self._follows_gap(at):
+            above = self._rows[at - 1]
+            if (count := len(above.cells)) > 1 and not _is_comment(above):
+                raise CommandError(
+                    f"{self._path}, line {above.line}, column {min(count, self.width) + 1}: the "
+                    f"header has {count} cells, and the rows {self.width}. If this line is a "
+                    f"title, pass --skip-lines {above.line}"
+                )
+        return at
 
     def find_data(self) -> int:
         """With no header, skip comments, and a title that an empty line sets apart."""
@@ -282,6 +309,8 @@ class _Table:
 
     def _is_numbered_header(self, row: Record, numbers: Sequence[str], has_words: bool) -> bool:
         """Whether a row's numbers are titles, as pandas' 0, 1, 2 are, or years."""
+        if numbers == ["0"] and not has_words:
+            return self._is_series_header(row)
         if len(numbers) < 2 or not _counts_up(numbers):
             return False
         below = [other.cells for other in self._rows if other.line > row.line][:1]
@@ -296,5 +325,18 @@ class _Table:
                 f"{self._path}, line {row.line}, column {row.cells.index(numbers[0]) + 1}: "
                 f"{numbers[0]}, {numbers[1]} and so on may be the columns' titles or a row of "
                 "data; pass --header or --no-header"
+            )
+        return False
+
+    def _is_series_header(self, row: Record) -> bool:
+        """Whether a lone 0 is the title that pandas gives to a column without one."""
+        if not row.cells[0] and self._last[0]:
+            return True
+        place = row.cells.index("0")
+        below = [r.cells[place] for r in self._rows if r.line > row.line and place < len(r.cells)]
+        if below and not any(cell.lstrip("-").isdecimal() for cell in below):
+            raise CommandError(
+                f"{self._path}, line {row.line}, column {place + 1}: 0 may be the column's title "
+                "or a value; pass --header or --no-header"
             )
         return False

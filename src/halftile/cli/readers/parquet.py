@@ -43,6 +43,7 @@ def _choose(path: Path, schema: Any, request: Request) -> tuple[Choice, list[str
     wrong = {p: str(f.type) for p, f in enumerate(schema) if not _is_number(_value_type(f.type))}
     lists = [p for p, field in enumerate(schema) if _is_list(field.type) and p not in wrong]
     index = json.loads((schema.metadata or {}).get(b"pandas", "{}")).get("index_columns", [])
+    index += filter(columns.UNNAMED.fullmatch, schema.names)
     unfit = {p: "beside a column of lists" for p in range(len(schema)) if lists and p not in lists}
     unfit |= wrong | {p: "pandas' index" for p, name in enumerate(schema.names) if name in index}
 
