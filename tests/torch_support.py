@@ -6,6 +6,7 @@ import torch
 
 import halftile as ht
 from halftile.arrays import view_of
+from halftile.torch import restore
 
 FAMILIES = ("Gemma", "Gemma2", "Gemma3", "Llama", "Qwen2", "Qwen3")
 
@@ -30,6 +31,21 @@ def tiny_model(family="Llama", dtype=torch.float32, **changes):
     return transformers.AutoModelForCausalLM.from_config(
         config(**sizes | changes), dtype=dtype
     ).eval()
+
+
+def round_parameters(model):
+    """Make a BF16 model as from_pretrained does, which leaves buffers alone."""
+    for parameter in model.parameters():
+        parameter.data = parameter.data.bfloat16()
+
+
+def back_to_pytorch(model):
+    """Restore a model, with Conv1D's weights laid out so that BF16 is six times as fast."""
+    import transformers
+
+    for module in restore(model).modules():
+        if isinstance(module, transformers.Conv1D):
+            module.weight.data = module.weight.T.contiguous().T
 
 
 def tokens(count=9):

@@ -282,7 +282,18 @@ def test_progress_goes_to_standard_error(cli):
 
 
 @pytest.mark.parametrize(
-    "name", ["", "knn", "dbscan", "pairs", "index", "index build", "index search", "bench plot"]
+    "name",
+    [
+        "",
+        "knn",
+        "dbscan",
+        "pairs",
+        "index",
+        "index build",
+        "index search",
+        "bench model",
+        "bench plot",
+    ],
 )
 def test_help_has_examples_that_parse(name, capsys):
     with pytest.raises(SystemExit, match="0"):
@@ -299,7 +310,8 @@ def test_help_loads_no_arrays_and_the_command_still_finds_every_public_name():
         import contextlib, sys
         sys.orig_argv, sys.argv = ["python", "/bin/halftile", "--help"], ["/bin/halftile", "--help"]
         import halftile.cli
-        for name in ("", "knn", "dbscan", "pairs", "index build", "index search", "bench"):
+        files = "knn", "dbscan", "pairs", "index build", "index search"
+        for name in ("", *files, "bench", "bench model", "bench plot"):
             with contextlib.suppress(SystemExit):
                 halftile.cli.main([*name.split(), "--help"])
         assert "numpy" not in sys.modules
@@ -324,6 +336,14 @@ def test_the_base_install_reads_standard_input_and_writes_utf8_in_any_locale():
         env=os.environ | {"PYTHONIOENCODING": "ascii"},
     )
     assert output.decode().endswith("0,日本,-1,0\n1,b,-1,0\n")
+
+
+@pytest.mark.parametrize("stream", ["stdin", "stdout"])
+def test_a_closed_stream_gets_a_message(stream, capsys, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, stream, None)
+        assert program.main(["knn", "-"]) == 1
+    assert "is closed" in capsys.readouterr().err
 
 
 def test_a_closed_pipe_ends_the_command_quietly():

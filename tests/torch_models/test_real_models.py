@@ -8,11 +8,19 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
-from torch_support import GATED, HANDED_ON, LINEAR, tiny_model, traced
+from torch_support import (
+    GATED,
+    HANDED_ON,
+    LINEAR,
+    back_to_pytorch,
+    round_parameters,
+    tiny_model,
+    traced,
+)
 
 import halftile as ht
 from halftile.cli import main
-from halftile.torch import accelerate, report, restore
+from halftile.torch import accelerate, report
 
 pytestmark = pytest.mark.filterwarnings("error:halftile")
 
@@ -38,15 +46,10 @@ def load(name):
     return kind.from_pretrained(name, dtype=torch.float32), prompt
 
 
-def output_of(model, prompt):
-    """MiniLM's states, or logits less their mean at each position.
-
-    The mean does not reach the probabilities. In GPT-2 its error is most of the whole, and is one
-    random number a position, so two equally exact runs can differ in it by half.
-    """
-    output = model(prompt)
-    values = output[0].double()
-    return values - values.mean(-1, keepdim=True) if "logits" in output else values, output[0].dtype
+def output_of(model, prompt, centred):
+    """MiniLM's states or the logits, perhaps less their mean at each position."""
+    values = model(prompt)[0]
+    return values.double() - centred * values.double().mean(-1, keepdim=True), values.dtype
 
 
 @pytest.mark.parametrize(
@@ -55,10 +58,12 @@ def output_of(model, prompt):
 )
 def test_the_error_is_no_more_than_that_of_pytorchs_bf16(name, linear, gated):
     model, prompt = load(name)
-    (expected, _), _ = traced(output_of, model, prompt)
+    # A sentence is too short for these two models' raw error, which pooled_error.py tests.
+    centred = name in (SMOLLM2, GPT2)
+    (expected, _), _ = traced(output_of, model, prompt, centred)
 
     def error(dtype, accelerated=True):
-        (values, found), calls = traced(output_of, model, prompt)
+        (values, found), calls = traced(output_of, model, prompt, centred)
         assert found == dtype
         assert HANDED_ON not in calls
         counts = (calls.count(LINEAR), calls.count(GATED))
@@ -69,13 +74,10 @@ def test_the_error_is_no_more_than_that_of_pytorchs_bf16(name, linear, gated):
     strict = error(torch.float32)
     accelerate(model, dtype=torch.bfloat16)
     rounded_weights = error(torch.float32)
-    for parameter in model.parameters():  # as from_pretrained does, which leaves buffers alone
-        parameter.data = parameter.data.bfloat16()
+    round_parameters(model)
     ours = error(torch.bfloat16)
     assert report(model).nbytes <= 1.05 * sum(p.nbytes for p in model.parameters())
-    for module in restore(model).modules():  # PyTorch's BF16 is six times as fast in this layout
-        if isinstance(module, transformers.Conv1D):
-            module.weight.data = module.weight.T.contiguous().T
+    back_to_pytorch(model)
     theirs = error(torch.bfloat16, accelerated=False)
     assert max(ours, rounded_weights) <= 1.1 * theirs
     assert strict <= 2**-10 * theirs  # 16 more bits, less 6 for the order of sums of up to 2**12
@@ -113,12 +115,15 @@ def test_the_example_finds_sentences_by_meaning(capsys):
 
 def test_the_benchmark_measures_speed_memory_and_error(capsys, tmp_path):
     ht.set_config(threads=1)
-    path = tmp_path / "results.json"
+    path, picture = tmp_path / "results.json", tmp_path / "speed.png"
+    files = "--json", path, "--plot", picture, "--error-tokens", 40
     line = "bench model --quick --rounds 1 --prompt-tokens 8 --patience 60 --contenders halftile"
-    assert main([*line.split(), "torch-float32", "--json", str(path)]) == 0
+    assert main([*line.split(), "torch-float32", *map(str, files)]) == 0
+    assert picture.read_bytes().startswith(b"\x89PNG")
     assert "Generation vs the faster PyTorch" in capsys.readouterr().out
     logits, generation, prompt = json.loads(path.read_text())["results"]
-    assert logits["errors"]["torch-float32"] == 0 < logits["errors"]["halftile"] < 0.05
+    for errors in (logits["errors"], logits["centred_errors"]):
+        assert errors["torch-float32"] == 0 < errors["halftile"] < 0.05
     assert (generation["tokens"], prompt["tokens"]) == (16, 8)
     for row in (generation, prompt):
         ours, theirs = row["contenders"].values()

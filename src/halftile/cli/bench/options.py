@@ -4,10 +4,13 @@ import argparse
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from halftile.cli.bench.contender import Contender
-from halftile.cli.bench.race import Schedule
 from halftile.cli.commands import positive as positive
+
+if TYPE_CHECKING:  # It loads the library, which --help should not wait for.
+    from halftile.cli.bench.race import Schedule
 
 
 def add_names(parser: argparse.ArgumentParser, flag: str, names: Iterable[str], what: str) -> None:
@@ -53,7 +56,7 @@ def add_common(
     )
 
 
-def adjust(schedule: Schedule, args: argparse.Namespace) -> Schedule:
+def adjust(schedule: "Schedule", args: argparse.Namespace) -> "Schedule":
     """Apply ``--rounds`` and ``--patience`` to a benchmark's own schedule."""
     if args.rounds:
         schedule = replace(schedule, rounds=args.rounds, budget=float("inf"))

@@ -38,6 +38,8 @@ _TITLES = {
     ("knn", "k10"): "Exact nearest neighbours, k = 10",
     ("knn", "k100"): "Exact nearest neighbours, k = 100",
     ("dbscan", "main"): "DBSCAN",
+    ("model", "generation"): "Generation",
+    ("model", "prompt"): "Reading a prompt",
 }
 _ACROSS = 3
 _BACKING = {"facecolor": "white", "linewidth": 0, "pad": 0.5}

@@ -7,12 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from halftile.arrays import Array
 from halftile.cli.bench.contender import Call, Contender, Ways
-
-CHECKED_TOKENS = 32
 
 
 @dataclass(frozen=True)
@@ -56,17 +51,13 @@ class Form:
 
         return {"generate": generate}
 
-    def logits(self, source: str) -> Array:
-        """Return the logits at every position of a short prompt, less their mean there.
-
-        The mean does not reach the probabilities, and in some models its noise hides all else.
-        """
+    def logits(self, source: str, count: int, seed: int) -> Any:
+        """Return the logits at every position of a random prompt, as a NumPy array."""
         import torch
 
         model = _load(source, self)
         with torch.inference_mode():
-            logits = model(_tokens(model, CHECKED_TOKENS)).logits.float()
-        return np.asarray(logits - logits.mean(-1, keepdim=True))
+            return model(_tokens(model, count, seed)).logits.float().numpy()
 
 
 @functools.lru_cache(maxsize=1)
@@ -86,11 +77,12 @@ def _load(source: str, form: Form) -> Any:
     return model
 
 
-def _tokens(model: Any, count: int) -> Any:
+def _tokens(model: Any, count: int, seed: int = 0) -> Any:
+    import numpy as np
     import torch
 
     vocabulary = model.get_input_embeddings().num_embeddings
-    return torch.from_numpy(np.random.default_rng(0).integers(1, vocabulary, (1, count)))
+    return torch.from_numpy(np.random.default_rng(seed).integers(1, vocabulary, (1, count)))
 
 
 class _Entrant(Contender):

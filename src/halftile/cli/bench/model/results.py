@@ -16,17 +16,18 @@ GENERATION_GOALS = {SMOLLM2: 1.2, "gemma3-1b": 1.3}
 
 @dataclass
 class Results:
-    """Each suite's tokens in a call and its outcomes, and each contender's error."""
+    """Each suite's tokens in a call and its outcomes, and each contender's two errors."""
 
     tokens: Mapping[str, int]
     outcomes: dict[str, Outcomes] = field(default_factory=dict)
     errors: dict[str, float] = field(default_factory=dict)
+    centred: dict[str, float] = field(default_factory=dict)
 
     def print(self, contenders: Sequence[Contender]) -> None:
         """Print a row for each contender."""
         speeds = [f"{suite.capitalize()} tokens/s" for suite in self.outcomes]
         print_table(
-            ["Contender", *speeds, "Peak MB", "Private MB", "Logits' error"],
+            ["Contender", *speeds, "Peak MB", "Private MB", "Logits' error", "Centred"],
             [[contender.label, *self._cells(contender.name)] for contender in contenders],
         )
 
@@ -55,7 +56,7 @@ class Results:
             *(_speed(self.tokens[suite], outcome) for suite, outcome in outcomes.items()),
             megabytes(max((each["peak"] for each in checks), default=None)),
             megabytes(max((each["private"] for each in checks), default=None)),
-            f"{self.errors[name]:.1e}" if name in self.errors else "n/a",
+            *(f"{e[name]:.1e}" if name in e else "n/a" for e in (self.errors, self.centred)),
         ]
 
 
