@@ -42,6 +42,7 @@ _TITLES = {
     ("model", "prompt"): "Reading a prompt",
 }
 _ACROSS = 3
+_SLOTS = 9  # A tall panel has room for at least this many bars, so that a few are not fat.
 _BACKING = {"facecolor": "white", "linewidth": 0, "pad": 0.5}
 
 
@@ -110,11 +111,16 @@ def draw(picture: Picture, documents: Sequence[Document], suites: Sequence[str] 
         raise CommandError("there is nothing to draw: no suite that ran compares times")
     across, down = min(len(panels), _ACROSS), math.ceil(len(panels) / _ACROSS)
     bars = max(0 if p.is_curve else len(p.rows) * (len(p.names) + 2) for p in panels)
-    with picture.drawing(max(4.6 * across, 7), down * max(5, 1.6 + 0.15 * bars)) as sheet:
+    is_small = bars < _SLOTS and not any(panel.is_curve for panel in panels)
+    height = 3 if is_small else max(5, 1.6 + 0.15 * bars)
+    with picture.drawing(max(4.6 * across, 7), down * height) as sheet:
         for place, panel in enumerate(panels, 1):
             axes, benchmark = sheet.add_subplot(down, across, place), panel.document["benchmark"]
             axes.set_title(_TITLES.get((benchmark, panel.suite), f"{benchmark}: {panel.suite}"))
-            (_draw_curves if panel.is_curve else _draw_bars)(axes, panel)
+            if panel.is_curve:
+                _draw_curves(axes, panel)
+            else:
+                _draw_bars(axes, panel, 0 if is_small else _SLOTS)
         machines = dict.fromkeys(
             f"{d['cpu']} ({d['isa']}), {d['threads']} thread{'s' * (d['threads'] != 1)}"
             + (", quick run" if d["quick"] else "")
@@ -190,7 +196,7 @@ def _draw_curves(axes: Any, panel: _Panel) -> None:
     _add_legend(axes)
 
 
-def _draw_bars(axes: Any, panel: _Panel) -> None:
+def _draw_bars(axes: Any, panel: _Panel, slots: int) -> None:
     """Each case's speeds as multiples of its best peer's, with the times beside them."""
     names, top, longest = panel.names, 0.0, 1.0
     peers = [name for name in names if not name.startswith("halftile")]
@@ -225,7 +231,7 @@ def _draw_bars(axes: Any, panel: _Panel) -> None:
             longest = max(longest, 1.05 * unit / ceiling)
         top += len(names) + 1.6
     against = "the best peer's" if peers else "its own"
-    axes.set(xlim=(0, longest), ylim=(max(top - 0.8, 9), -0.8), yticks=[])
+    axes.set(xlim=(0, longest), ylim=(max(top - 0.8, slots), -0.8), yticks=[])
     axes.set_xlabel(f"speed, as a multiple of {against}")
     axes.grid(axis="x")
     _add_legend(axes)
