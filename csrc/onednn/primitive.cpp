@@ -39,7 +39,11 @@ struct Primitive {
 };
 
 const dnnl::engine& engine() {
-  static const auto& cpu = *new dnnl::engine(dnnl::engine::kind::cpu, 0);  // threads outlive exit
+  static const auto& cpu = *[] {
+    // oneDNN would keep 1,024 primitives besides ours, at up to half a megabyte each.
+    dnnl::set_primitive_cache_capacity(8);
+    return new dnnl::engine(dnnl::engine::kind::cpu, 0);  // never freed: threads outlive exit
+  }();
   return cpu;
 }
 
@@ -217,7 +221,7 @@ void Call::run_band(const Matrix& a, const Matrix (&b)[2], char* out) {
 }
 
 void Call::multiply(const Matrix& a, const Matrix& b, const float* bias, const Matrix& out) {
-  static auto& cache = *new GeneratedCache<Shape, Primitive>(256);
+  static auto& cache = *new GeneratedCache<Shape, Primitive>(128);
   const Size item = size_of(a.dtype);
   const int threads = executor_.threads_for(1.0 * a.rows * b.rows * a.cols, kThreadGrain);
   const auto [description, code] = cache.get(

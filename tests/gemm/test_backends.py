@@ -276,15 +276,15 @@ def test_onednn_starts_no_thread_and_survives_a_fork(backend):
 
 def many_shapes(backend):
     ht.set_config(backend=backend)
-    x = np.ones((100, 32), F32)
+    x = np.ones((96, 1024), F32)
 
-    def run(widths):
-        for m, n in itertools.product(range(32, 96), widths):
-            ht.linear(x[:m], x[:n])
+    def run(depths):
+        for m, k in itertools.product(range(32, 96), depths):
+            ht.linear(x[:m, :k], x[:32, :k])
 
-    run(range(33, 57))
+    run(range(1024, 704, -32))  # more than either cache holds
     before = resident_bytes()
-    run(range(57, 81))
+    run(range(704, 64, -32))
     assert resident_bytes() - before < 4 << 20
 
 

@@ -153,10 +153,8 @@ class Builder:
         )
         # Even a perfect filter passes each row that is among the best so far.
         unavoidable_hits = found.indices.size * (1 + math.log(count / k))
-        needless_survivors = survivors - found.indices.size
-        waste = max(hits - unavoidable_hits, 0) * costs.HIT + needless_survivors * costs.measure(
-            columns
-        )
+        waste = max(hits - unavoidable_hits, 0) * costs.HIT
+        waste += (survivors - found.indices.size) * costs.measure(columns)
         sweep = pairs * columns / cpu.rate(segment.filter)
         return _Trial(sweep / (len(picks) * count), waste / (len(picks) * count))
 
