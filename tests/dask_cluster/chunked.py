@@ -3,12 +3,22 @@
 import collections
 import os
 import signal
+import time
 
 import dask.array as da
 import numpy as np
 from distributed import WorkerPlugin
 
+from halftile._dask import clusters
 from halftile.search.call import SearchCall
+
+# Dask's watch on itself takes CPU time for as long as a cluster is up.
+QUIET = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.admin.system-monitor.interval": "5s",
+    "distributed.admin.system-monitor.gil.enabled": False,
+}
 
 
 def cut(rows, *sizes, columns=-1):
@@ -74,5 +84,29 @@ class Watch(WorkerPlugin):
         SearchCall.__enter__ = self._enter
 
 
-def watched(name, dask_worker):
-    return getattr(dask_worker.plugins[Watch.name], name)
+class Cramped(WorkerPlugin):
+    """Makes small blocks act as large ones: past `room` bytes they spill, and a search is slow."""
+
+    name = "cramped"
+
+    def __init__(self, room):
+        self._room, self.most_spilled = room, 0
+
+    def setup(self, worker):
+        self._worker, self._before, self._knn = worker, worker.data.n, clusters.knn
+
+        def knn(*args, **options):
+            time.sleep(0.1)
+            return self._knn(*args, **options)
+
+        worker.data.n, clusters.knn = self._room, knn
+
+    def transition(self, key, start, finish, **details):
+        self.most_spilled = max(self.most_spilled, self._worker.data.spilled_total.memory)
+
+    def teardown(self, worker):
+        worker.data.n, clusters.knn = self._before, self._knn
+
+
+def watched(name, dask_worker, plugin=Watch.name):
+    return getattr(dask_worker.plugins[plugin], name)

@@ -5,9 +5,12 @@ import os
 import subprocess
 import sys
 
+from dask_cluster.chunked import QUIET
+
 
 def test_a_quick_run(tmp_path):
     path = tmp_path / "results.json"
+    quiet = {f"DASK_{key.replace('.', '__')}": str(value) for key, value in QUIET.items()}
     ran = subprocess.run(
         [
             sys.executable,
@@ -19,7 +22,7 @@ def test_a_quick_run(tmp_path):
             "--rounds=1",
             f"--json={path}",
         ],
-        env=os.environ | {"HALFTILE_THREADS": "2"},
+        env=os.environ | quiet | {"HALFTILE_THREADS": "2"},
         capture_output=True,
         text=True,
     )

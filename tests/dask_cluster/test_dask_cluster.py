@@ -10,12 +10,13 @@ import distributed
 import numpy as np
 import pytest
 from dask_cluster import chunked
-from dask_cluster.chunked import at_random, lattice
+from dask_cluster.chunked import QUIET, at_random, lattice
 from numpy.testing import assert_array_equal
 from samples import normal
 from search.oracle import assert_identical
 
 import halftile as ht
+from halftile._dask import blocks
 from halftile.dask import dbscan, knn
 from halftile.search.dbscan import dbscan as on_one_machine
 
@@ -35,7 +36,7 @@ LABELS = on_one_machine(ROWS, 2, 5).labels
 def client(tmp_path_factory):
     with (
         mock.patch.dict(os.environ),  # Dask sets its workers' variables in this process
-        dask.config.set(HASTE),
+        dask.config.set(HASTE | QUIET),
         distributed.LocalCluster(
             n_workers=2,
             threads_per_worker=1,
@@ -121,13 +122,16 @@ def test_more_data_than_all_the_workers_can_hold_streams_through(most_held):
     assert 0 < most_held(data) < data.npartitions / 4
 
 
-def test_clusters_in_more_data_than_a_worker_can_hold(most_held):
-    rows = lattice(4800, 2, span=2000).astype(float)
-    rows[::16] = lattice(300, 2, span=32)
-    data = chunked.padded(da.from_array(rows, chunks=(400, 2)), 8000)
-    assert data.nbytes > MEMORY_LIMIT
+def test_clusters_in_more_data_than_a_worker_can_hold(client, install, most_held, monkeypatch):
+    # Every block visits every other, so data beyond MEMORY_LIMIT would mean moving gigabytes.
+    monkeypatch.setattr(blocks, "_WORTHWHILE_ROWS", 100)  # so that each chunk is a block
+    rows = lattice(1200, 2, span=2000).astype(float)
+    rows[::4] = lattice(300, 2, span=32)
+    data = chunked.padded(da.from_array(rows, chunks=(100, 2)), 500)
+    install(chunked.Cramped(room=data.nbytes // 4))
     assert_array_equal(dbscan(data, 2), on_one_machine(rows, 2, 5).labels, strict=True)
     assert 0 < most_held(data) < data.npartitions
+    assert all(client.run(chunked.watched, "most_spilled", plugin=chunked.Cramped.name).values())
 
 
 def test_a_worker_is_killed_during_a_search(install, tmp_path):
