@@ -2,11 +2,13 @@
 
 import tracemalloc
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
 from dask_cluster.chunked import at_random, cut, lattice
 from numpy.testing import assert_array_equal
+from processes import flush_to_zero, linux_only
 from samples import normal
 from search.oracle import distances
 from sklearn.cluster import DBSCAN
@@ -70,6 +72,17 @@ def test_the_sum_is_compared_and_not_its_root():
     data = da.from_array(np.array([[0, 0, 0], [1, 1, 1], [-1, -1, -1]]), chunks=(1, 3))
     assert check(data, np.sqrt(3), 3).tolist() == [-1] * 3
     assert check(data, np.nextafter(np.sqrt(3), 2), 3).tolist() == [0] * 3
+
+
+@linux_only
+def test_flush_to_zero_changes_nothing():
+    data = cut(lattice(60, 2, span=18).astype(float) * 2.0**-530, 20, 20)
+    radii = [2.0**-529, 1.5 * 2.0**-530]
+    expected = [check(data, eps, 4) for eps in radii]
+    with flush_to_zero():
+        found = dask.compute(*(dbscan(data, eps, 4) for eps in radii))
+    assert_array_equal(found, expected)
+    assert not np.array_equal(*expected)
 
 
 @pytest.mark.parametrize("eps", [0.5, 1])

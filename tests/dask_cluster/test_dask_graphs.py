@@ -62,6 +62,12 @@ def test_pairs_of_a_billion_rows_stay_within_the_budget():
     assert all(task.data_producer for task in search + tasks["count-across"])
 
 
+@pytest.mark.parametrize("dtype", [">f4", ">i2", bool])
+def test_checking_the_arguments_converts_nothing(dtype):
+    beyond_any_memory = da.empty((10**15, 128), dtype=dtype, chunks=(10**15, 128))
+    assert knn(beyond_any_memory, beyond_any_memory, 2).indices.shape == (10**15, 2)
+
+
 def test_tiny_chunks_are_joined():
     assert len(steps(knn(da.ones((8000, 3), chunks=(2, 3)), None, 1).indices)["search"]) == 8 * 8
 

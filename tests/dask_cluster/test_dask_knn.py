@@ -5,6 +5,7 @@ import dask.array as da
 import numpy as np
 import pytest
 from dask_cluster.chunked import at_random, cut, lattice
+from processes import flush_to_zero, linux_only
 from samples import normal
 from search.hard_data import each_metric
 from search.oracle import Oracle, assert_identical
@@ -47,6 +48,15 @@ def test_ties_go_to_the_lower_row():
 
 def test_distances_that_overflow_are_tied():
     check(cut(lattice(40, 2).astype(float) * 1e200, 3, 9, 12), None, 20)
+
+
+@linux_only
+@pytest.mark.parametrize("metric", ["sqeuclidean", "dot"])
+def test_flush_to_zero_changes_nothing(metric):
+    rows = (lattice(40, 2, span=9).astype(float) - 4) * 1e-160
+    with flush_to_zero():
+        found = dask.compute(*knn(cut(rows, 9, 12), None, 30, metric=metric))
+    assert_identical(found, Oracle(rows, None, metric).nearest(30))
 
 
 @pytest.mark.parametrize(

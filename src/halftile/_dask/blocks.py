@@ -50,7 +50,8 @@ def _stand_in(op: str, name: str, value: Any) -> Any:
             f"{op}: {name} has chunks of unknown size, so its rows cannot be numbered; call "
             f"{name}.compute_chunk_sizes() first"
         )
-    return np.broadcast_to(np.zeros((), value.dtype), value.shape)
+    # The byte order is made native first. Done afterwards, that would fill in the whole shape.
+    return np.broadcast_to(as_array(np.zeros((), value.dtype), op, name), value.shape)
 
 
 def _as_dask(value: Any, checked: Array) -> da.Array:

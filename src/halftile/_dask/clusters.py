@@ -13,7 +13,7 @@ import dask.array as da
 import numpy as np
 from dask.task_spec import TaskRef
 
-from halftile._dask import blocks, components
+from halftile._dask import blocks, components, floats
 from halftile._dask.blocks import Block, Rows
 from halftile._dask.components import Forest, Ids
 from halftile._dask.graph import Graph
@@ -38,6 +38,9 @@ class Rule:
     radius: float
     min_samples: int
 
+    def is_inside(self, distances: Array) -> Array:
+        return floats.ranks(distances) <= floats.ranks(self.radius)
+
     def is_core(self, counts: Ids) -> Array:
         return counts >= self.min_samples
 
@@ -57,9 +60,9 @@ class Rule:
 def build(data: da.Array, eps: float, min_samples: int, metric: str) -> da.Array:
     """The lazy labels, for arguments that have been checked."""
     if metric == "euclidean":
-        metric, eps = "sqeuclidean", eps * eps
+        metric, eps = "sqeuclidean", floats.square(eps)
     rule, full = Rule(metric, eps, min_samples), blocks.plan(data).data
-    graph = Graph([data], "dbscan", full, metric, eps, min_samples)
+    graph = Graph([data], "dbscan", full, metric, int(floats.ranks(eps)), min_samples)
     parts = blocks.split(graph, "dbscan", "data", data, full)
 
     counts = [_plan_counts(graph, rule, block, parts) for block in parts]
@@ -142,7 +145,7 @@ def _count_across(rule: Rule, block: Rows, own: Ids, other: Rows) -> Ids:
         for batch in _batches(asking, block.values.shape[1] + k):
             with blocks.naming_bad_values(rule.metric, other):
                 nearest = knn(other.values, block.values[batch], k, metric=rule.metric)
-            counts[batch] = np.count_nonzero(nearest.distances <= rule.radius, axis=1)
+            counts[batch] = np.count_nonzero(rule.is_inside(nearest.distances), axis=1)
         asking = asking[(k < most) & (counts[asking] == k) & ~rule.is_core(own[asking] + k)]
     return counts
 

@@ -6,7 +6,7 @@ import dask.array as da
 import numpy as np
 from dask.task_spec import Task
 
-from halftile._dask import blocks
+from halftile._dask import blocks, floats
 from halftile._dask.blocks import Rows
 from halftile._dask.graph import Graph
 from halftile.search.knn import knn
@@ -56,5 +56,6 @@ def _search(data: Rows, queries: Rows | None, k: int, metric: str) -> Neighbors:
 def _merge(k: int, metric: str, *parts: Neighbors) -> Neighbors:
     """The parts come in the order of their rows, so a stable sort gives a tie to the lower row."""
     distances, indices = (np.hstack(arrays) for arrays in zip(*parts, strict=True))
-    order = np.argsort(-distances if metric == "dot" else distances, axis=1, stable=True)[:, :k]
+    ranks = floats.ranks(distances)
+    order = np.argsort(-ranks if metric == "dot" else ranks, axis=1, stable=True)[:, :k]
     return Neighbors(np.take_along_axis(distances, order, 1), np.take_along_axis(indices, order, 1))
