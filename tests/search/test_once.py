@@ -6,6 +6,7 @@ import importlib
 import numpy as np
 import pytest
 from calls import traced
+from processes import flush_to_zero, linux_only
 from samples import normal
 from search.checks import grown, naming
 from search.hard_data import blobs, distance_cases, hard_case, low_rank
@@ -137,3 +138,12 @@ def test_the_choice(monkeypatch, data, k, pays):
     _, call = traced(ht.knn, data, None, k)
     assert (ONCE in call.reason) == pays
     assert not pays or call.counts["pairs"] < 0.6 * len(data) ** 2
+
+
+@linux_only
+def test_subnormal_queries_do_not_pass_for_the_data_under_flush_to_zero(monkeypatch):
+    monkeypatch.setattr(nearest, "FORCED_ONCE", True)
+    data, queries = (normal((200, 20), seed=seed) * np.float32(1e-40) for seed in (0, 1))
+    with flush_to_zero():
+        found = ht.knn(data, queries, 2)
+    assert_identical(found, Oracle(data, queries, "euclidean").nearest(2))

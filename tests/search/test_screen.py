@@ -198,3 +198,14 @@ class TestTheChoice:
         before = index.nbytes
         index.search(nearly_flat[:1500], 3)
         assert index.nbytes == before
+
+
+def test_without_memory_for_a_screen_the_search_goes_on(screened, monkeypatch):
+    def refuse(*args):
+        raise MemoryError
+
+    monkeypatch.setattr(ht._core, "Projection", refuse)
+    data, queries = normal((200, 64)), normal((20, 64), seed=1)
+    found, call = traced(ht.knn, data, queries, 3)
+    assert "no memory for a screen" in call.reason
+    assert_identical(found, Oracle(data, queries, "euclidean").nearest(3))

@@ -49,7 +49,8 @@ class Queries:
             return False
         for array in arrays:
             for start, block in inputs.blocks(array):
-                if not np.array_equal(block, rows[first + start : first + start + len(block)]):
+                # By their bits, since under flush-to-zero all subnormals compare equal.
+                if block.tobytes() != rows[first + start : first + start + len(block)].tobytes():
                     return False
             first += len(array)
         return True

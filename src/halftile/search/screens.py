@@ -37,9 +37,12 @@ def consider(
 ) -> None:
     """Add a screen if it would repay its making over this many queries, and record the outcome."""
     if _may_pay(call, segment, queries):
-        with call.zone("build"):
-            if projection := _fit(call, segment, queries, sample):
-                segment.add_screen(projection, 1 if FORCED else 1 / _MARKED_PANEL, call.threads)
+        try:
+            with call.zone("build"):
+                if projection := _fit(call, segment, queries, sample):
+                    segment.add_screen(projection, 1 if FORCED else 1 / _MARKED_PANEL, call.threads)
+        except MemoryError:
+            call.note("no memory for a screen")
     if segment.screen_columns:
         call.note(f"screened on {segment.screen_columns} principal columns")
 
