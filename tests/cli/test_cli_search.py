@@ -311,7 +311,7 @@ def test_help_loads_no_arrays_and_the_command_still_finds_every_public_name():
         sys.orig_argv, sys.argv = ["python", "/bin/halftile", "--help"], ["/bin/halftile", "--help"]
         import halftile.cli
         files = "knn", "dbscan", "pairs", "index build", "index search"
-        for name in ("", *files, "bench", "bench model", "bench plot"):
+        for name in ("", *files, "info", "check", "tune", "bench", "bench model", "bench plot"):
             with contextlib.suppress(SystemExit):
                 halftile.cli.main([*name.split(), "--help"])
         assert "numpy" not in sys.modules

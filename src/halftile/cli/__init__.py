@@ -18,9 +18,9 @@ _COMMANDS = {
     "dbscan": ("search.parsers:dbscan", "cluster rows by density"),
     "pairs": ("search.parsers:pairs", "find all pairs of close rows, such as duplicates"),
     "index": ("search.parsers:index", "save rows as an index, and search it"),
-    "info": ("info", "show the CPU, its kernels and the settings"),
-    "check": ("check", "run every usable kernel against a reference"),
-    "tune": ("tune", "tune shapes or a model's weights ahead of time"),
+    "info": ("parsers:info", "show the CPU, its kernels and the settings"),
+    "check": ("parsers:check", "run every usable kernel against a reference"),
+    "tune": ("parsers:tune", "tune shapes or a model's weights ahead of time"),
     "bench": ("bench", "time halftile beside the installed peers"),
 }
 

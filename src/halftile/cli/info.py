@@ -8,12 +8,6 @@ from halftile import _core, cpu
 from halftile.cli.tables import print_table
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    """Make `parser` the ``info`` command."""
-    parser.description = "Show the CPU's features, the kernels it can run and the settings."
-    parser.set_defaults(run=run)
-
-
 def run(args: argparse.Namespace) -> int:
     """Print the report."""
     report, machine = cpu.report(), ht.machine()

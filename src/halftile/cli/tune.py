@@ -3,14 +3,12 @@
 import argparse
 import functools
 import math
-import re
 import statistics
 from collections.abc import Sequence
 
 import numpy as np
 
 import halftile as ht
-from halftile.cli.bench.options import positive
 from halftile.cli.checkpoints import find_matrices
 from halftile.cli.errors import CommandError
 from halftile.cli.tables import Column, Table, dimensions, figure, print_paragraph
@@ -21,40 +19,6 @@ from halftile.gemm.rehearsal import Layer, Rehearsal
 
 _ROUNDS = 7
 _WORTH_A_SETTING = 1.05
-_DTYPES = ("bfloat16", "float32")
-
-_EXAMPLES = """examples:
-  halftile tune 2048x640 640x2048 -m 128 512
-  halftile tune --weights HuggingFaceTB/SmolLM2-135M-Instruct
-  halftile tune 1024x1024 -m 1024 --dtype float32 --unpacked --wide"""
-
-
-def configure(parser: argparse.ArgumentParser) -> None:
-    """Make `parser` the ``tune`` command."""
-    parser.description = "Find the fastest way to run each layer, and keep it for later programs."
-    parser.epilog = _EXAMPLES
-    parser.set_defaults(run=run)
-    add = parser.add_argument
-    add("shapes", nargs="*", type=_shape, metavar="NxK", help="a weight's outputs and inputs")
-    add(
-        "--weights",
-        metavar="MODEL",
-        help="take the shapes from a safetensors file, its index or folder, or a Hugging Face name",
-    )
-    add(
-        "-m",
-        "--rows",
-        nargs="+",
-        type=positive,
-        default=[32, 128, 512],
-        metavar="M",
-        help="the rows of x; each stands for those down to half its power of two (32 128 512)",
-    )
-    add("--dtype", choices=_DTYPES, default=_DTYPES[0], help="of the weights (bfloat16)")
-    add("--x-dtype", choices=_DTYPES, help="of x (that of the weights)")
-    add("--gated", action="store_true", help="the given shapes are those of gated_linear")
-    add("--unpacked", action="store_true", help="the weights will not be packed")
-    add("--wide", action="store_true", help="try about two hundred recipes, and not about ten")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -78,13 +42,6 @@ def run(args: argparse.Namespace) -> int:
         raise CommandError(f"not enough memory to tune {dimensions(layer.n, layer.k)}") from None
     print_paragraph(_advice(backends, gains, args.unpacked))
     return 0
-
-
-def _shape(text: str) -> tuple[int, int]:
-    found = re.fullmatch(r"([1-9]\d{0,8})[xX×,]([1-9]\d{0,8})", text)
-    if not found:
-        raise argparse.ArgumentTypeError(f"expected a shape such as 2048x640, got {text!r}")
-    return int(found[1]), int(found[2])
 
 
 def _layers(args: argparse.Namespace) -> list[Layer]:

@@ -22,12 +22,6 @@ class _Check(NamedTuple):
     run: Callable[[], str]  # says what it found to be right
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    """Make `parser` the ``check`` command."""
-    parser.description = "Run every usable kernel and back end against a float64 reference."
-    parser.set_defaults(run=run)
-
-
 def run(args: argparse.Namespace) -> int:
     """Print a line for each check."""
     report = cpu.report()
