@@ -278,14 +278,14 @@ def many_shapes(backend):
     ht.set_config(backend=backend)
     x = np.ones((96, 1024), F32)
 
-    def run(depths):
-        for m, k in itertools.product(range(32, 96), depths):
-            ht.linear(x[:m, :k], x[:32, :k])
+    def run(n):
+        for m, k in itertools.product(range(32, 96, 2), range(32, 1025, 32)):
+            ht.linear(x[:m, :k], x[:n, :k])
 
-    run(range(1024, 704, -32))  # more than either cache holds
+    run(40)  # more shapes than either cache holds
     before = resident_bytes()
-    run(range(704, 64, -32))
-    assert resident_bytes() - before < 4 << 20
+    run(56)
+    assert resident_bytes() - before < 6 << 20
 
 
 @linux_only

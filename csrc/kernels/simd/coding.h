@@ -73,7 +73,8 @@ bool encode_unit(const char* from, const std::uint8_t* table, char* to) {
       Bytes found{};
       for (int code = 0; code < kCodes; ++code) {
         const Bytes same = as<Bytes>(high == table[code]);
-        both |= same & static_cast<std::uint8_t>(code << 4 * line);
+        const std::uint8_t shifted = code << 4 * line;
+        both |= same & shifted;
         found |= same;
       }
       all_found &= found;

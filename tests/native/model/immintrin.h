@@ -12,6 +12,7 @@
 #include <simde/x86/avx512/maddubs.h>
 #include <simde/x86/avx512/mov.h>
 #include <simde/x86/avx512/mov_mask.h>
+#include <simde/x86/avx512/shuffle.h>
 
 #include <cstdint>
 
@@ -75,6 +76,14 @@ HALFTILE_UNSANITIZED HALFTILE_INSTRUCTION __m512 _mm512_dpbf16_ps(__m512 sums, _
 }
 
 // Integer products
+
+HALFTILE_INSTRUCTION __m256i _mm256_shuffle_epi8(__m256i table, __m256i codes) {
+  return simde_mm256_shuffle_epi8(table, codes);
+}
+
+HALFTILE_INSTRUCTION __m512i _mm512_shuffle_epi8(__m512i table, __m512i codes) {
+  return simde_mm512_shuffle_epi8(table, codes);
+}
 
 HALFTILE_INSTRUCTION __m256i _mm256_maddubs_epi16(__m256i a, __m256i b) {
   return simde_mm256_maddubs_epi16(a, b);
