@@ -38,8 +38,8 @@ def _machine_key() -> str:
 def load(key: str) -> Any:
     """What was saved under a key, or None. The caller must check that it makes sense."""
     try:
-        with open(os.open(folder() / f"{key}.json", os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-            return json.loads(file.read(_MOST_BYTES) or b"")
+        with open(folder() / f"{key}.json", "rb") as file:
+            return json.loads(file.read(_MOST_BYTES))
     except (OSError, ValueError, RecursionError):
         return None
 
