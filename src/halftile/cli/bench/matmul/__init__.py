@@ -118,5 +118,6 @@ def _print_key(roofline: Roofline, weights: str | None) -> None:
         f"Ceilings: {rates['float32']} GFLOP/s in float32, {rates['bfloat16']} in BF16, and "
         f"{rates['memory']} GB/s from memory. Each cell measures its own again. Figures are "
         "medians of interleaved turns. The error is the largest against float64 in a sample of "
-        "the outputs, over the largest of them. PyTorch and oneDNN (prepacked) work in BF16."
+        "the outputs, over the largest of them. PyTorch and oneDNN (prepacked) work in the "
+        "weights' type."
     )
