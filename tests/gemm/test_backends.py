@@ -282,10 +282,13 @@ def many_shapes(backend):
         for m, k in itertools.product(range(32, 96, 2), range(32, 1025, 32)):
             ht.linear(x[:m, :k], x[:n, :k])
 
-    run(40)  # more shapes than either cache holds
-    before = resident_bytes()
+    # Generated code is far larger in some versions than in others, so the first pass, which
+    # has more shapes than either cache holds, sets the scale. With no bound the second would match.
+    start = resident_bytes()
+    run(40)
+    full = resident_bytes()
     run(56)
-    assert resident_bytes() - before < 6 << 20
+    assert resident_bytes() - full < (full - start) / 2
 
 
 @linux_only
