@@ -168,5 +168,5 @@ def naming_bad_values(metric: str, *blocks: Rows) -> Iterator[None]:
         yield
     except ValueError:
         for values, place in blocks:
-            inputs._check_values(place.op, place.name, values, metric, place.first)
+            inputs.check_values(place.op, place.name, values, metric, place.first)
         raise

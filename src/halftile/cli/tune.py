@@ -72,11 +72,12 @@ def _tune(
     timers = {setting: stage.timer(plan) for setting, plan in plans.items()}
     winners = {}
     for setting, plan in plans.items():
-        candidates = plan.work.wide() if wide else plan.work.likely()
-        winners[setting] = rehearsal.winner(
-            candidates[: None if plan.tuned else 1], timers[setting]
-        )
-        _keep(plan, winners[setting])
+        if plan.tuned:
+            candidates = plan.work.wide() if wide else plan.work.likely()
+            winners[setting] = rehearsal.winner(candidates, timers[setting])
+            _keep(plan, winners[setting])
+        else:
+            winners[setting] = plan.work.likely()[0]
 
     entries = [("auto", plans["auto"].work.likely()[0]), *winners.items()]
     timings = [functools.partial(timers[setting], recipe) for setting, recipe in entries]
@@ -102,8 +103,7 @@ def _tune(
 
 def _keep(plan: Plan, winner: Recipe) -> None:
     try:
-        if plan.tuned:
-            store.save(plan.work.key, winner)
+        store.save(plan.work.key, winner)
     except OSError as error:
         raise CommandError(
             f"cannot write to {store.folder()}: {error.strerror}; set HALFTILE_CACHE_DIR to a "

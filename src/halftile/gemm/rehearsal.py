@@ -75,8 +75,9 @@ class Rehearsal:
     def timer(self, plan: Plan) -> Callable[[Recipe], float]:
         """A function that gives the seconds of one of the plan's calls, under a recipe."""
         call = self.caller(plan)
-        for _ in self._copies if plan.work.backends == ("onednn",) else ():
-            call()  # each copy is reordered when it is first met
+        if plan.work.backends == ("onednn",):
+            for _ in self._copies:
+                call()  # each copy is reordered when it is first met
 
         def seconds(recipe: Recipe) -> float:
             fixed = with_recipe(plan, recipe)

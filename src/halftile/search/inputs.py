@@ -100,7 +100,7 @@ def exact_copy(op: str, name: str, rows: Array, dtype: Dtype, first_row: int = 0
             wide = block.astype(F64)
             lost = (kept.astype(block.dtype) != block) | (kept.astype(F64) != wide)
             if lost.any():
-                _check_values(op, name, block, "euclidean", first_row + start)
+                check_values(op, name, block, "euclidean", first_row + start)
                 i, j = np.argwhere(lost)[0]
                 raise ValueError(
                     f"{op}: {name} has {block[i, j].item()!r} in row {first_row + start + i}, "
@@ -116,7 +116,7 @@ def blocks(rows: Array) -> Iterator[tuple[int, Array]]:
     return ((start, rows[start : start + step]) for start in range(0, len(rows), step))
 
 
-def _check_values(op: str, name: str, rows: Array, metric: str, first_row: int = 0) -> None:
+def check_values(op: str, name: str, rows: Array, metric: str, first_row: int = 0) -> None:
     limit = _LARGEST_FOR_DOT if metric == "dot" else np.finfo(F64).max
     for start, block in blocks(rows):
         with np.errstate(all="ignore"):
@@ -141,7 +141,7 @@ def naming_bad_values(op: str, metric: str, **arrays: Array) -> Iterator[None]:
         yield
     except _core.BadValue:
         for name, rows in arrays.items():
-            _check_values(op, name, rows, metric)
+            check_values(op, name, rows, metric)
         raise ValueError(
             f"{op}: rows that are borrowed were overwritten with NaN or infinity; fit or index "
             "them again"
