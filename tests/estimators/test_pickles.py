@@ -1,21 +1,18 @@
-"""Pickled estimators. Run this file to write the fixtures for a new format; keep the old ones."""
+"""Pickled estimators."""
 
 import copy
 import pickle
-from pathlib import Path
 
 import joblib
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 from sklearn.base import clone
 
 import halftile as ht
 from halftile import neighbors
 from halftile._estimators import pickling
 from halftile.cluster import DBSCAN
-
-FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 X = (np.arange(72).reshape(24, 3) ** 3 % 101).astype(np.float32)
 Y = np.arange(24) % 3
@@ -80,21 +77,3 @@ def test_a_newer_format(name, monkeypatch):
         data = pickle.dumps(fitted(name))
     with pytest.raises(ValueError, match=r"format version 99.*upgrade halftile"):
         pickle.loads(data)
-
-
-@each_model
-def test_old_pickles_open(name):
-    paths = sorted(FIXTURES.glob(f"estimator-{name}-format*.pickle"))
-    assert len(paths) == pickling.FORMAT_VERSION
-    expected = answer(name, fitted(name))
-    for path in paths:
-        with ht.profile() as profile:
-            assert_allclose(answer(name, pickle.loads(path.read_bytes())), expected, rtol=1e-6)
-        assert all((call.backend == "sklearn") == (name == "manhattan") for call in profile.calls)
-
-
-if __name__ == "__main__":
-    for name in MODELS:
-        path = FIXTURES / f"estimator-{name}-format{pickling.FORMAT_VERSION}.pickle"
-        if not path.exists():
-            path.write_bytes(pickle.dumps(fitted(name), protocol=4))

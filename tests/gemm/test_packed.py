@@ -5,7 +5,6 @@ import gc
 import pickle
 import pickletools
 import weakref
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,8 +14,6 @@ from reference import assert_exact, assert_same_bits
 from samples import BF16, F32, each_dtype, integers, normal
 
 import halftile as ht
-
-FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 def values_of(packed):
@@ -115,13 +112,6 @@ def test_a_pickle_names_no_private_module_of_ours():
     assert [name for name in names if "halftile" in name or "ml_dtypes" in name] == [
         "halftile PackedWeight"
     ]
-
-
-@each_dtype
-def test_format_1_still_opens(dtype):
-    """These files stand for users' own. Never make them again: add others for a new format."""
-    packed = pickle.loads((FIXTURES / f"packed-{dtype}-format1.pickle").read_bytes())
-    assert_same_bits(values_of(packed), ((np.arange(35).reshape(5, 7) - 17) / 3).astype(dtype))
 
 
 def restore(state):

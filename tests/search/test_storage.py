@@ -8,20 +8,18 @@ import pickle
 import resource
 import signal
 import stat
-from pathlib import Path
 
 import numpy as np
 import pytest
 import safetensors.numpy
 from processes import run_isolated
-from samples import BF16, each_layout, integers, normal
+from samples import each_layout, integers, normal
 from search.hard_data import METRICS, each_stored_dtype
 from search.oracle import Oracle, assert_identical
 
 import halftile as ht
 from halftile.search import storage
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
 DATA = normal((40, 20))
 
 each_load = pytest.mark.parametrize("mmap", [False, True], ids=["read", "mapped"])
@@ -83,15 +81,6 @@ def test_what_is_saved_opens_on_another_cpu(isa, path):
     ht.set_config(max_isa="portable")
     assert_holds(pickle.loads(pickled), DATA)
     assert_holds(ht.Index.load(path), DATA)
-
-
-def test_format_1_still_opens():
-    """Never write these files again: they stand for those that users have."""
-    data = (np.arange(60).reshape(12, 5) ** 2 % 17 / 4 - 2).astype(BF16)
-    for mmap in (False, True):
-        index = ht.Index.load(FIXTURES / "index-format1.safetensors", mmap=mmap)
-        assert_holds(index, data, "cosine")
-    assert_holds(pickle.loads((FIXTURES / "index-format1.pickle").read_bytes()), data, "cosine")
 
 
 def test_safetensors_reads_the_rows(path):

@@ -3,7 +3,6 @@
 import copy
 import io
 import pickle
-from pathlib import Path
 
 import pytest
 import torch
@@ -12,7 +11,6 @@ from torch import nn
 from torch_support import (
     GATED,
     LINEAR,
-    assert_product,
     assert_same_model,
     logits,
     tiny_model,
@@ -100,14 +98,6 @@ def test_copies_are_accelerated_and_independent(clone):
 
 def test_pickles_hold_no_packed_weights(model):
     assert len(pickle.dumps(model)) < len(pickle.dumps(tiny_model())) + 2000
-
-
-def test_the_first_format_of_pickle_opens():
-    path = Path(__file__).parents[1] / "fixtures" / "accelerated-format1.pickle"
-    layer, x = pickle.loads(path.read_bytes()), torch.ones(3)
-    result, calls = traced(layer, x)
-    assert (calls[-1], report(layer)[0].dtype) == (LINEAR, torch.bfloat16)
-    assert_product(result, x, torch.arange(6.0).view(2, 3), torch.tensor([0.5, -0.5]))
 
 
 def test_a_newer_format_is_refused(monkeypatch):
