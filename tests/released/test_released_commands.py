@@ -1,5 +1,4 @@
 import gzip
-import io
 import subprocess
 import sys
 from pathlib import Path
@@ -77,11 +76,10 @@ def test_input_formats(command, monkeypatch):
     for name in "a.tsv", "a.tab", "a.txt", "a.dat", "a.data", "a":
         Path(name).write_text(TOWNS.replace(",", "\t"))
     Path("a.csv.gz").write_bytes(gzip.compress(TOWNS.encode()))
-    monkeypatch.setattr(
-        sys, "stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(TOWNS.encode())))
-    )
-    for name in [*Path().iterdir(), "-"]:
-        assert command(f"knn {name} -k 1") == NEAREST, name
+    with open("towns.csv") as piped:
+        monkeypatch.setattr(sys, "stdin", piped)
+        for name in [*Path().iterdir(), "-"]:
+            assert command(f"knn {name} -k 1") == NEAREST, name
     assert command("knn a.h5 a.h5 -k 1")[1:] == table("0,1,0,0.0")
     assert len(command("knn a.h5 --key train -k 2")) == 7
 
