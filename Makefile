@@ -20,7 +20,7 @@ CXX_FILES = $(shell find csrc tests -name '*.cpp' -o -name '*.h')
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(shell find csrc -type f)
 
 # An editable install records where each module is, so a change in the set of files outdates it too.
-FILE_SET := $(firstword $(shell find csrc src -type f ! -name '*.pyc' ! -name '.*' | sort | cksum))
+FILE_SET := $(firstword $(shell find benchmarks csrc src -type f ! -name '*.pyc' ! -name '.*' | sort | cksum))
 BUILT := $(DONE)/built-$(FILE_SET)
 
 .PHONY: run onednn test lint format clean

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
 OPTIONAL = {"dask", "distributed", "h5py", "matplotlib", "pyarrow", "scipy", "sklearn", "torch"}
+OPTIONAL |= {"halftile_bench"}
 
 # Text that is in the binary only if the thing is linked in.
 FOREIGN = {
@@ -52,7 +53,11 @@ def check_contents():
 
     files = [f for f in importlib.metadata.files("halftile") if f.parts[0] != ".."]
     for file in files:
-        assert file.parts[0] in ("halftile", f"halftile-{ht.__version__}.dist-info"), file
+        assert file.parts[0] in (
+            "halftile",
+            "halftile_bench",
+            f"halftile-{ht.__version__}.dist-info",
+        ), file
         assert not any(part.startswith(("test", "conftest")) for part in file.parts), file
     package = [file for file in files if file.parts[0] == "halftile"]
     others = sorted(file for file in package if file.suffix not in (".py", ".pyc"))
@@ -89,6 +94,7 @@ def check_commands(folder):
     np.save(folder / "queries.npy", ROWS[:20])
     halftile("info")
     halftile("check")
+    halftile("bench knn --help")
     halftile("knn rows.npy queries.npy -k 5 -o nearest.npz")
     halftile(f"dbscan rows.npy --eps {EPS} -o clusters.npz")
     assert_array_equal(np.load(folder / "nearest.npz")["indices"], NEAREST)

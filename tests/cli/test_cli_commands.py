@@ -9,8 +9,8 @@ from safetensors.numpy import save_file
 import halftile as ht
 from halftile import cpu
 from halftile.cli import main
-from halftile.cli.bench import footprint, matmul
 from halftile.cli.tables import print_table
+from halftile_bench import footprint, matmul
 
 
 def timed(document):

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from halftile.cli.bench.search.datasets import read_fashion_mnist
 from halftile.cli.checkpoints import find_matrices
 from halftile.cli.errors import CommandError
-from halftile.cli.idx import read_idx
+from halftile_bench.search.datasets import read_fashion_mnist
+from halftile_bench.search.idx import read_idx
 
 MATRIX = np.arange(12.0).reshape(3, 4)
 INDEX = "model.safetensors.index.json"

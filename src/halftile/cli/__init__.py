@@ -14,14 +14,17 @@ from halftile.cli.errors import CommandError
 from halftile.cli.messages import say
 
 _COMMANDS = {
-    "knn": ("search.parsers:knn", "find each row's nearest neighbours"),
-    "dbscan": ("search.parsers:dbscan", "cluster rows by density"),
-    "pairs": ("search.parsers:pairs", "find all pairs of close rows, such as duplicates"),
-    "index": ("search.parsers:index", "save rows as an index, and search it"),
-    "info": ("parsers:info", "show the CPU, its kernels and the settings"),
-    "check": ("parsers:check", "run every usable kernel against a reference"),
-    "tune": ("parsers:tune", "tune shapes or a model's weights ahead of time"),
-    "bench": ("bench", "time halftile beside the installed peers"),
+    "knn": (".search.parsers:knn", "find each row's nearest neighbours"),
+    "dbscan": (".search.parsers:dbscan", "cluster rows by density"),
+    "pairs": (
+        "halftile.cli.search.parsers:pairs",
+        "find all pairs of close rows, such as duplicates",
+    ),
+    "index": (".search.parsers:index", "save rows as an index, and search it"),
+    "info": (".parsers:info", "show the CPU, its kernels and the settings"),
+    "check": (".parsers:check", "run every usable kernel against a reference"),
+    "tune": (".parsers:tune", "tune shapes or a model's weights ahead of time"),
+    "bench": ("halftile_bench", "time halftile beside the installed peers"),
 }
 
 _EXAMPLES = """examples:

@@ -1,8 +1,8 @@
 """Subcommands that are imported only when they are named, so that ``--help`` is instant."""
 
 import argparse
-import importlib
 from collections.abc import Callable, Mapping
+from importlib import import_module
 from typing import Any
 
 
@@ -21,13 +21,12 @@ class LazyParser(argparse.ArgumentParser):
 
 
 def deferred(name: str) -> Callable[[Any], Any]:
-    """Return the function ``module:function`` under `halftile.cli`, to be imported when called."""
+    """Return the function ``module:function``, to be imported when called.
+
+    A module that begins with a dot is under `halftile.cli`.
+    """
     module, _, function = name.partition(":")
-
-    def call(argument: Any) -> Any:
-        return getattr(importlib.import_module(f"halftile.cli.{module}"), function)(argument)
-
-    return call
+    return lambda argument: getattr(import_module(module, __package__), function)(argument)
 
 
 def positive(text: str) -> int:
@@ -42,7 +41,7 @@ def add_commands(
 ) -> None:
     """Add subcommands, given by name as what configures them and a line of help.
 
-    The first is a module under `halftile.cli` that has a ``configure``, or ``module:function``.
+    The first is a module that has a ``configure``, or ``module:function``.
     """
     subparsers = parser.add_subparsers(
         title=f"{kind}s", metavar=kind.upper(), required=True, parser_class=LazyParser

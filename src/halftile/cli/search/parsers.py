@@ -24,7 +24,7 @@ def knn(parser: argparse.ArgumentParser) -> None:
   halftile knn items.npy queries.npy -k 10 -o neighbors.npz
   halftile knn cities.csv --id-column city --columns x,y -k 3
   halftile knn glove.hdf5 glove.hdf5 --metric cosine    # its train and test sets"""
-    parser.set_defaults(run=deferred("search.knn:run"))
+    parser.set_defaults(run=deferred(".search.knn:run"))
     options.add_data(parser)
     options.add_queries(parser)
     parser.add_argument("-k", type=positive, default=10, help="neighbours a query (default: 10)")
@@ -43,7 +43,7 @@ def dbscan(parser: argparse.ArgumentParser) -> None:
   halftile dbscan points.csv --plot curve.png           # suggest an eps
   halftile dbscan points.csv --eps 0.3 --plot clusters.png -o clusters.csv
   halftile dbscan docs.parquet --id-column url --metric cosine --eps 0.1 --min-samples 10"""
-    parser.set_defaults(run=deferred("search.dbscan:run"))
+    parser.set_defaults(run=deferred(".search.dbscan:run"))
     options.add_data(parser, [metric for metric in options.METRICS if metric != "dot"])
     parser.add_argument(
         "--eps", type=options.finite, metavar="E", help="the radius of a neighbourhood"
@@ -75,7 +75,7 @@ def pairs(parser: argparse.ArgumentParser) -> None:
     parser.epilog = """examples:
   halftile pairs rows.csv --radius 0                    # exact duplicates
   halftile pairs docs.parquet --id-column url --metric cosine --radius 0.02 -o near.csv"""
-    parser.set_defaults(run=deferred("search.pairs:run"))
+    parser.set_defaults(run=deferred(".search.pairs:run"))
     options.add_data(parser)
     parser.add_argument(
         "--radius",
@@ -98,7 +98,7 @@ def index(parser: argparse.ArgumentParser) -> None:
     parser = actions.add_parser("build", help="save a file's rows as an index")
     parser.description = "Save DATA as an index, which `halftile.Index.load` opens too."
     parser.epilog = f"examples:{_BUILD_EXAMPLES}"
-    parser.set_defaults(run=deferred("search.index:build"))
+    parser.set_defaults(run=deferred(".search.index:build"))
     options.add_data(parser)
     parser.add_argument(
         "-o", "--output", type=Path, required=True, metavar="INDEX", help="the file to write"
@@ -110,7 +110,7 @@ def index(parser: argparse.ArgumentParser) -> None:
         "The options for reading apply to QUERIES, whose columns follow the index's by default."
     )
     parser.epilog = f"examples:{_SEARCH_EXAMPLES}"
-    parser.set_defaults(run=deferred("search.index:search"))
+    parser.set_defaults(run=deferred(".search.index:search"))
     parser.add_argument("index", type=Path, metavar="INDEX", help="a saved index")
     options.add_queries(parser)
     either = parser.add_mutually_exclusive_group()

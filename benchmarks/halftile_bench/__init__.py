@@ -1,0 +1,30 @@
+"""``halftile bench``: halftile beside its peers, on this machine.
+
+A *job* is one piece of work with a way to check its answer, and a *contender* is a library with
+one or more ways to do it. `race` times the contenders in turns, each in a `worker` process that
+runs the functions of `turns`. The packages `matmul` and `search` supply jobs, contenders and
+tables.
+"""
+
+import argparse
+
+from halftile.cli.commands import add_commands
+
+_BENCHMARKS = {
+    "matmul": ("halftile_bench.matmul", "matrix multiplication"),
+    "model": ("halftile_bench.model", "a language model's prompts and generation"),
+    "knn": ("halftile_bench.search.knn", "nearest neighbours and pairwise distances"),
+    "dbscan": ("halftile_bench.search.dbscan", "DBSCAN clustering"),
+    "dask": ("halftile_bench.dask", "a search on Dask workers, beside one process"),
+    "plot": ("halftile_bench.plot", "draw results that --json saved"),
+}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    """Make `parser` the ``bench`` command."""
+    parser.description = "Time halftile beside every installed peer, and check all their answers."
+    parser.epilog = """examples:
+  halftile bench matmul --quick --plot matmul.png
+  halftile bench knn --suite k10 --json knn.json
+  halftile bench plot matmul.json knn.json -o speed.png"""
+    add_commands(parser, "benchmark", _BENCHMARKS)

@@ -1,0 +1,90 @@
+"""The back ends side by side, with the time that generating code and reordering take apart."""
+
+from collections.abc import Sequence
+from statistics import geometric_mean
+
+import halftile as ht
+from halftile.cli.tables import dimensions, print_heading, print_paragraph, print_table
+from halftile_bench.matmul import speed
+from halftile_bench.matmul.jobs import Linear, Weights
+from halftile_bench.matmul.roofline import Roofline
+from halftile_bench.matmul.suites import Selection, Suite
+from halftile_bench.run import Run
+from halftile_bench.targets import Target, target
+
+_FEWEST_ROWS = 128
+
+# The back end that served a first call, and its seconds in the zones "jit" and "reorder".
+_SetUp = tuple[str, float, float]
+
+
+def run_suite(
+    run: Run, selection: Selection, roofline: Roofline, backends: Sequence[str]
+) -> list[Target]:
+    """Print both tables, and return each back end's speed over that of its peer."""
+    has_bf16 = ht.machine().has_bf16
+    dtype = "bfloat16" if has_bf16 else "float32"
+    cells = [
+        (
+            layer.name,
+            Linear(m, Weights(layer.n, layer.k, selection.rotation, False, layer.stored, dtype)),
+        )
+        for layer in selection.layers
+        for m in selection.rows_of(layer)
+        if selection.rows or m >= _FEWEST_ROWS
+    ]
+    names = {backend: f"halftile-{backend}" for backend in backends}
+    caption = f"`linear` on packed {dtype} weights. halftile is the native back end."
+    suite = Suite("Back ends", caption, ("numpy", "onednn", *names.values()), cells)
+    results = speed.run_suite(run, "backends", suite, roofline)
+
+    peer, label, goal = (
+        ("onednn", "prepacked oneDNN", 0.9) if has_bf16 else ("numpy", "NumPy", 0.85)
+    )
+    rows, targets = [], []
+    for backend, name in names.items():
+        set_ups = run.alone(_set_ups, backend, [job for _, job in cells]) or []
+        ratios = []
+        for (work, job), result, (served, jit, reorder) in zip(
+            cells, results, set_ups, strict=False
+        ):
+            outcomes, ratio = result.outcomes, None
+            if served == backend and name in outcomes and peer in outcomes:
+                ratio = outcomes[peer].seconds / outcomes[name].seconds
+                ratios.append(ratio if job.m >= _FEWEST_ROWS else None)
+            times = (f"{1e3 * seconds:.2f}" for seconds in (jit, reorder))
+            rows.append(
+                (
+                    backend,
+                    work,
+                    served,
+                    dimensions(*job.shape),
+                    *times,
+                    f"{ratio:.2f}×" if ratio else "",
+                )
+            )
+            run.record(
+                "set-up", backend=backend, shape=job.shape, served=served, jit=jit, reorder=reorder
+            )
+        work = f"{backend} vs {label}, M ≥ {_FEWEST_ROWS}"
+        targets += target(f"{work}: geometric mean", geometric_mean, ratios, goal)
+        targets += target(f"{work}: worst cell", min, ratios, None)
+
+    print_heading("Set-up of the back ends")
+    print_paragraph("Milliseconds of a first call. The speeds above leave them out.")
+    titles = ("Setting", "Work", "Served by", "M×N×K", "JIT", "Reorder", f"vs {label}")
+    print_table(titles, rows, text=3)
+    run.print_notes()
+    return targets
+
+
+def _set_ups(backend: str, jobs: Sequence[Linear]) -> list[_SetUp]:
+    ht.set_config(backend=backend)
+    set_ups = []
+    for job in jobs:
+        x, w = job.x(), ht.pack(job.weights.matrix(0))
+        with ht.profile() as profile:
+            ht.linear(x, w)
+        (call,) = profile.calls
+        set_ups.append((call.backend, call.zones.get("jit", 0), call.zones.get("reorder", 0)))
+    return set_ups

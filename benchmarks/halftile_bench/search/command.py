@@ -1,0 +1,116 @@
+"""The options and the course of a run, which ``bench knn`` and ``bench dbscan`` share."""
+
+import argparse
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import halftile as ht
+from halftile.cli.errors import CommandError
+from halftile.cli.tables import print_paragraph
+from halftile_bench import options
+from halftile_bench.contender import Contender
+from halftile_bench.race import Schedule
+from halftile_bench.run import Run
+from halftile_bench.search import datasets
+from halftile_bench.search.speed import Result, Suite, run_suite
+from halftile_bench.targets import Target
+
+_FULL = Schedule(rounds=5, turn=0.1, budget=8, behind=1.25, patience=12)
+_QUICK = Schedule(rounds=2, turn=0.02, budget=1, behind=1.25, patience=2)
+_INT8_DOT_PRODUCTS = ("avx_vnni", "avx512_vnni", "avx512_bf16", "amx", "neon_dot", "neon_bf16")
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """A search benchmark.
+
+    Attributes
+    ----------
+    name : str
+        The command's name.
+    contenders : sequence of Contender
+        The libraries that can take part.
+    suites : callable
+        Given whether the run is quick, returns the races by name. A quick run takes the first.
+    solo_suites : mapping
+        Measurements of halftile alone. Each takes the run, whether it is quick, and
+        Fashion-MNIST's folder.
+    targets : callable
+        Given the results and whether the CPU has VNNI, returns the summary's figures.
+    """
+
+    name: str
+    contenders: Sequence[Contender]
+    suites: Callable[[bool], dict[str, Suite]]
+    solo_suites: Mapping[str, Callable[[Run, bool, Path], list[Target]]]
+    targets: Callable[[Sequence[Result], bool], list[Target]]
+
+    def configure(self, parser: argparse.ArgumentParser) -> None:
+        """Make `parser` this benchmark's command."""
+        suites = self.suites(False)
+        names = dict.fromkeys(case.source.name for suite in suites.values() for case in suite.cases)
+        parser.set_defaults(run=self.main)
+        options.add_common(parser, [*suites, *self.solo_suites], self.contenders)
+        options.add_names(parser, "--data", names, "race on these data sets only")
+        parser.add_argument(
+            "--columns",
+            nargs="+",
+            type=options.positive,
+            metavar="N",
+            help="race only on the data sets that have this many columns",
+        )
+        parser.add_argument(
+            "--fashion-mnist",
+            type=Path,
+            metavar="FOLDER",
+            help=f"where Fashion-MNIST's IDX files are (default: {datasets.FASHION_MNIST})",
+        )
+
+    def main(self, args: argparse.Namespace) -> int:
+        """Run the benchmark, and return the exit status."""
+        run = Run(self.name, args, self.contenders, _QUICK if args.quick else _FULL)
+        suites, solo = self._select(args)
+        if args.fashion_mnist is not None:
+            datasets.read_fashion_mnist(args.fashion_mnist)  # A bad folder fails before the run.
+        folder = args.fashion_mnist or datasets.FASHION_MNIST
+
+        with run:
+            if suites:
+                print_paragraph(
+                    "Times are milliseconds to build and search, as medians of interleaved turns. "
+                    "In brackets: how many answers differ from float64, among an even sample of "
+                    "the queries (Checked). Survivors are the rows per query that pass the filter."
+                )
+            results = [r for name in suites for r in run_suite(run, name, suites[name], folder)]
+            has_vnni = ht.machine().isa in _INT8_DOT_PRODUCTS
+            targets = self.targets(results, has_vnni)
+            for name in solo:
+                targets += self.solo_suites[name](run, args.quick, folder)
+            machine = f"a CPU {'with' if has_vnni else 'without'} VNNI"
+            run.summarise(targets, machine, with_goals=not args.quick)
+        return run.status
+
+    def _select(self, args: argparse.Namespace) -> tuple[dict[str, Suite], list[str]]:
+        every = self.suites(args.quick)
+        if args.suite:
+            names = args.suite
+        elif args.data or args.columns:
+            names = list(every)
+        else:
+            names = list(every)[:1] if args.quick else [*every, *self.solo_suites]
+
+        suites = {}
+        for name, suite in every.items():
+            cases = [
+                case
+                for case in suite.cases
+                if (not args.data or case.source.name in args.data)
+                and (not args.columns or case.source.columns in args.columns)
+            ]
+            if name in names and cases:
+                suites[name] = replace(suite, cases=cases)
+        solo = [name for name in self.solo_suites if name in names]
+        if not suites and not solo:
+            raise CommandError("no case of the chosen suites matches --data and --columns")
+        return suites, solo

@@ -1,0 +1,128 @@
+"""Race a search suite's cases, and print its table."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from halftile.cli.errors import CommandError
+from halftile.cli.tables import (
+    Column,
+    Table,
+    dimensions,
+    figure,
+    magnitude,
+    print_heading,
+    print_paragraph,
+)
+from halftile_bench.outcome import Outcome, Outcomes, speedup
+from halftile_bench.race import race
+from halftile_bench.run import Run
+from halftile_bench.search.datasets import Data, Source
+from halftile_bench.search.jobs import Clustering, SearchJob
+
+
+@dataclass(frozen=True)
+class Case:
+    """A data set, the job to make of it, and a word that tells it from others on the same data."""
+
+    source: Source
+    make_job: Callable[[Data], SearchJob]
+    variant: str = ""
+
+    @property
+    def label(self) -> str:
+        """The case's name in the table."""
+        shape = dimensions(self.source.rows, self.source.columns)
+        return f"{self.source.name} {shape} {self.variant}".strip()
+
+
+@dataclass(frozen=True)
+class Suite:
+    """One table: its title and caption, its type of job, its peers (best first) and its cases."""
+
+    title: str
+    caption: str
+    job_type: type[SearchJob]
+    peers: tuple[str, ...]
+    cases: Sequence[Case]
+
+
+@dataclass(frozen=True)
+class Result:
+    """The outcomes of one case."""
+
+    suite: str
+    case: Case
+    outcomes: Outcomes
+
+
+def run_suite(run: Run, name: str, suite: Suite, fashion_mnist: Path) -> list[Result]:
+    """Time the cases of a suite, printing each as it finishes."""
+    lanes = run.lanes(suite.peers, suite.job_type) if suite.cases else []
+    if not lanes:
+        return []
+    print_heading(suite.title)
+    print_paragraph(suite.caption)
+    table = Table(
+        [
+            Column("Data", max(len(case.label) for case in suite.cases), text=True),
+            *(Column(lane.contender.label, 11) for lane in lanes),
+            Column("vs best"),
+            Column("Checked"),
+            Column("Survivors"),
+        ]
+    )
+    results = []
+    kernels: dict[str, list[str]] = {}
+    for case in suite.cases:
+        try:
+            data = case.source.load(fashion_mnist)
+        except CommandError as error:
+            run.note(f"{case.source.name} was left out: {error}")
+            continue
+        job = case.make_job(data)
+        outcomes = race(job, lanes, run.schedule)
+        table.add([case.label, *_cells(job, outcomes)])
+        _record(run, name, case, job, outcomes)
+        if kernel := outcomes.get("halftile", Outcome()).diagnosis.kernel:
+            kernels.setdefault(kernel, []).append(case.label)
+        results.append(Result(name, case, outcomes))
+    for kernel, labels in kernels.items():
+        run.note(
+            f"halftile used `{kernel}`"
+            + (f" for {', '.join(labels)}." if len(kernels) > 1 else ".")
+        )
+    run.print_notes()
+    return results
+
+
+def _cells(job: SearchJob, outcomes: Outcomes) -> list[str]:
+    ratio = speedup(outcomes)
+    survivors = outcomes.get("halftile", Outcome()).diagnosis.counts.get("survivors")
+    return [
+        *map(_entry, outcomes.values()),
+        "" if ratio is None else f"{ratio:.2f}×",
+        f"{len(job.checked):,}",
+        "" if survivors is None else figure(survivors / job.queries_per_call),
+    ]
+
+
+def _entry(outcome: Outcome) -> str:
+    if outcome.failure == "stopped":
+        return f"> {figure(1e3 * outcome.seconds)}"
+    if outcome.failure:
+        return outcome.failure
+    checks = outcome.checks
+    check = magnitude(checks["error"]) if "error" in checks else f"{checks['differ']:.0f}"
+    return f"{figure(1e3 * outcome.seconds)} ({check})"
+
+
+def _record(run: Run, suite: str, case: Case, job: SearchJob, outcomes: Outcomes) -> None:
+    facts: dict[str, float] = {"queries": len(job.queries), "checked": len(job.checked)}
+    if isinstance(job, Clustering):
+        facts["eps"] = job.eps
+        clusters = {name: o.checks["clusters"] for name, o in outcomes.items() if o.checks}
+        if len(set(clusters.values())) > 1:
+            counts = ", ".join(f"{name} {count}" for name, count in clusters.items())
+            run.note(f"The numbers of clusters differ on {case.label}: {counts}.")
+    run.record(suite, outcomes, work=case.label, shape=job.rows.shape, **facts)
