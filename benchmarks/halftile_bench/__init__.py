@@ -2,8 +2,11 @@
 
 A *job* is one piece of work with a way to check its answer, and a *contender* is a library with
 one or more ways to do it. `race` times the contenders in turns, each in a `worker` process that
-runs the functions of `turns`. The packages `matmul` and `search` supply jobs, contenders and
-tables.
+runs the functions of `turns`. A *suite* is a function that prints one table, and adds its rows and
+its summary to the `run`.
+
+A new benchmark is a module with a ``configure``, and a line in the table below. A new suite is a
+function, and a line in its benchmark's table of suites.
 """
 
 import argparse

@@ -7,7 +7,6 @@ import os
 import signal
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from time import perf_counter
 from typing import Any
 
@@ -25,7 +24,6 @@ from halftile_bench.race import Schedule
 from halftile_bench.run import Run
 from halftile_bench.search.datasets import Source
 from halftile_bench.search.radii import quantile_radius
-from halftile_bench.targets import Target
 
 _CONTENDERS = (
     Contender("halftile", "One process", "halftile", "halftile", {}),
@@ -44,7 +42,6 @@ class _Job:
     rows: Array
     alone: Callable[[], Sequence[Array]]
     lazy: Callable[[Any, Any], Sequence[Any]]
-    goal: float | None = None
 
 
 def _knn(quick: bool) -> _Job:
@@ -55,7 +52,6 @@ def _knn(quick: bool) -> _Job:
         data.rows,
         lambda: ht.knn(data.rows, data.queries, _K),
         lambda library, rows: library.knn(rows, data.queries, _K),
-        goal=0.7,
     )
 
 
@@ -80,10 +76,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "many threads, and check that the two give the same bits."
     )
     parser.set_defaults(run=main, contenders=None, patience=None, plot=None)
-    parser.add_argument("--quick", action="store_true", help="a few seconds, on small data")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="save every measurement here")
-    options.add_names(parser, "--suite", _SUITES, "run only these suites")
-    parser.add_argument("--rounds", type=options.positive, metavar="N", help="run N rounds")
+    options.add_basic(parser, _SUITES)
 
 
 def main(args: argparse.Namespace) -> int:
@@ -100,7 +93,6 @@ def main(args: argparse.Namespace) -> int:
         )
         titles = ["One process", "Dask", "Ratio", "Same bits"]
         table = Table([Column("Work", 50, text=True), *(Column(title, 7) for title in titles)])
-        targets = []
         for name in dict.fromkeys(args.suite or _SUITES):
             job = _SUITES[name](args.quick)
             alone, spread, same = _race(job, client, workers, run.schedule.rounds)
@@ -109,8 +101,7 @@ def main(args: argparse.Namespace) -> int:
             table.add([job.label, *times, f"{ratio:.2f}×", "yes" if same else "NO"])
             run.record(name, {"halftile": alone, "dask": spread}, work=job.label, same_bits=same)
             run.status |= not same
-            targets.append(Target(f"{name}: Dask vs one process", ratio, 1, job.goal))
-        run.summarise(targets, "two workers", with_goals=not args.quick)
+            run.summarise(f"{name}: Dask vs one process", min, [ratio])
     return run.status
 
 

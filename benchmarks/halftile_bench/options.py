@@ -26,27 +26,32 @@ def add_names(parser: argparse.ArgumentParser, flag: str, names: Iterable[str], 
     )
 
 
+def add_basic(parser: argparse.ArgumentParser, suites: Iterable[str]) -> None:
+    """Add the options that choose suites, set the length of the run and save the results."""
+    parser.add_argument("--quick", action="store_true", help="a few seconds, with no download")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="save every measurement here")
+    add_names(parser, "--suite", suites, "run only these suites")
+    parser.add_argument(
+        "--rounds", type=positive, metavar="N", help="run N rounds, however long they take"
+    )
+
+
 def add_common(
     parser: argparse.ArgumentParser, suites: Iterable[str], contenders: Sequence[Contender]
 ) -> None:
-    """Add the options that choose suites and contenders, set the schedule and save the results."""
-    parser.add_argument("--quick", action="store_true", help="a few seconds, with no download")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="save every measurement here")
+    """Add the basic options, and those of a race among several contenders."""
+    add_basic(parser, suites)
     parser.add_argument(
         "--plot",
         type=Path,
         metavar="FILE",
         help="draw the first suite, or those named by --suite, as .png, .svg or .pdf",
     )
-    add_names(parser, "--suite", suites, "run only these suites")
     add_names(
         parser,
         "--contenders",
         (contender.name for contender in contenders),
         "time these in place of each suite's own",
-    )
-    parser.add_argument(
-        "--rounds", type=positive, metavar="N", help="run N rounds, however long they take"
     )
     parser.add_argument(
         "--patience",

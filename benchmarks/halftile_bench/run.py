@@ -1,25 +1,25 @@
-"""One run of a benchmark: its contenders' processes, its footnotes and its JSON file."""
+"""One run of a benchmark: its contenders' processes, its tables, its summary and its JSON file."""
 
 import argparse
 import json
 import platform
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
-from statistics import median
+from statistics import geometric_mean
 from typing import Any, Self, TypeVar
 
 import halftile as ht
-from halftile import ceilings, cpu
+from halftile import cpu
 from halftile.cli import outputs
 from halftile.cli.plots.picture import Picture
-from halftile.cli.tables import print_paragraph
+from halftile.cli.tables import Column, Table, print_heading, print_paragraph, print_table
 from halftile_bench import footprint, options, plot
 from halftile_bench.contender import Contender
 from halftile_bench.outcome import Outcomes
 from halftile_bench.race import Lane, Schedule
-from halftile_bench.targets import Target, print_summary
 from halftile_bench.worker import WorkerError
 
 T = TypeVar("T")
@@ -30,7 +30,8 @@ FORMAT_VERSION = 1
 class Run:
     """The state that a benchmark's suites share. Use it as a context manager.
 
-    Leaving the context ends the processes and saves what was measured, after Ctrl-C too.
+    Leaving the context prints the summary. It also ends the processes and saves what was
+    measured, after Ctrl-C too.
 
     Attributes
     ----------
@@ -38,6 +39,8 @@ class Run:
         The benchmark's schedule, adjusted by the options.
     facts : dict
         What the JSON file says besides the results.
+    outcomes : list
+        The outcomes of every race so far.
     status : int
         The exit status: 1 once halftile itself has failed a job.
     """
@@ -60,6 +63,8 @@ class Run:
         self._lanes: dict[str, Lane] = {}
         self._notes: list[str] = []
         self._results: list[dict[str, Any]] = []
+        self._summary: list[tuple[str, str, str]] = []
+        self.outcomes: list[Outcomes] = []
         self.schedule = options.adjust(schedule, args)
         self.status = 0
         report = cpu.report()
@@ -76,6 +81,7 @@ class Run:
             "schedule": asdict(self.schedule),
             "versions": {c.package: c.version() for c in self._installed.values()},
             "missing": sorted({c.package for c in wanted if c.name not in self._installed}),
+            "summary": [],
         }
 
     def __enter__(self) -> Self:
@@ -86,15 +92,14 @@ class Run:
         print_paragraph(f"{facts['cpu']} ({facts['isa']}), {threads}. {versions}")
         if facts["missing"]:
             print_paragraph(f"Not installed, so left out: {', '.join(facts['missing'])}.")
-        if facts["benchmark"] == "knn" and (self._path or self._picture):
-            # For the picture. It is measured before any contender's process competes for a core.
-            rates = [ceilings.arithmetic("int8", 0.02) for _ in range(9)]
-            facts["ceilings"] = {"int8": median(rates)}
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
         for lane in self._lanes.values():
             lane.close()
+        if self._summary and kind is None:
+            print_heading("Summary")
+            print_table(("Work", "Cells", "Figure"), self._summary)
         # JSON has no NaN or infinity, so they become null.
         text = json.dumps({**self.facts, "results": self._results})
         document = json.loads(text, parse_constant=lambda constant: None)
@@ -127,9 +132,18 @@ class Run:
             self.status = 1
             return None
 
+    @contextmanager
+    def table(self, title: str, caption: str, columns: Sequence[Column]) -> Iterator[Table]:
+        """Print a suite's table as its rows are added, and then its footnotes."""
+        print_heading(title)
+        print_paragraph(caption)
+        yield Table(columns)
+        self.print_notes()
+
     def record(self, suite: str, outcomes: Outcomes | None = None, **facts: Any) -> None:
         """Keep a row for the JSON file, and a footnote for each contender that failed in it."""
         row = {"suite": suite, **facts}
+        self.outcomes += [outcomes] if outcomes else []
         for name, outcome in (outcomes or {}).items():
             seconds = None if outcome.failure else outcome.seconds
             row.setdefault("contenders", {})[name] = {"seconds": seconds, **asdict(outcome)}
@@ -153,11 +167,25 @@ class Run:
             print("\n" + "\n".join(f"- {note}" for note in self._notes), flush=True)
         self._notes.clear()
 
-    def summarise(self, targets: Sequence[Target], machine: str, *, with_goals: bool) -> None:
-        """Print the summary, and keep it for the JSON file."""
-        print_summary(targets, machine, with_goals=with_goals)
-        self.facts["summary"] = [
-            {"work": t.work, "cells": t.cells, "value": t.value}
-            | ({"goal": t.goal, "at_most": t.at_most} if with_goals else {})
-            for t in targets
-        ]
+    def summarise(
+        self,
+        work: str,
+        statistic: Callable[[list[float]], float],
+        values: Iterable[float | None],
+        style: str = "{:.2f}×",
+    ) -> None:
+        """Add a line to the summary, if any of the values was measured."""
+        if measured := [value for value in values if value is not None]:
+            value = statistic(measured)
+            self._summary.append((work, str(len(measured)), style.format(value)))
+            self.facts["summary"].append({"work": work, "cells": len(measured), "value": value})
+
+    def summarise_ratios(
+        self, work: str, ratios: Sequence[float | None], style: str = "{:.2f}×"
+    ) -> None:
+        """Add the geometric mean and the least of some ratios to the summary."""
+        if len(ratios) == 1:
+            self.summarise(work, min, ratios, style)
+        else:
+            self.summarise(f"{work}: geometric mean", geometric_mean, ratios, style)
+            self.summarise(f"{work}: worst cell", min, ratios, style)

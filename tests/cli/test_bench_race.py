@@ -18,7 +18,6 @@ from halftile_bench.matmul.jobs import Product, Weights
 from halftile_bench.matmul.speed import Result
 from halftile_bench.outcome import Outcome, speedup
 from halftile_bench.race import Lane, Schedule, race
-from halftile_bench.targets import Target
 from halftile_bench.worker import Worker
 
 SCHEDULE = Schedule(rounds=3, turn=0.001, budget=float("inf"), behind=float("inf"), patience=60)
@@ -68,13 +67,8 @@ def test_speedup_is_over_the_best_peer_that_has_a_time():
 @pytest.mark.parametrize(("peer", "exceeds"), [(0.9, True), (1.1, False)])
 def test_a_ceiling_that_a_peer_exceeds_is_flagged(peer, exceeds):
     outcomes = {"halftile": Outcome(turns=[2]), "numpy": Outcome(turns=[peer])}
-    result = Result("squares", Product(1, 1, 1), outcomes, ceiling_turns=[1])
+    result = Result(Product(1, 1, 1), outcomes, ceiling_turns=[1])
     assert (result.share(), result.exceeds_ceiling) == (0.5, exceeds)
-
-
-def test_targets_know_their_direction():
-    assert Target("speed", 1.2, 1, 1.3).cells_for_table()[-1] == "no"
-    assert Target("bytes", 1.2, 1, 1.3, at_most=True).cells_for_table()[-1] == "yes"
 
 
 @pytest.mark.parametrize("itemsize", [2, 4])

@@ -36,7 +36,9 @@ def test_info_needs_no_optional_package():
 
 def test_tables_are_markdown(capsys):
     print_table(("Name", "N"), [("a", "1,000")])
-    assert capsys.readouterr().out == "\n| Name |     N |\n| ---- | ----: |\n| a    | 1,000 |\n"
+    assert (
+        capsys.readouterr().out == "\n| Name   |     N |\n|:-------|------:|\n| a      | 1,000 |\n"
+    )
 
 
 @pytest.mark.parametrize(
@@ -76,7 +78,7 @@ def test_filters_that_match_nothing_are_refused(refusal):
 
 def test_every_matmul_suite(bench, monkeypatch, figures, tmp_path):
     monkeypatch.setattr(footprint, "in_fresh_process", lambda function, *args: function(*args))
-    suites = [*matmul.SUITES, "memory"]
+    suites = [*matmul.RACES, "memory"]
     output, document = bench(
         "matmul -m 4 --contenders halftile numpy --suite", *suites, "--plot", tmp_path / "a.png"
     )
@@ -85,9 +87,9 @@ def test_every_matmul_suite(bench, monkeypatch, figures, tmp_path):
         assert row["ceiling_seconds"] > 0
         assert row["contenders"]["halftile"]["checks"]["error"] < 1e-2
         assert row["contenders"]["numpy"]["checks"]["error"] < 1e-4
-    assert "Packed vs best peer: geometric mean" in output
+    assert "Packed BF16 weights vs best peer: geometric mean" in output
     legends = [[text.get_text() for text in a.get_legend().get_texts()] for a in figures[0].axes]
-    assert legends == [["halftile", "NumPy float32", "ceiling"]] * len(matmul.SUITES)
+    assert legends == [["halftile", "NumPy float32", "ceiling"]] * len(matmul.RACES)
 
 
 def test_a_checkpoint_runs_and_missing_peers_are_listed(bench, monkeypatch, tmp_path):
@@ -118,12 +120,17 @@ def test_a_checkpoint_runs_and_missing_peers_are_listed(bench, monkeypatch, tmp_
 def test_halftile_answers_as_float64_does(line, bench, figures, tmp_path):
     _, document = bench(f"{line} --contenders halftile --plot", tmp_path / "a.png")
     assert len(figures[0].axes) == len({row["suite"] for row in timed(document)})
+    assert {row["suite"] for row in timed(document)} == set(line.split("--")[1].split()[1:])
     for row in timed(document):
-        assert row["contenders"]["halftile"]["checks"].get("differ", 0) == 0
+        checks = row["contenders"]["halftile"]["checks"]
+        if row["suite"] == "pairwise":
+            assert checks["error"] <= (1e-4 if row["work"].endswith("strict") else 0.065)
+        else:
+            assert checks["differ"] == 0
 
 
 def test_peers_run_without_halftile(bench):
     output, document = bench("dbscan --suite few-columns --columns 2 --contenders scipy")
     (row,) = document["results"]
     assert row["contenders"]["scipy"]["checks"]["differ"] == 0
-    assert "| uniform 5000×2 |" in output
+    assert "| uniform 5000×2 " in output

@@ -1,7 +1,9 @@
 """``halftile bench matmul``: Gemma's shapes, or a checkpoint's, beside the peers and ceilings."""
 
 import argparse
+from collections.abc import Callable, Sequence
 from contextlib import closing
+from functools import partial
 
 import halftile as ht
 from halftile import cpu
@@ -10,10 +12,9 @@ from halftile.cli.tables import figure, print_paragraph
 from halftile_bench import options
 from halftile_bench.matmul import backends, compression, memory, speed, tuning
 from halftile_bench.matmul.contenders import CONTENDERS
-from halftile_bench.matmul.models import MODELS, checkpoint_layers, gemma_layers
+from halftile_bench.matmul.models import MODELS, Layer, checkpoint_layers, gemma_layers
 from halftile_bench.matmul.roofline import Roofline
-from halftile_bench.matmul.suites import SUITES, Selection
-from halftile_bench.matmul.summary import speed_targets
+from halftile_bench.matmul.suites import RACES, Selection
 from halftile_bench.race import Schedule
 from halftile_bench.run import Run
 from halftile_bench.worker import Worker
@@ -21,12 +22,19 @@ from halftile_bench.worker import Worker
 _FULL = Schedule(rounds=11, turn=0.02, budget=8, behind=3, patience=8)
 _QUICK = Schedule(rounds=3, turn=0.01, budget=1, behind=3, patience=2)
 
+SUITES: dict[str, Callable[[Run, Selection], None]] = {
+    **{name: partial(speed.run_suite, name) for name in RACES},
+    "memory": memory.run_suite,
+    "compression": compression.run_suite,
+    "tuning": tuning.run_suite,
+}
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     """Make `parser` the ``bench matmul`` command."""
     parser.description = "Time matrix products beside the peers and this machine's ceilings."
     parser.set_defaults(run=main)
-    options.add_common(parser, [*SUITES, "memory", "compression", "tuning"], CONTENDERS)
+    options.add_common(parser, SUITES, CONTENDERS)
     options.add_names(parser, "--model", MODELS, "take Gemma's shapes from these only")
     parser.add_argument(
         "-m",
@@ -52,37 +60,25 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     """Run the benchmark, and return the exit status."""
     run = Run("matmul", args, CONTENDERS, _QUICK if args.quick else _FULL)
-    selection = _select(args)
-    has_weights = args.weights is not None
-    usual = ["packed"] if args.quick or has_weights else [*SUITES, "memory"]
+    models = args.model or (["270m"] if args.quick else MODELS)
+    layers = _layers(args, models)
+    last_level = max(cpu.report().caches)
+    rotation = max(2**27, 2 * last_level) if args.quick else max(2**28, 4 * last_level)
+    usual = ["packed"] if args.quick or args.weights is not None else [*RACES, "memory"]
     suites = args.suite or ([] if args.backend else usual)
     compared = _backends(args.backend)
 
     with run, closing(Worker()) as worker:
-        roofline = Roofline(worker, selection.rotation, 2 * run.schedule.turn)
-        run.facts.update(weights=args.weights, rotation=selection.rotation, ceilings=roofline.rates)
+        roofline = Roofline(worker, rotation, 2 * run.schedule.turn)
+        selection = Selection(models, layers, args.rows, rotation, args.quick, roofline)
+        run.facts.update(weights=args.weights, rotation=rotation, ceilings=roofline.rates)
         _print_key(roofline, args.weights)
-
-        results = []
-        for name, suite in SUITES.items():
+        for name, run_suite in SUITES.items():
             if name in suites:
-                results += speed.run_suite(run, name, suite(selection), roofline)
-        speed.print_first_calls(results)
-
-        has_bf16 = ht.machine().has_bf16
-        targets = speed_targets(results, has_bf16, roofline.bf16_is_faster)
-        if "memory" in suites:
-            targets += memory.run_suite(run, selection)
+                run_suite(run, selection)
+        speed.print_first_calls(run.outcomes)
         if compared:
-            targets += backends.run_suite(run, selection, roofline, compared)
-        if "compression" in suites:
-            targets += compression.run_suite(run, selection)
-        if "tuning" in suites:
-            targets += tuning.run_suite(run, selection)
-        machine = f"a CPU {'with' if has_bf16 else 'without'} BF16 instructions"
-        run.summarise(targets, machine, with_goals=not (args.quick or has_weights))
-        if exceeded := sum(result.exceeds_ceiling for result in results):
-            print_paragraph(f"A contender exceeded the ceiling in {exceeded} of the cells.")
+            backends.run_suite(run, selection, compared)
     return run.status
 
 
@@ -97,17 +93,11 @@ def _backends(choice: str | None) -> tuple[str, ...]:
         raise CommandError(str(error)) from error
 
 
-def _select(args: argparse.Namespace) -> Selection:
-    models = args.model or (["270m"] if args.quick else MODELS)
+def _layers(args: argparse.Namespace, models: Sequence[str]) -> list[Layer]:
     if args.weights is not None:
-        layers = checkpoint_layers(args.weights)
-    else:
-        layers = gemma_layers(models)
-        if args.quick:
-            layers = [layer for layer in layers if layer.name.endswith(("up", "down"))]
-    last_level = max(cpu.report().caches)
-    rotation = max(2**27, 2 * last_level) if args.quick else max(2**28, 4 * last_level)
-    return Selection(models, layers, args.rows, rotation, args.quick)
+        return checkpoint_layers(args.weights)
+    layers = gemma_layers(models)
+    return [layer for layer in layers if not args.quick or layer.name.endswith(("up", "down"))]
 
 
 def _print_key(roofline: Roofline, weights: str | None) -> None:

@@ -1,16 +1,13 @@
 """The back ends side by side, with the time that generating code and reordering take apart."""
 
 from collections.abc import Sequence
-from statistics import geometric_mean
 
 import halftile as ht
 from halftile.cli.tables import dimensions, print_heading, print_paragraph, print_table
 from halftile_bench.matmul import speed
 from halftile_bench.matmul.jobs import Linear, Weights
-from halftile_bench.matmul.roofline import Roofline
 from halftile_bench.matmul.suites import Selection, Suite
 from halftile_bench.run import Run
-from halftile_bench.targets import Target, target
 
 _FEWEST_ROWS = 128
 
@@ -18,10 +15,8 @@ _FEWEST_ROWS = 128
 _SetUp = tuple[str, float, float]
 
 
-def run_suite(
-    run: Run, selection: Selection, roofline: Roofline, backends: Sequence[str]
-) -> list[Target]:
-    """Print both tables, and return each back end's speed over that of its peer."""
+def run_suite(run: Run, selection: Selection, backends: Sequence[str]) -> None:
+    """Print both tables, and sum up each back end's speed over that of its peer."""
     has_bf16 = ht.machine().has_bf16
     dtype = "bfloat16" if has_bf16 else "float32"
     cells = [
@@ -36,12 +31,10 @@ def run_suite(
     names = {backend: f"halftile-{backend}" for backend in backends}
     caption = f"`linear` on packed {dtype} weights. halftile is the native back end."
     suite = Suite("Back ends", caption, ("numpy", "onednn", *names.values()), cells)
-    results = speed.run_suite(run, "backends", suite, roofline)
+    results = speed.race_cells(run, "backends", suite, selection.roofline)
 
-    peer, label, goal = (
-        ("onednn", "prepacked oneDNN", 0.9) if has_bf16 else ("numpy", "NumPy", 0.85)
-    )
-    rows, targets = [], []
+    peer, label = ("onednn", "prepacked oneDNN") if has_bf16 else ("numpy", "NumPy")
+    rows = []
     for backend, name in names.items():
         set_ups = run.alone(_set_ups, backend, [job for _, job in cells]) or []
         ratios = []
@@ -66,16 +59,13 @@ def run_suite(
             run.record(
                 "set-up", backend=backend, shape=job.shape, served=served, jit=jit, reorder=reorder
             )
-        work = f"{backend} vs {label}, M ≥ {_FEWEST_ROWS}"
-        targets += target(f"{work}: geometric mean", geometric_mean, ratios, goal)
-        targets += target(f"{work}: worst cell", min, ratios, None)
+        run.summarise_ratios(f"{backend} vs {label}, M ≥ {_FEWEST_ROWS}", ratios)
 
     print_heading("Set-up of the back ends")
     print_paragraph("Milliseconds of a first call. The speeds above leave them out.")
     titles = ("Setting", "Work", "Served by", "M×N×K", "JIT", "Reorder", f"vs {label}")
     print_table(titles, rows, text=3)
     run.print_notes()
-    return targets
 
 
 def _set_ups(backend: str, jobs: Sequence[Linear]) -> list[_SetUp]:

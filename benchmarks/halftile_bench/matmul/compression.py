@@ -12,15 +12,14 @@ from halftile.gemm import policy, rehearsal
 from halftile_bench.matmul.jobs import Array, Linear, Weights
 from halftile_bench.matmul.suites import Selection
 from halftile_bench.run import Run
-from halftile_bench.targets import Target, target
 
 _ROWS = (1, 2, 4, 16, 128, 512)
 _ROUNDS = 21
 _TURN = 0.01
 
 
-def run_suite(run: Run, selection: Selection) -> list[Target]:
-    """Print the table, and return its figures."""
+def run_suite(run: Run, selection: Selection) -> None:
+    """Print the table, and sum it up."""
     rows = selection.rows or _ROWS
     print_heading("Compression")
     print_paragraph("The bytes of compressed weights over plain ones', and their speed at each M.")
@@ -40,11 +39,9 @@ def run_suite(run: Run, selection: Selection) -> list[Target]:
             gains += gain.items()
     run.print_notes()
     one, many = ([g for m, g in gains if m == 1], [g for m, g in gains if m >= 128])
-    return [
-        *target("Compressed vs plain, M = 1: geometric mean", geometric_mean, one, 1.15),
-        *target("Compressed vs plain, M ≥ 128: geometric mean", geometric_mean, many, 0.97),
-        *target("Compressed bytes over plain: largest", max, shares, 0.8, "{:.3f}×", True),
-    ]
+    run.summarise("Compressed vs plain, M = 1: geometric mean", geometric_mean, one)
+    run.summarise("Compressed vs plain, M ≥ 128: geometric mean", geometric_mean, many)
+    run.summarise("Compressed bytes over plain: largest", max, shares, "{:.3f}×")
 
 
 def _measure(weights: Weights, rows: Sequence[int]) -> tuple[float, dict[int, float]]:

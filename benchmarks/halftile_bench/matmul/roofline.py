@@ -26,11 +26,6 @@ class Roofline:
         rounds = [[self._rate(kind, rotation, seconds) for kind in kinds] for _ in range(3)]
         self.rates = {kind: median(rates[i] for rates in rounds) for i, kind in enumerate(kinds)}
 
-    @property
-    def bf16_is_faster(self) -> bool:
-        """Whether BF16 arithmetic outruns float32 by more than noise explains."""
-        return self.rates["bfloat16"] > 1.5 * self.rates["float32"]
-
     def least_seconds(self, job: Linear | Product, turn: float) -> dict[str, float]:
         """Take one turn, and return the times that the job's arithmetic and its reading need.
 

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import median
+from statistics import geometric_mean, median
 
 from halftile.cli.tables import (
     Column,
-    Table,
     dimensions,
     figure,
     magnitude,
@@ -17,7 +16,7 @@ from halftile.cli.tables import (
 from halftile_bench.matmul.contenders import CONTENDERS
 from halftile_bench.matmul.jobs import Linear, Product
 from halftile_bench.matmul.roofline import Roofline
-from halftile_bench.matmul.suites import Suite
+from halftile_bench.matmul.suites import RACES, Selection, Suite
 from halftile_bench.outcome import Outcome, Outcomes, speedup
 from halftile_bench.race import Lane, race
 from halftile_bench.run import Run
@@ -27,7 +26,6 @@ from halftile_bench.run import Run
 class Result:
     """A cell's outcomes, and the seconds that its ceiling allows in each round."""
 
-    suite: str
     job: Linear | Product
     outcomes: Outcomes
     ceiling_turns: list[float]
@@ -50,50 +48,61 @@ class Result:
         return any((self.share(name) or 0) > 1 for name in self.outcomes)
 
 
-def run_suite(run: Run, name: str, suite: Suite, roofline: Roofline) -> list[Result]:
+def run_suite(name: str, run: Run, selection: Selection) -> None:
+    """Race the suite of this name, and sum it up."""
+    suite = RACES[name](selection)
+    results = race_cells(run, name, suite, selection.roofline)
+    run.summarise_ratios(f"{suite.title} vs best peer", [speedup(r.outcomes) for r in results])
+    for peer in CONTENDERS:
+        if peer.name in suite.peers and len(suite.peers) > 1:
+            ratios = (speedup(result.outcomes, [peer.name]) for result in results)
+            run.summarise(f"{suite.title} vs {peer.label}: geometric mean", geometric_mean, ratios)
+    if name == "packed":
+        one_row = [result.share() for result in results if result.job.m == 1]
+        many_rows = [result.share() for result in results if result.job.m >= 128]
+        run.summarise_ratios("Share of ceiling, M = 1", one_row, "{:.0%}")
+        run.summarise_ratios("Share of ceiling, M ≥ 128", many_rows, "{:.0%}")
+
+
+def race_cells(run: Run, name: str, suite: Suite, roofline: Roofline) -> list[Result]:
     """Time the cells of a suite, printing each as it finishes."""
     lanes = run.lanes(suite.peers, type(suite.cells[0][1])) if suite.cells else []
     if not lanes:
         return []
     as_time = name == "call"
-    print_heading(suite.title)
-    print_paragraph(f"{suite.caption} {'Microseconds' if as_time else 'GFLOP/s'} (error).")
-    table = Table(
-        [
-            Column("Work", max(len(label) for label, _ in suite.cells), text=True),
-            Column("M×N×K", max(len(dimensions(*job.shape)) for _, job in suite.cells)),
-            *(Column(lane.contender.label, 11) for lane in lanes),
-            Column("vs best"),
-            Column("Ceiling"),
-            Column("Share"),
-        ]
-    )
+    caption = f"{suite.caption} {'Microseconds' if as_time else 'GFLOP/s'} (error)."
+    columns = [
+        Column("Work", max(len(label) for label, _ in suite.cells), text=True),
+        Column("M×N×K", max(len(dimensions(*job.shape)) for _, job in suite.cells)),
+        *(Column(lane.contender.label, 11) for lane in lanes),
+        *map(Column, ("vs best", "Ceiling", "Share")),
+    ]
     results = []
-    for label, job in suite.cells:
-        result = _race_cell(run, name, job, lanes, roofline)
-        table.add([label, dimensions(*job.shape), *_cells(result, as_time)])
-        if result.exceeds_ceiling:
-            run.note("`!` marks a ceiling that a contender exceeded, so it was measured too low.")
-        run.record(
-            name,
-            result.outcomes,
-            work=label,
-            shape=job.shape,
-            operations=job.operations,
-            ceiling_seconds=result.ceiling,
-            ceiling_turns=result.ceiling_turns,
-            exceeds_ceiling=result.exceeds_ceiling,
-        )
-        results.append(result)
-    run.print_notes()
+    with run.table(suite.title, caption, columns) as table:
+        for label, job in suite.cells:
+            result = _race_cell(run, job, lanes, roofline)
+            table.add([label, dimensions(*job.shape), *_cells(result, as_time)])
+            if result.exceeds_ceiling:
+                run.note("`!` marks a ceiling that a contender exceeded: it was measured too low.")
+            run.record(
+                name,
+                result.outcomes,
+                work=label,
+                shape=job.shape,
+                operations=job.operations,
+                ceiling_seconds=result.ceiling,
+                ceiling_turns=result.ceiling_turns,
+                exceeds_ceiling=result.exceeds_ceiling,
+            )
+            results.append(result)
     return results
 
 
-def print_first_calls(results: Sequence[Result]) -> None:
+def print_first_calls(races: Sequence[Outcomes]) -> None:
     """Print how much longer each contender's first call at a shape took than its later ones."""
     rows = []
     for contender in CONTENDERS:
-        outcomes = (result.outcomes.get(contender.name, Outcome()) for result in results)
+        outcomes = (each.get(contender.name, Outcome()) for each in races)
         extras = [
             1e3 * max(0, outcome.first_call - outcome.seconds)
             for outcome in outcomes
@@ -109,7 +118,7 @@ def print_first_calls(results: Sequence[Result]) -> None:
 
 
 def _race_cell(
-    run: Run, suite: str, job: Linear | Product, lanes: Sequence[Lane], roofline: Roofline
+    run: Run, job: Linear | Product, lanes: Sequence[Lane], roofline: Roofline
 ) -> Result:
     turns: list[dict[str, float]] = []
     outcomes = race(
@@ -119,7 +128,7 @@ def _race_cell(
     read = outcomes.get("halftile", Outcome()).diagnosis.counts.get("weight_bytes")
     scales = {"memory": min(read / job.streamed_bytes, 1)} if read and job.streamed_bytes else {}
     ceilings = [max(scales.get(kind, 1) * time for kind, time in turn.items()) for turn in turns]
-    return Result(suite, job, outcomes, ceilings)
+    return Result(job, outcomes, ceilings)
 
 
 def _cells(result: Result, as_time: bool) -> list[str]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from halftile_bench.matmul.jobs import Linear, Product, Weights
 from halftile_bench.matmul.models import GEMMAS, Layer
+from halftile_bench.matmul.roofline import Roofline
 
 Cell = tuple[str, Linear | Product]
 
@@ -28,6 +29,8 @@ class Selection:
         The bytes of weights that a contender cycles through.
     quick : bool
         Whether to keep to small cells.
+    roofline : Roofline
+        The ceilings to hold the speeds against.
     """
 
     models: Sequence[str]
@@ -35,6 +38,7 @@ class Selection:
     rows: Sequence[int] | None
     rotation: int
     quick: bool
+    roofline: Roofline
 
     def rows_of(self, layer: Layer) -> Sequence[int]:
         """Return the values of M at which a layer runs."""
@@ -120,7 +124,7 @@ def _call(selection: Selection) -> Suite:
     return Suite("The cost of a call", caption, ("numpy", "torch", "onednn"), cells)
 
 
-SUITES = {
+RACES = {
     "packed": _packed,
     "gated": _gated,
     "squares": _squares,

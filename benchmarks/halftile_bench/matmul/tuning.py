@@ -4,7 +4,7 @@ import functools
 import os
 import tempfile
 from collections.abc import Callable, Sequence
-from statistics import geometric_mean, median
+from statistics import median
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,6 @@ from halftile.gemm.recipes import Recipe
 from halftile.gemm.rehearsal import Layer, Rehearsal
 from halftile_bench.matmul.suites import Selection
 from halftile_bench.run import Run
-from halftile_bench.targets import Target, target
 
 _FIRST_CALLS = 100
 _FINAL_ROUNDS = 41
@@ -30,8 +29,8 @@ class _Figures(NamedTuple):
     cost: float
 
 
-def run_suite(run: Run, selection: Selection) -> list[Target]:
-    """Print the table, and return its figures."""
+def run_suite(run: Run, selection: Selection) -> None:
+    """Print the table, and sum it up."""
     bf16, f32 = np.dtype(ht.bfloat16), np.dtype(np.float32)
     cells = [
         (m, Layer(layer.n, layer.k, bf16, bf16))
@@ -68,13 +67,9 @@ def run_suite(run: Run, selection: Selection) -> list[Target]:
         run.record("tuning", work=name, **row._asdict())
         rows.append(row)
     run.print_notes()
-    gains, costs = [row.over_default for row in rows], [row.cost for row in rows]
-    return [
-        *target("Tuned vs default: geometric mean", geometric_mean, gains, None),
-        *target("Tuned vs default: worst cell", min, gains, 1.0),
-        *target("Tuned vs best of the grid: worst cell", min, (r.of_best for r in rows), 0.95),
-        *target("Cost of tuning: worst cell", max, costs, 0.15, "{:.0%}", True),
-    ]
+    run.summarise_ratios("Tuned vs default", [row.over_default for row in rows])
+    run.summarise("Tuned vs best of the grid: worst cell", min, (row.of_best for row in rows))
+    run.summarise("Cost of tuning: worst cell", max, (row.cost for row in rows), "{:.0%}")
 
 
 def _measure(m: int, layer: Layer) -> _Figures:

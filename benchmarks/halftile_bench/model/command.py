@@ -3,11 +3,10 @@
 import argparse
 from importlib import metadata
 
-import halftile as ht
 from halftile.cli.tables import print_paragraph
-from halftile_bench.model import ERROR_TOKENS, NEW_TOKENS, PROMPT_TOKENS, accuracy, sources
+from halftile_bench.model import ERROR_TOKENS, accuracy, sources
 from halftile_bench.model.contenders import CONTENDERS, FORMS, Continuation
-from halftile_bench.model.results import GENERATION_GOALS, Results
+from halftile_bench.model.results import Results
 from halftile_bench.race import Schedule, race
 from halftile_bench.run import Run
 
@@ -45,14 +44,7 @@ def main(args: argparse.Namespace) -> int:
                     run.status = 1
             results.print([lane.contender for lane in lanes])
             run.print_notes()
-
-            has_bf16 = ht.machine().has_bf16
-            usual = (args.prompt_tokens, args.new_tokens) == (PROMPT_TOKENS, NEW_TOKENS)
-            run.summarise(
-                results.targets(name, has_bf16),
-                f"a CPU {'with' if has_bf16 else 'without'} BF16 instructions",
-                with_goals=usual and name in GENERATION_GOALS and not args.quick,
-            )
+            results.summarise(run)
     return run.status
 
 

@@ -1,17 +1,15 @@
-"""The table of a model's run, and its targets."""
+"""The table of a model's run, and its summary."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+import halftile as ht
 from halftile.cli.tables import figure, print_table
 from halftile_bench.contender import Contender
 from halftile_bench.footprint import megabytes
 from halftile_bench.model.contenders import FORMS
-from halftile_bench.model.sources import SMOLLM2
 from halftile_bench.outcome import Outcome, Outcomes, speedup
-from halftile_bench.targets import Target, target
-
-GENERATION_GOALS = {SMOLLM2: 1.2, "gemma3-1b": 1.3}
+from halftile_bench.run import Run
 
 
 @dataclass
@@ -31,23 +29,20 @@ class Results:
             [[contender.label, *self._cells(contender.name)] for contender in contenders],
         )
 
-    def targets(self, name: str, has_bf16: bool) -> list[Target]:
-        """Hold halftile against the faster of PyTorch's two types."""
-        goals = {"generation": GENERATION_GOALS.get(name), "prompt": 1.2 if has_bf16 else 1.0}
+    def summarise(self, run: Run) -> None:
+        """Compare halftile with the faster of PyTorch's two types."""
         # Without BF16 instructions PyTorch's attention is slow in BF16, and no user would keep it.
-        ours = ["halftile"] if has_bf16 else ["halftile", "halftile-float32"]
-        targets = []
+        ours = ["halftile"] if ht.machine().has_bf16 else ["halftile", "halftile-float32"]
         for suite, outcomes in self.outcomes.items():
             peers = {peer: o for peer, o in outcomes.items() if not FORMS[peer].accelerated}
             gains = [speedup({**peers, "halftile": outcomes[n]}) for n in ours if n in outcomes]
             best = max(filter(None, gains), default=None)
             work = f"{suite.capitalize()} vs the faster PyTorch"
-            targets += target(work, max, [best], goals[suite])
+            run.summarise(work, max, [best])
         if theirs := self.errors.get("torch-bfloat16"):
             ratios = [error / theirs for n, error in self.errors.items() if FORMS[n].accelerated]
             work = "Logits' error over PyTorch BF16's: largest"
-            targets += target(work, max, ratios, 1.1, at_most=True)
-        return targets
+            run.summarise(work, max, ratios)
 
     def _cells(self, name: str) -> list[str]:
         outcomes = {suite: each[name] for suite, each in self.outcomes.items()}

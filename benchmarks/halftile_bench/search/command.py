@@ -4,8 +4,9 @@ import argparse
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import median
 
-import halftile as ht
+from halftile import ceilings
 from halftile.cli.errors import CommandError
 from halftile.cli.tables import print_paragraph
 from halftile_bench import options
@@ -13,12 +14,10 @@ from halftile_bench.contender import Contender
 from halftile_bench.race import Schedule
 from halftile_bench.run import Run
 from halftile_bench.search import datasets
-from halftile_bench.search.speed import Result, Suite, run_suite
-from halftile_bench.targets import Target
+from halftile_bench.search.speed import Suite, run_suite
 
 _FULL = Schedule(rounds=5, turn=0.1, budget=8, behind=1.25, patience=12)
 _QUICK = Schedule(rounds=2, turn=0.02, budget=1, behind=1.25, patience=2)
-_INT8_DOT_PRODUCTS = ("avx_vnni", "avx512_vnni", "avx512_bf16", "amx", "neon_dot", "neon_bf16")
 
 
 @dataclass(frozen=True)
@@ -36,15 +35,15 @@ class Benchmark:
     solo_suites : mapping
         Measurements of halftile alone. Each takes the run, whether it is quick, and
         Fashion-MNIST's folder.
-    targets : callable
-        Given the results and whether the CPU has VNNI, returns the summary's figures.
+    has_ceiling : bool
+        Whether its picture shows the CPU's int8 peak.
     """
 
     name: str
     contenders: Sequence[Contender]
     suites: Callable[[bool], dict[str, Suite]]
-    solo_suites: Mapping[str, Callable[[Run, bool, Path], list[Target]]]
-    targets: Callable[[Sequence[Result], bool], list[Target]]
+    solo_suites: Mapping[str, Callable[[Run, bool, Path], None]]
+    has_ceiling: bool = False
 
     def configure(self, parser: argparse.ArgumentParser) -> None:
         """Make `parser` this benchmark's command."""
@@ -76,19 +75,20 @@ class Benchmark:
         folder = args.fashion_mnist or datasets.FASHION_MNIST
 
         with run:
+            if self.has_ceiling and (args.json or args.plot):
+                # It is measured before any contender's process competes for a core.
+                rates = [ceilings.arithmetic("int8", 0.02) for _ in range(9)]
+                run.facts["ceilings"] = {"int8": median(rates)}
             if suites:
                 print_paragraph(
                     "Times are milliseconds to build and search, as medians of interleaved turns. "
                     "In brackets: how many answers differ from float64, among an even sample of "
                     "the queries (Checked). Survivors are the rows per query that pass the filter."
                 )
-            results = [r for name in suites for r in run_suite(run, name, suites[name], folder)]
-            has_vnni = ht.machine().isa in _INT8_DOT_PRODUCTS
-            targets = self.targets(results, has_vnni)
+            for name, suite in suites.items():
+                run_suite(run, name, suite, folder)
             for name in solo:
-                targets += self.solo_suites[name](run, args.quick, folder)
-            machine = f"a CPU {'with' if has_vnni else 'without'} VNNI"
-            run.summarise(targets, machine, with_goals=not args.quick)
+                self.solo_suites[name](run, args.quick, folder)
         return run.status
 
     def _select(self, args: argparse.Namespace) -> tuple[dict[str, Suite], list[str]]:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from halftile.cli.checkpoints import find_matrices
 from halftile.cli.errors import CommandError
+from halftile.cli.tables import dimensions
 from halftile_bench.search.idx import read_idx
 
 Rows = NDArray[np.float32]
@@ -33,6 +34,11 @@ class Source:
     rows: int
     columns: int
     queries: int = 0
+
+    @property
+    def label(self) -> str:
+        """Its name and shape, for a table."""
+        return f"{self.name} {dimensions(self.rows, self.columns)}"
 
     def load(self, fashion_mnist: Path = FASHION_MNIST) -> Data:
         """Read or generate the data.

@@ -1,19 +1,16 @@
-"""``halftile bench dbscan``: its workloads and its targets."""
+"""``halftile bench dbscan``: its workloads."""
 
 import argparse
 from collections.abc import Callable, Sequence
 from functools import partial
-from statistics import geometric_mean
 
-from halftile_bench.outcome import speedup
 from halftile_bench.search import memory, shortcuts
 from halftile_bench.search.command import Benchmark
 from halftile_bench.search.contenders import CONTENDERS
 from halftile_bench.search.datasets import Data, Rows, Source
 from halftile_bench.search.jobs import Clustering
 from halftile_bench.search.radii import neighbour_radius, quantile_radius
-from halftile_bench.search.speed import Case, Result, Suite
-from halftile_bench.targets import Target, target
+from halftile_bench.search.speed import Case, Suite
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "memory": memory.clustering_memory,
         "scale": memory.clustering_scale,
     }
-    Benchmark("dbscan", contenders, _suites, solo_suites, _targets).configure(parser)
+    Benchmark("dbscan", contenders, _suites, solo_suites).configure(parser)
 
 
 def _suites(quick: bool) -> dict[str, Suite]:
@@ -78,15 +75,3 @@ def _hard(quick: bool) -> Suite:
         "0.001 to 1,000. `eps` is at the 1% quantile of the non-zero distances."
     )
     return Suite("Data that is hard to filter", caption, Clustering, ("sklearn",), cases)
-
-
-def _targets(results: Sequence[Result], has_vnni: bool) -> list[Target]:
-    def ratios(suite: str, *peers: str) -> list[float | None]:
-        return [speedup(r.outcomes, peers or None) for r in results if r.suite == suite]
-
-    goal = 3.0 if has_vnni else 1.3
-    return [
-        *target("DBSCAN vs best peer: geometric mean", geometric_mean, ratios("main"), goal),
-        *target("Few columns vs trees: worst", min, ratios("few-columns", "sklearn", "scipy"), 1.0),
-        *target("Hard data vs scikit-learn: worst", min, ratios("hard", "sklearn"), 1.0),
-    ]

@@ -1,19 +1,14 @@
-"""``halftile bench knn``: its workloads and its targets."""
+"""``halftile bench knn``: its workloads."""
 
 import argparse
-from collections.abc import Sequence
 from functools import partial
-from statistics import geometric_mean, median
 
-from halftile import ceilings
-from halftile_bench.outcome import speedup
 from halftile_bench.search import memory, shortcuts
 from halftile_bench.search.command import Benchmark
 from halftile_bench.search.contenders import CONTENDERS
 from halftile_bench.search.datasets import Source
 from halftile_bench.search.jobs import Neighbours, OneQuery, Pairwise, Prediction
-from halftile_bench.search.speed import Case, Result, Suite
-from halftile_bench.targets import Target, target
+from halftile_bench.search.speed import Case, Suite
 
 _ALL_PEERS = ("intelex", "aocl", "faiss", "sklearn")
 
@@ -27,7 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "memory": memory.search_memory,
         "scale": memory.search_scale,
     }
-    Benchmark("knn", CONTENDERS, _suites, solo_suites, _targets).configure(parser)
+    Benchmark("knn", CONTENDERS, _suites, solo_suites, has_ceiling=True).configure(parser)
 
 
 def _suites(quick: bool) -> dict[str, Suite]:
@@ -102,40 +97,3 @@ def _hard(quick: bool) -> Suite:
         "columns whose scales run from 0.001 to 1,000."
     )
     return Suite("Data that is hard to filter", caption, Neighbours, ("sklearn",), cases)
-
-
-def _targets(results: Sequence[Result], has_vnni: bool) -> list[Target]:
-    def ratios(suite: str, *peers: str, variant: str | None = None) -> list[float | None]:
-        return [
-            speedup(result.outcomes, peers or None)
-            for result in results
-            if result.suite == suite and variant in (None, result.case.variant)
-        ]
-
-    strict = ratios("pairwise", "sklearn", variant="strict")
-    allowed = ratios("pairwise", "sklearn", variant="allow_bf16")
-    allowed_goal = 2.5 if allowed and _bf16_is_faster() else 1.5
-    one_query = ratios("one-query", "faiss", "numpy")
-    few_columns = ratios("few-columns", "sklearn", "scipy")
-    headline = 4.0 if has_vnni else 1.1
-    mean = geometric_mean
-    return [
-        *target("k = 10 vs best peer: geometric mean", mean, ratios("k10"), headline),
-        *target(
-            "k = 100 vs best peer: geometric mean", mean, ratios("k100"), 2.5 if has_vnni else 1
-        ),
-        *target("Estimators vs best peer: worst", min, ratios("estimators"), headline),
-        *target("Pairwise, strict, vs scikit-learn", min, strict, 1.5),
-        *target("Pairwise, allow_bf16, vs scikit-learn", min, allowed, allowed_goal),
-        *target("One query vs faiss and NumPy", min, one_query, 2.5 if has_vnni else 2.0),
-        *target("Few columns vs trees: worst", min, few_columns, 1.0),
-        *target("Hard data vs scikit-learn: worst", min, ratios("hard", "sklearn"), 1.0),
-    ]
-
-
-def _bf16_is_faster() -> bool:
-    gains = (
-        ceilings.arithmetic("bfloat16", 0.02) / ceilings.arithmetic("float32", 0.02)
-        for _ in range(5)
-    )
-    return median(gains) > 1.5

@@ -10,15 +10,12 @@ from typing import Any
 
 import halftile as ht
 from halftile import cpu
-from halftile.cli.tables import Column, Table, dimensions, figure, print_heading, print_paragraph
+from halftile.cli.tables import Column, Table, figure, print_heading, print_paragraph
 from halftile_bench.footprint import measure, megabytes
 from halftile_bench.run import Run
 from halftile_bench.search.datasets import Source
 from halftile_bench.search.radii import quantile_radius
-from halftile_bench.targets import Target, target
 from halftile_bench.turns import Diagnosis
-
-_SEARCH_MB = 100
 
 
 @dataclass(frozen=True)
@@ -36,7 +33,7 @@ class _ClusteringCost:
     peak_bytes: int | None
 
 
-def search_memory(run: Run, quick: bool, _: Path) -> list[Target]:
+def search_memory(run: Run, quick: bool, _: Path) -> None:
     """Measure an index and a search, on wide data and on data that crowds the filter."""
     rows, queries = (5000, 200) if quick else (100_000, 5000)
     sources = [Source("gaussian", rows, columns, queries) for columns in (128, 384)]
@@ -45,37 +42,38 @@ def search_memory(run: Run, quick: bool, _: Path) -> list[Target]:
     int8 = {kernel.name for kernel in cpu.FILTER_KERNELS if kernel.b == "int8"}
     ratios = [cost.index_ratio for cost in costs if cost.kernel in int8]
     work = "Index bytes over the rows' with the int8 filter: largest"
-    return target(work, max, ratios, 1.35, at_most=True) + _peak_target("Search", costs)
+    run.summarise(work, max, ratios)
+    _summarise_peaks(run, "Search", costs)
 
 
-def search_scale(run: Run, quick: bool, _: Path) -> list[Target]:
+def search_scale(run: Run, quick: bool, _: Path) -> None:
     """Measure a search again at ten times the rows."""
     rows, queries = (2000, 200) if quick else (100_000, 5000)
     sources = [Source("gaussian", count, 64, queries) for count in (rows, 10 * rows)]
     costs = _search_table(run, "scale", "Ten times the rows", sources)
     growth = [costs[1].seconds / costs[0].seconds] if len(costs) == 2 else []
-    time = target("Ten times the rows: time", max, growth, None)
-    return time + _peak_target("Ten times the rows", costs[1:])
+    run.summarise("Ten times the rows: time", max, growth)
+    _summarise_peaks(run, "Ten times the rows", costs[1:])
 
 
-def clustering_memory(run: Run, quick: bool, _: Path) -> list[Target]:
+def clustering_memory(run: Run, quick: bool, _: Path) -> None:
     """Measure DBSCAN where every row is a neighbour of every other."""
     rows = 1000 if quick else 20_000
     sources = [Source("gaussian", count, 64) for count in (rows, 2 * rows, 4 * rows)]
     caption = "`eps` takes in all the data, so lists of neighbours would grow quadratically."
     costs = _clustering_table(run, "memory", "Memory when dense", caption, sources, dense=True)
-    return _growth_target("Dense, four times the rows: memory", costs, 4)
+    _summarise_growth(run, "Dense, four times the rows: memory", costs)
 
 
-def clustering_scale(run: Run, quick: bool, _: Path) -> list[Target]:
+def clustering_scale(run: Run, quick: bool, _: Path) -> None:
     """Measure DBSCAN again at ten times the rows."""
     rows = 500 if quick else 50_000
     sources = [Source("blobs", count, 64) for count in (rows, 10 * rows)]
     caption = "`eps` is the 1% quantile of the distances, so a row has ten times the neighbours."
     costs = _clustering_table(run, "scale", "Ten times the rows", caption, sources, dense=False)
     growth = [costs[1].seconds / costs[0].seconds] if len(costs) == 2 else []
-    time = target("Ten times the rows: time", max, growth, None)
-    return time + _growth_target("Ten times the rows: memory", costs, 10)
+    run.summarise("Ten times the rows: time", max, growth)
+    _summarise_growth(run, "Ten times the rows: memory", costs)
 
 
 def _search_table(run: Run, suite: str, title: str, sources: list[Source]) -> list[_SearchCost]:
@@ -94,8 +92,8 @@ def _search_table(run: Run, suite: str, title: str, sources: list[Source]) -> li
         seconds, ratio, peak, kernel = indexed
         costs.append(_SearchCost(seconds, ratio, peak, streamed, kernel))
         peaks = megabytes(peak), megabytes(streamed)
-        table.add([_label(source), figure(1e3 * seconds), f"{ratio:.2f}×", *peaks, kernel])
-        run.record(suite, work=_label(source), **asdict(costs[-1]))
+        table.add([source.label, figure(1e3 * seconds), f"{ratio:.2f}×", *peaks, kernel])
+        run.record(suite, work=source.label, **asdict(costs[-1]))
     run.print_notes()
     return costs
 
@@ -115,26 +113,22 @@ def _clustering_table(
         costs.append(cost)
         peak = cost.peak_bytes
         per_row = "n/a" if peak is None else f"{peak / source.rows:,.0f}"
-        table.add([_label(source), figure(1e3 * cost.seconds), megabytes(peak), per_row])
-        run.record(suite, work=_label(source), **asdict(cost))
+        table.add([source.label, figure(1e3 * cost.seconds), megabytes(peak), per_row])
+        run.record(suite, work=source.label, **asdict(cost))
     run.print_notes()
     return costs
 
 
-def _label(source: Source) -> str:
-    return f"{source.name} {dimensions(source.rows, source.columns)}"
-
-
-def _peak_target(subject: str, costs: list[_SearchCost]) -> list[Target]:
+def _summarise_peaks(run: Run, subject: str, costs: list[_SearchCost]) -> None:
     peaks = [peak for cost in costs for peak in (cost.search_bytes, cost.knn_bytes)]
     sizes = [peak / 1e6 for peak in peaks if peak is not None]
-    return target(f"{subject}: largest extra memory", max, sizes, _SEARCH_MB, "{:.0f} MB", True)
+    run.summarise(f"{subject}: largest extra memory", max, sizes, "{:.0f} MB")
 
 
-def _growth_target(work: str, costs: list[_ClusteringCost], factor: int) -> list[Target]:
+def _summarise_growth(run: Run, work: str, costs: list[_ClusteringCost]) -> None:
     peaks = [cost.peak_bytes for cost in costs if cost.peak_bytes]
     growth = [peaks[-1] / peaks[0]] if len(peaks) > 1 else []
-    return target(work, max, growth, 1.25 * factor, at_most=True)  # Linear, give or take pages.
+    run.summarise(work, max, growth)
 
 
 def _beyond_results(search: Callable[[], Any]) -> tuple[float, int | None]:

@@ -6,7 +6,7 @@ Each case runs in a new process, where the two ways take turns. Set-up is timed 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from statistics import geometric_mean, median
+from statistics import median
 from time import perf_counter
 from typing import Any
 
@@ -14,14 +14,13 @@ import numpy as np
 
 import halftile as ht
 from halftile.cli.errors import CommandError
-from halftile.cli.tables import Column, Table, dimensions, figure, print_heading, print_paragraph
+from halftile.cli.tables import Column, Table, figure, print_heading, print_paragraph
 from halftile.search import screens
 from halftile.search.dbscan import dbscan
 from halftile_bench.race import Schedule
 from halftile_bench.run import Run
 from halftile_bench.search.datasets import Data, Source
 from halftile_bench.search.radii import quantile_radius
-from halftile_bench.targets import Target, target
 
 _K = 10
 _FEWEST_ROUNDS = 3
@@ -53,7 +52,7 @@ class _Gain:
     reason: str
 
 
-def screen_in_search(run: Run, quick: bool, fashion_mnist: Path) -> list[Target]:
+def screen_in_search(run: Run, quick: bool, fashion_mnist: Path) -> None:
     """Time `knn` with the screen turned off, and with the engine free to use it."""
     sources = [
         Source("fashion", 60_000, 784, 5000),
@@ -64,10 +63,10 @@ def screen_in_search(run: Run, quick: bool, fashion_mnist: Path) -> list[Target]
     sources = [Source("gaussian", 2000, 384, 200)] if quick else sources
     print_heading("The screen")
     print_paragraph(f"{sources[0].queries:,} queries, k = {_K}. {_KEY}")
-    return _screen_targets(_table(run, "screen", _knn_ways, sources, fashion_mnist))
+    _summarise_screen(run, _table(run, "screen", _knn_ways, sources, fashion_mnist))
 
 
-def screen_in_clustering(run: Run, quick: bool, fashion_mnist: Path) -> list[Target]:
+def screen_in_clustering(run: Run, quick: bool, fashion_mnist: Path) -> None:
     """Time DBSCAN with the screen turned off, and with the engine free to use it."""
     sources = [
         Source("fashion", 40_000, 784),
@@ -77,10 +76,10 @@ def screen_in_clustering(run: Run, quick: bool, fashion_mnist: Path) -> list[Tar
     sources = [Source("gaussian", 1000, 384)] if quick else sources
     print_heading("The screen")
     print_paragraph(f"`min_samples=5`, and `eps` at the 1% quantile of the distances. {_KEY}")
-    return _screen_targets(_table(run, "screen", _dbscan_ways, sources, fashion_mnist))
+    _summarise_screen(run, _table(run, "screen", _dbscan_ways, sources, fashion_mnist))
 
 
-def each_pair_once(run: Run, quick: bool, fashion_mnist: Path) -> list[Target]:
+def each_pair_once(run: Run, quick: bool, fashion_mnist: Path) -> None:
     """Time `knn` of the data against itself, and of the same rows as separate queries."""
     sources = [
         Source("fashion", 60_000, 784),
@@ -94,21 +93,13 @@ def each_pair_once(run: Run, quick: bool, fashion_mnist: Path) -> list[Target]:
         f"Every row's {_K} nearest. Without the shortcut, the queries are in reverse order. {_KEY}"
     )
     ratios = [gain.ratio for _, gain in _table(run, "once", _own_ways, sources, fashion_mnist)]
-    work = "Own rows vs separate queries"
-    return [
-        *target(f"{work}: geometric mean", geometric_mean, ratios, 1.6),
-        *target(f"{work}: worst", min, ratios, None),
-    ]
+    run.summarise_ratios("Own rows vs separate queries", ratios)
 
 
-def _screen_targets(gains: Sequence[tuple[Source, _Gain]]) -> list[Target]:
-    def ratios(name: str) -> list[float]:
-        return [gain.ratio for source, gain in gains if source.name == name]
-
-    return [
-        *target("Screen on vs off: Fashion-MNIST", min, ratios("fashion"), 2.0),
-        *target("Screen on vs off: Gaussian, worst", min, ratios("gaussian"), 0.97),
-    ]
+def _summarise_screen(run: Run, gains: Sequence[tuple[Source, _Gain]]) -> None:
+    for name, work in ("fashion", "Fashion-MNIST"), ("gaussian", "Gaussian, worst"):
+        ratios = [gain.ratio for source, gain in gains if source.name == name]
+        run.summarise(f"Screen on vs off: {work}", min, ratios)
 
 
 def _table(
@@ -123,7 +114,7 @@ def _table(
             run.note(f"{source.name} was left out: {gain}")
         if not isinstance(gain, _Gain):
             continue
-        label = f"{source.name} {dimensions(source.rows, source.columns)}"
+        label = source.label
         times = (figure(1e3 * seconds) for seconds in (gain.seconds_without, gain.seconds))
         table.add([label, *times, f"{gain.ratio:.2f}×", f"{gain.pairs:.0%}", str(gain.rounds)])
         run.record(suite, work=label, **asdict(gain))

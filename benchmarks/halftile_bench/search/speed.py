@@ -7,12 +7,8 @@ from pathlib import Path
 from halftile.cli.errors import CommandError
 from halftile.cli.tables import (
     Column,
-    Table,
-    dimensions,
     figure,
     magnitude,
-    print_heading,
-    print_paragraph,
 )
 from halftile_bench.outcome import Outcome, Outcomes, speedup
 from halftile_bench.race import race
@@ -32,8 +28,7 @@ class Case:
     @property
     def label(self) -> str:
         """The case's name in the table."""
-        shape = dimensions(self.source.rows, self.source.columns)
-        return f"{self.source.name} {shape} {self.variant}".strip()
+        return f"{self.source.label} {self.variant}".strip()
 
 
 @dataclass(frozen=True)
@@ -47,53 +42,36 @@ class Suite:
     cases: Sequence[Case]
 
 
-@dataclass(frozen=True)
-class Result:
-    """The outcomes of one case."""
-
-    suite: str
-    case: Case
-    outcomes: Outcomes
-
-
-def run_suite(run: Run, name: str, suite: Suite, fashion_mnist: Path) -> list[Result]:
-    """Time the cases of a suite, printing each as it finishes."""
+def run_suite(run: Run, name: str, suite: Suite, fashion_mnist: Path) -> None:
+    """Time the cases of a suite, printing each as it finishes, and sum them up."""
     lanes = run.lanes(suite.peers, suite.job_type) if suite.cases else []
     if not lanes:
-        return []
-    print_heading(suite.title)
-    print_paragraph(suite.caption)
-    table = Table(
-        [
-            Column("Data", max(len(case.label) for case in suite.cases), text=True),
-            *(Column(lane.contender.label, 11) for lane in lanes),
-            Column("vs best"),
-            Column("Checked"),
-            Column("Survivors"),
-        ]
-    )
-    results = []
+        return
+    columns = [
+        Column("Data", max(len(case.label) for case in suite.cases), text=True),
+        *(Column(lane.contender.label, 11) for lane in lanes),
+        *map(Column, ("vs best", "Checked", "Survivors")),
+    ]
+    ratios = []
     kernels: dict[str, list[str]] = {}
-    for case in suite.cases:
-        try:
-            data = case.source.load(fashion_mnist)
-        except CommandError as error:
-            run.note(f"{case.source.name} was left out: {error}")
-            continue
-        job = case.make_job(data)
-        outcomes = race(job, lanes, run.schedule)
-        table.add([case.label, *_cells(job, outcomes)])
-        _record(run, name, case, job, outcomes)
-        if kernel := outcomes.get("halftile", Outcome()).diagnosis.kernel:
-            kernels.setdefault(kernel, []).append(case.label)
-        results.append(Result(name, case, outcomes))
-    for kernel, labels in kernels.items():
-        run.note(
-            f"halftile used `{kernel}`"
-            + (f" for {', '.join(labels)}." if len(kernels) > 1 else ".")
-        )
-    run.print_notes()
-    return results
+    with run.table(suite.title, suite.caption, columns) as table:
+        for case in suite.cases:
+            try:
+                data = case.source.load(fashion_mnist)
+            except CommandError as error:
+                run.note(f"{case.source.name} was left out: {error}")
+                continue
+            job = case.make_job(data)
+            outcomes = race(job, lanes, run.schedule)
+            table.add([case.label, *_cells(job, outcomes)])
+            _record(run, name, case, job, outcomes)
+            if kernel := outcomes.get("halftile", Outcome()).diagnosis.kernel:
+                kernels.setdefault(kernel, []).append(case.label)
+            ratios.append(speedup(outcomes))
+        for kernel, labels in kernels.items():
+            where = f" for {', '.join(labels)}" if len(kernels) > 1 else ""
+            run.note(f"halftile used `{kernel}`{where}.")
+    run.summarise_ratios(f"{suite.title} vs best peer", ratios)
 
 
 def _cells(job: SearchJob, outcomes: Outcomes) -> list[str]:

@@ -5,6 +5,8 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tabulate import tabulate
+
 
 @dataclass(frozen=True)
 class Column:
@@ -14,37 +16,31 @@ class Column:
     width: int = 0
     text: bool = False
 
-    def pad(self, cell: str) -> str:
-        """Align a cell in this column."""
-        width = max(self.width, len(self.title), 3)
-        return cell.ljust(width) if self.text else cell.rjust(width)
-
-    def rule(self) -> str:
-        """Return the line under the title, which tells Markdown the alignment."""
-        return self.pad("").replace(" ", "-")[:-1] + ("-" if self.text else ":")
-
 
 class Table:
-    """A table that prints its header at once, and each row as it is added."""
+    """A table that prints each row as it is added."""
 
     def __init__(self, columns: Sequence[Column]) -> None:
-        self._columns = columns
-        print()
-        self.add([column.title for column in columns])
-        self.add([column.rule() for column in columns])
+        self._columns, self._started = columns, False
 
-    def add(self, cells: Sequence[str]) -> None:
-        """Print one row."""
-        padded = (column.pad(cell) for column, cell in zip(self._columns, cells, strict=True))
-        print("| " + " | ".join(padded) + " |", flush=True)
+    def add(self, *rows: Sequence[str]) -> None:
+        """Print rows, the first of them under the header."""
+        columns = self._columns
+        lines = tabulate(
+            rows,
+            [c.title.ljust(c.width) if c.text else c.title.rjust(c.width) for c in columns],
+            "pipe",
+            colalign=["left" if column.text else "right" for column in columns],
+            disable_numparse=True,
+        ).splitlines()
+        print(*(lines[2:] if self._started else ["", *lines]), sep="\n", flush=True)
+        self._started = True
 
 
 def print_table(titles: Sequence[str], rows: Sequence[Sequence[str]], *, text: int = 1) -> None:
     """Print a finished table, whose first `text` columns hold text and the others numbers."""
-    widths = [max(map(len, cells)) for cells in zip(titles, *rows, strict=True)]
-    table = Table([Column(title, widths[i], text=i < text) for i, title in enumerate(titles)])
-    for row in rows:
-        table.add(row)
+    if rows:
+        Table([Column(title, text=i < text) for i, title in enumerate(titles)]).add(*rows)
 
 
 def print_heading(title: str) -> None:
