@@ -4,6 +4,7 @@
 #include "kernels/simd/filter_tile.h"
 #include "kernels/simd/matmul_routines.h"
 #include "kernels/simd/matmul_tile.h"
+#include "kernels/simd/model_routines.h"
 #include "kernels/simd/search_routines.h"
 
 namespace halftile {
@@ -19,6 +20,7 @@ extern constexpr InstructionSet kAvx2 = {
                 filter_kernel<SevenBitProduct, 3, 16>("i7_3x16_avx2")},
     .matmul_routines = &kMatmulRoutines,
     .search_routines = &kSearchRoutines,
+    .model_routines = &kModelRoutines,
 };
 
 }  // namespace halftile

@@ -4,6 +4,7 @@
 #include "kernels/simd/filter_tile.h"
 #include "kernels/simd/matmul_routines.h"
 #include "kernels/simd/matmul_tile.h"
+#include "kernels/simd/model_routines.h"
 #include "kernels/simd/search_routines.h"
 
 namespace halftile {
@@ -19,6 +20,7 @@ extern constexpr InstructionSet kAvx512 = {
                 filter_kernel<SevenBitProduct, 4, 64>("i7_4x64_avx512")},
     .matmul_routines = &kMatmulRoutines,
     .search_routines = &kSearchRoutines,
+    .model_routines = &kModelRoutines,
 };
 
 }  // namespace halftile

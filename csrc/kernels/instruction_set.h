@@ -21,6 +21,7 @@ struct InstructionSet {
   // Null in a set that only adds products. It gets those of the last usable set before it.
   const MatmulRoutines* matmul_routines = nullptr;
   const SearchRoutines* search_routines = nullptr;
+  const struct ModelRoutines* model_routines = nullptr;
 };
 
 }  // namespace halftile

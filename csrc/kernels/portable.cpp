@@ -3,6 +3,7 @@
 #include "kernels/simd/filter_tile.h"
 #include "kernels/simd/matmul_routines.h"
 #include "kernels/simd/matmul_tile.h"
+#include "kernels/simd/model_routines.h"
 #include "kernels/simd/search_routines.h"
 
 namespace halftile {
@@ -16,6 +17,7 @@ extern constexpr InstructionSet kPortable = {
                 filter_kernel<WidenedProduct, 4, 8>("f32bf16_4x8_portable")},
     .matmul_routines = &kMatmulRoutines,
     .search_routines = &kSearchRoutines,
+    .model_routines = &kModelRoutines,
 };
 
 }  // namespace halftile

@@ -1,5 +1,9 @@
 #include "kernels/registry.h"
 
+#include <algorithm>
+
+#include "kernels/model_routines.h"
+
 namespace halftile {
 
 extern const InstructionSet kPortable;
@@ -50,6 +54,11 @@ const std::vector<Multiplier>& multipliers() {
 const std::vector<Filter>& filters() {
   static const auto all = collect(&InstructionSet::filters, &InstructionSet::search_routines);
   return all;
+}
+
+const ModelRoutines& model_routines(const MatmulRoutines& beside) {
+  const auto set = std::ranges::find(kInstructionSets, &beside, &InstructionSet::matmul_routines);
+  return *(*set)->model_routines;
 }
 
 const SearchRoutines& widest_search_routines() { return *filters().back().routines; }

@@ -1,0 +1,77 @@
+// ModelRoutines at this file's vector width.
+#pragma once
+
+#include "kernels/simd/attention.h"
+
+namespace halftile {
+namespace {
+
+// The mean of term(x) over a row. The lanes past its end count for nothing.
+HALFTILE_INLINE float mean_of(const float* x, Size count, const auto& term) {
+  Floats sums[2] = {};
+  Size i = 0;
+  for (; i + 2 * kLanes <= count; i += 2 * kLanes) {
+    sums[0] += term(load<Floats>(x + i));
+    sums[1] += term(load<Floats>(x + i + kLanes));
+  }
+  for_each_vector(count - i, [&](Size j, auto lanes) {
+    const Floats terms = term(load_part<Floats>(x + i + j, 4 * lanes));
+    sums[0] += lane_numbers() < static_cast<int>(lanes) ? terms : Floats{};
+  });
+  return sum_of(sums[0] + sums[1]) / count;
+}
+
+template <bool kCentred>
+void normalise(const Norm& given) {
+  const Norm row = given;
+  const float mean = kCentred ? mean_of(row.x, row.count, [](Floats x) { return x; }) : 0;
+  const auto centred = [&](Floats x) { return kCentred ? x - mean : x; };
+  const float variance =
+      mean_of(row.x, row.count, [&](Floats x) { return centred(x) * centred(x); });
+  const float scale = 1 / __builtin_sqrtf(variance + row.epsilon);
+  for_each_vector(row.count, [&](Size i, auto lanes) {
+    Floats y = centred(load_part<Floats>(row.x + i, 4 * lanes)) * scale *
+               load_part<Floats>(row.weight + i, 4 * lanes);
+    if (row.bias) y += load_part<Floats>(row.bias + i, 4 * lanes);
+    if (row.wide) store_part(row.wide + i, y, 4 * lanes);
+    if (row.narrow) store_part(row.narrow + 2 * i, narrow(y), 2 * lanes);
+  });
+}
+
+void rotate(float* x, const float* cosines, const float* sines, Size half) {
+  for_each_vector(half, [&](Size i, auto lanes) {
+    const auto at = [&](const float* row) { return load_part<Floats>(row + i, 4 * lanes); };
+    const Floats a = at(x), b = at(x + half), cosine = at(cosines), sine = at(sines);
+    store_part(x + i, a * cosine - b * sine, 4 * lanes);
+    store_part(x + half + i, b * cosine + a * sine, 4 * lanes);
+  });
+}
+
+void soft_cap(float* x, Size count, float cap) {
+  for_each_vector(count, [&](Size i, auto lanes) {
+    store_part(x + i, softly_capped(load_part<Floats>(x + i, 4 * lanes), cap), 4 * lanes);
+  });
+}
+
+float largest(const float* x, Size count) {
+  Floats top = splat<Floats>(kMinusInfinity);
+  for_each_vector(count, [&](Size i, auto lanes) {
+    top = greater(only_lanes(load_part<Floats>(x + i, 4 * lanes), 0, lanes), top);
+  });
+  return largest_of(top);
+}
+
+constexpr ModelRoutines kModelRoutines = {
+    .rms_norm = normalise<false>,
+    .layer_norm = normalise<true>,
+    .rotate = rotate,
+    .soft_cap = soft_cap,
+    .largest = largest,
+    .store_keys = store_keys,
+    .store_values = store_values,
+    .softmax = softmax,
+    .merge = merge,
+};
+
+}  // namespace
+}  // namespace halftile
