@@ -1,11 +1,13 @@
-"""What the operating system allows this process: CPUs, huge pages, and the caches' sizes."""
+"""What the operating system allows this process: CPUs, memory, huge pages and caches."""
 
 import functools
 import math
 import os
 import platform
+import resource
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -87,6 +89,33 @@ class _Limits:
 
 limits = _Limits()
 os.register_at_fork(after_in_child=limits.reset)
+
+
+def _cgroup_limits(root: Path) -> Iterator[Path]:
+    """Yield the files that may limit this process's cgroups and their ancestors."""
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controller, group = line.split(":", 2)
+            if controller in ("", "memory"):
+                name = "memory.limit_in_bytes" if controller else "memory.max"
+                inside = Path(group.lstrip("/"))
+                for folder in (inside, *inside.parents):
+                    yield root / "sys/fs/cgroup" / controller / folder / name
+
+
+def available_memory(root: Path = _ROOT) -> int:
+    """Return the least that the system, the process's cgroups and its own limit allow, in bytes."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    with suppress(OSError, IndexError):
+        free = (root / "proc/meminfo").read_text().split("MemAvailable:")[1]
+        limits.append(int(free.split()[0]) << 10)
+    for path in _cgroup_limits(root):
+        with suppress(OSError, ValueError):  # A cgroup with no limit says "max".
+            limits.append(int(path.read_text()))
+    address_space, _ = resource.getrlimit(resource.RLIMIT_AS)
+    if address_space != resource.RLIM_INFINITY:
+        limits.append(address_space)
+    return min(limits)
 
 
 class Caches(NamedTuple):

@@ -1,0 +1,50 @@
+"""A model's files on the Hugging Face Hub, fetched one by one into the Hub's usual cache."""
+
+from pathlib import Path
+
+from halftile.models.errors import CheckpointError, import_extra
+
+
+class Repository:
+    """One commit of a model, so that its files agree with each other."""
+
+    def __init__(self, name: str, revision: str | None) -> None:
+        self._name, self._revision = name, revision
+        config = self.file("config.json")
+        if config is None:
+            raise CheckpointError(
+                f"{name} is not a folder, and no model of that name with a config.json was found "
+                "on the Hugging Face Hub or in its cache. Check the spelling and the connection; "
+                "for a private model, run `hf auth login`"
+            )
+        self._revision = config.parent.name  # with a commit, a cached file needs no request
+
+    def file(self, name: str) -> Path | None:
+        """A file's place in the cache. Offline, a file that is not there counts as absent."""
+        hub, errors = import_extra("huggingface_hub"), import_extra("huggingface_hub.errors")
+        try:
+            return Path(hub.hf_hub_download(self._name, name, revision=self._revision))
+        except errors.HFValidationError as error:
+            raise CheckpointError(f"cannot read {self._name!r}: no such folder") from error
+        except errors.GatedRepoError as error:
+            raise CheckpointError(
+                f"{self._name} is gated: accept its licence at "
+                f"https://huggingface.co/{self._name}, then run `hf auth login` or set HF_TOKEN"
+            ) from error
+        except errors.RevisionNotFoundError as error:
+            raise CheckpointError(f"{self._name} has no revision {self._revision!r}") from error
+        except errors.RepositoryNotFoundError:
+            return None
+        except errors.EntryNotFoundError as error:
+            answer = getattr(error.__cause__, "response", None)
+            if answer is None or answer.status_code == 404:
+                return None
+            raise self._failed(name, error.__cause__) from error
+        except Exception as error:  # The Hub's client lets its HTTP library's own errors through.
+            raise self._failed(name, error) from error
+
+    def _failed(self, name: str, cause: BaseException | None) -> CheckpointError:
+        return CheckpointError(
+            f"cannot download {name} of {self._name}: {' '.join(str(cause).split()):.200}. If the "
+            "model is gated or private, run `hf auth login`; if it is on disk, give its folder"
+        )
