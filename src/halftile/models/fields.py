@@ -40,10 +40,10 @@ class Fields:
         """The object under a key, or an empty one."""
         return Fields(self.get(key, {}), f"{key} in {self.source}")
 
-    def size(self, key: str, default: int | None = None) -> int:
+    def size(self, key: str, default: int | None = None, *, least: int = 1) -> int:
         value = self.get(key, default)
-        if type(value) is not int or not 0 < value <= _LARGEST_SIZE:
-            self.invalid(key, f"a whole number from 1 to {_LARGEST_SIZE}")
+        if type(value) is not int or not least <= value <= _LARGEST_SIZE:
+            self.invalid(key, f"a whole number from {least} to {_LARGEST_SIZE}")
         return value
 
     def positive(self, key: str, default: float | None = None) -> float:
