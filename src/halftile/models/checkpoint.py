@@ -71,6 +71,13 @@ class Checkpoint:
         path = self.file(name)
         return Fields({} if path is None else read_json(path), f"{self.name}/{name}")
 
+    def text(self, name: str) -> str | None:
+        path = self.file(name)
+        try:
+            return None if path is None else path.read_text("utf-8-sig")
+        except (OSError, UnicodeDecodeError) as error:
+            raise CheckpointError(f"cannot read {path}: {error}") from error
+
     def tokenizer(self) -> Any:
         """A `tokenizers.Tokenizer` that neither pads nor truncates, or None if there is none."""
         path = self.file("tokenizer.json")
