@@ -18,9 +18,9 @@ using CountsTuple = std::tuple<Size, Size, Size>;
 
 CountsTuple as_tuple(const Counts& counts) { return {counts.pairs, counts.hits, counts.survivors}; }
 
-Metric metric_of(int code) {
-  require(code >= 0 && code <= static_cast<int>(Metric::dot), "a metric");
-  return static_cast<Metric>(code);
+MetricType metric_type(int code) {
+  require(code >= 0 && code <= static_cast<int>(MetricType::dot), "a metric");
+  return static_cast<MetricType>(code);
 }
 
 Matrix rows_of(nb::handle array, Size columns = -1) {
@@ -30,14 +30,14 @@ Matrix rows_of(nb::handle array, Size columns = -1) {
   return rows;
 }
 
-const Space& space_of(const SegmentList& segments) {
+const Metric& metric_of(const SegmentList& segments) {
   require(!segments.empty() && !std::ranges::count(segments, nullptr), "segments");
-  const Space& space = segments[0]->space;
+  const Metric& metric = segments[0]->metric;
   for (const Segment* segment : segments) {
-    require(segment->space.metric() == space.metric() && segment->rows.cols == space.columns(),
+    require(segment->metric.type() == metric.type() && segment->rows.cols == metric.columns(),
             "segments of one metric and width");
   }
-  return space;
+  return metric;
 }
 
 template <class T>
@@ -53,9 +53,9 @@ nb::tuple to_python(Matches&& matches) {
                         to_numpy(std::move(matches.values)), as_tuple(matches.counts));
 }
 
-NearestRequest nearest_request(const Space& space, nb::handle queries, nb::handle values,
+NearestRequest nearest_request(const Metric& metric, nb::handle queries, nb::handle values,
                                nb::handle ids, bool resume, Size first_query_id) {
-  const Matrix matrix = rows_of(queries, space.columns());
+  const Matrix matrix = rows_of(queries, metric.columns());
   const Size k = Array(values).matrix().cols;
   require(k > 0, "room for a neighbour");
   return {matrix,
@@ -69,7 +69,7 @@ NearestRequest nearest_request(const Space& space, nb::handle queries, nb::handl
 CountsTuple nearest(const SegmentList& segments, nb::handle queries, nb::handle values,
                     nb::handle ids, bool resume, Size first_query_id, nb::handle mask, int threads,
                     nb::handle progress) {
-  auto request = nearest_request(space_of(segments), queries, values, ids, resume, first_query_id);
+  auto request = nearest_request(metric_of(segments), queries, values, ids, resume, first_query_id);
   if (!mask.is_none()) {
     Size rows = 0;
     for (const Segment* s : segments) rows = std::max(rows, s->first_id + s->rows.rows);
@@ -80,7 +80,7 @@ CountsTuple nearest(const SegmentList& segments, nb::handle queries, nb::handle 
 }
 
 // `values` and `ids` are for all the data. `others` is None, or some rows before the segment's.
-CountsTuple nearest_mutually(const Segment& segment, nb::handle others, Size first_other_id,
+CountsTuple join_with_itself(const Segment& segment, nb::handle others, Size first_other_id,
                              nb::handle values, nb::handle ids, bool finds_self, int threads,
                              nb::handle progress) {
   const Matrix all = Array(values).matrix();
@@ -94,42 +94,41 @@ CountsTuple nearest_mutually(const Segment& segment, nb::handle others, Size fir
         .first_query_id = first_id,
         .finds_self = finds_self};
   };
-  require(segment.space.metric() != Metric::dot, "a distance");
+  require(segment.metric.type() != MetricType::dot, "a distance");
   const NearestRequest own = request_for(segment.rows, segment.first_id, all.rows);
   if (others.is_none()) {
-    return as_tuple(
-        run(threads, progress, [&](auto& e) { return find_nearest_mutually(segment, own, e); }));
+    return as_tuple(run(threads, progress, [&](auto& e) { return self_join(segment, own, e); }));
   }
   const NearestRequest earlier =
       request_for(rows_of(others, segment.rows.cols), first_other_id, segment.first_id);
-  return as_tuple(run(threads, progress,
-                      [&](auto& e) { return find_nearest_mutually(segment, own, earlier, e); }));
+  return as_tuple(
+      run(threads, progress, [&](auto& e) { return self_join(segment, own, earlier, e); }));
 }
 
-CountsTuple nearest_directly(const Filter& filter, int metric, nb::handle data, Size first_id,
+CountsTuple nearest_directly(const Filter& filter, int type, nb::handle data, Size first_id,
                              nb::handle queries, nb::handle values, nb::handle ids, bool resume,
                              Size first_query_id, int threads, nb::handle progress) {
   const Matrix rows = rows_of(data);
-  const Space space(metric_of(metric), rows.cols, *usable(filter).routines);
-  const auto request = nearest_request(space, queries, values, ids, resume, first_query_id);
+  const Metric metric(metric_type(type), rows.cols, *usable(filter).routines);
+  const auto request = nearest_request(metric, queries, values, ids, resume, first_query_id);
   return as_tuple(run(threads, progress, [&](Executor& executor) {
-    return find_nearest_directly(space, rows, first_id, request, executor);
+    return find_nearest_directly(metric, rows, first_id, request, executor);
   }));
 }
 
 nb::tuple within(const SegmentList& segments, nb::handle queries, Size first_query_id,
                  double radius, bool on_sum, int threads, nb::handle progress) {
-  const Space& space = space_of(segments);
-  const Matrix matrix = rows_of(queries, space.columns());
+  const Metric& metric = metric_of(segments);
+  const Matrix matrix = rows_of(queries, metric.columns());
   return to_python(run(threads, progress, [&](Executor& executor) {
-    return find_within(segments, matrix, first_query_id, {space, radius, on_sum}, executor);
+    return find_within(segments, matrix, first_query_id, {metric, radius, on_sum}, executor);
   }));
 }
 
 nb::tuple pairs(const SegmentList& segments, double radius, int threads, nb::handle progress) {
-  const Space& space = space_of(segments);
+  const Metric& metric = metric_of(segments);
   return to_python(run(threads, progress, [&](Executor& executor) {
-    return find_pairs(segments, {space, radius, false}, executor);
+    return find_pairs(segments, {metric, radius, false}, executor);
   }));
 }
 
@@ -143,20 +142,20 @@ CountsTuple cluster(const Segment& segment, double eps, Size min_samples, nb::ha
   return as_tuple(run(threads, progress, [&](auto& e) { return dbscan(segment, request, e); }));
 }
 
-// The frame of one distance matrix, whose blocks Python prepares, multiplies and finishes.
+// The scaler of one distance matrix, whose blocks Python prepares, multiplies and finishes.
 struct Pairwise {
-  Pairwise(const Filter& filter, int metric, const Matrix& rows)
-      : space(metric_of(metric), rows.cols, *usable(filter).routines) {
+  Pairwise(const Filter& filter, int type, const Matrix& rows)
+      : metric(metric_type(type), rows.cols, *usable(filter).routines) {
     require(rows.rows > 0, "rows");
     const DefaultFloatMode mode;
-    frame = Frame::fit(space, rows, rows.rows, std::identity());
+    scaler = Scaler::fit(metric, rows, rows.rows, std::identity());
   }
 
   void prepare(nb::handle block, nb::handle prepared, nb::handle terms, int threads) const {
-    const Matrix rows = rows_of(block, space.columns());
+    const Matrix rows = rows_of(block, metric.columns());
     double* const row_terms = Array(terms).items<double>(rows.rows);
     const auto fill = [&](auto* to) {
-      run(threads, [&](auto& e) { prepare_rows(space, frame, rows, to, row_terms, e); });
+      run(threads, [&](auto& e) { prepare_rows(metric, scaler, rows, to, row_terms, e); });
     };
     const Array out(prepared);
     out.matrix().dtype == Dtype::float32 ? fill(out.items<float>(rows.rows * rows.cols))
@@ -164,7 +163,7 @@ struct Pairwise {
   }
 
   PairwiseSide side(nb::handle block, nb::handle terms) const {
-    const Matrix rows = rows_of(block, space.columns());
+    const Matrix rows = rows_of(block, metric.columns());
     return {rows, Array(terms).items<const double>(rows.rows)};
   }
 
@@ -178,34 +177,34 @@ struct Pairwise {
     const auto body =
         out.dtype == Dtype::float32 ? finish_distances<float> : finish_distances<double>;
     return run(threads, [&](Executor& executor) {
-      return body(space, frame, x, y, closeness, data, out.row_stride, executor);
+      return body(metric, scaler, x, y, closeness, data, out.row_stride, executor);
     });
   }
 
-  Space space;
-  Frame frame;
+  Metric metric;
+  Scaler scaler;
 };
 
-void build_segment(Segment* self, const Filter& filter, int metric, nb::handle data, Size first_id,
+void build_segment(Segment* self, const Filter& filter, int type, nb::handle data, Size first_id,
                    double margin_width, int threads) {
   const Matrix rows = rows_of(data);
   require(rows.rows > 0 && rows.rows <= Tree::kMaxRows && first_id >= 0, "1 to 2**30 rows");
   require(filter.b != Dtype::int8 || rows.cols <= kMaxIntegerColumns, "fewer columns for int8");
   run(threads, [&](Executor& executor) {
-    new (self) Segment(rows, first_id, metric_of(metric), usable(filter), executor, margin_width);
+    new (self) Segment(rows, first_id, metric_type(type), usable(filter), executor, margin_width);
   });
 }
 
 void fit_projection(Projection* self, const Segment& segment, Size columns,
                     const Multiplier& kernel, int threads) {
-  require(segment.space.metric() != Metric::dot && columns > 0, "a distance, and some columns");
+  require(segment.metric.type() != MetricType::dot && columns > 0, "a distance, and some columns");
   require(kernel.a == Dtype::float32 && kernel.b == Dtype::float32, "a float32 kernel");
   run(threads, [&](auto& e) { new (self) Projection(segment, columns, usable(kernel), e); });
 }
 
 const Projection& fitted_to(const Segment& segment, const Projection& projection) {
   require(projection.from.columns() == segment.rows.cols &&
-              projection.from.metric() == segment.space.metric(),
+              projection.from.type() == segment.metric.type(),
           "the segment's own projection");
   return projection;
 }
@@ -237,7 +236,7 @@ void bind_search(nb::module_& module) {
       .def_prop_ro("nbytes", &Segment::bytes)
       .def_ro("first_id", &Segment::first_id)
       .def_prop_ro("shape", [](const Segment& s) { return std::tuple(s.rows.rows, s.rows.cols); })
-      .def_prop_ro("metric", [](const Segment& s) { return static_cast<int>(s.space.metric()); })
+      .def_prop_ro("metric", [](const Segment& s) { return static_cast<int>(s.metric.type()); })
       .def_prop_ro(
           "screen_columns",
           [](const Segment& s) { return s.screen() ? s.screen()->projection.to.columns() : 0; })
@@ -257,16 +256,15 @@ void bind_search(nb::module_& module) {
   nb::class_<Projection>(module, "Projection").def("__init__", fit_projection);
 
   nb::class_<Pairwise>(module, "Pairwise")
-      .def("__init__", [](Pairwise* self, const Filter& filter, int metric,
-                          nb::handle rows) { new (self) Pairwise(filter, metric, rows_of(rows)); })
+      .def("__init__", [](Pairwise* self, const Filter& filter, int type,
+                          nb::handle rows) { new (self) Pairwise(filter, type, rows_of(rows)); })
       .def("prepare", &Pairwise::prepare)
       .def("finish", &Pairwise::finish);
 
   module.def("nearest", nearest, any, any, any, any, any, any, optional, any, optional);
   module.def("nearest_directly", nearest_directly, any, any, any, any, any, any, any, any, any, any,
              optional);
-  module.def("nearest_mutually", nearest_mutually, any, optional, any, any, any, any, any,
-             optional);
+  module.def("self_join", join_with_itself, any, optional, any, any, any, any, any, optional);
   module.def("within", within, any, any, any, any, any, any, optional);
   module.def("pairs", pairs, any, any, any, optional);
   module.def("dbscan", cluster, any, any, any, optional, any, any, any, optional);

@@ -4,7 +4,7 @@
 //
 // With p the product of a query's codes and a row's, a pair is a hit unless, in float32,
 //
-//     probe.scale * (p * scales[row]) + probe.reach * errors[row] - offsets[row] < probe.floor
+//     query.scale * (p * scales[row]) + query.reach * errors[row] - offsets[row] < query.floor
 //
 // Floating-point codes have no scale, and the kernel takes scales[row] to be 1. They are finite.
 #pragma once
@@ -25,7 +25,7 @@ inline constexpr int kEnoughHits = 32;
 inline constexpr int kMaxHits = kEnoughHits + kMaxFilterRows * kMaxFilterColumns;
 
 // A query, as the kernel sees it.
-struct Probe {
+struct FilterQuery {
   const char* codes;
   std::int32_t bias;  // where integer sums start: it cancels the rows' zero point
   float scale;
@@ -34,14 +34,14 @@ struct Probe {
 };
 
 struct Hit {
-  std::int32_t probe;
+  std::int32_t query;
   std::int32_t row;  // from the start of the run
   float product;     // p * scales[row]
 };
 
 struct FilterRun {
-  const Probe* probes;
-  int rows;  // probes, 1 to mr
+  const FilterQuery* queries;
+  int rows;  // queries, 1 to mr
   Size depth;
 
   const char* b;

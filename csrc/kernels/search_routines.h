@@ -56,7 +56,7 @@ struct SearchRoutines {
   void (*fold)(const float* z, const float* signs, Size count, float* sketch);
   void (*pack_transposing)(const PanelCopy& copy);
 
-  // The test of filter.h, on kSiftColumns sums for each probe, those of the rows from `first` on.
+  // The test of filter.h, on kSiftColumns sums for each query, those of the rows from `first` on.
   // Integer sums have no bias yet. Lists the hits, and returns their count.
   int (*sift_floats)(const FilterRun& run, const char* sums, int first, Hit* hits);
   int (*sift_integers)(const FilterRun& run, const char* sums, int first, Hit* hits);

@@ -19,7 +19,7 @@ struct Clustering {
   Clustering(const Segment& segment, const DbscanRequest& request)
       : segment(segment),
         request(request),
-        radius(segment.space, request.eps, true),
+        radius(segment.metric, request.eps, true),
         position_of(segment.rows.rows),
         missing(segment.positions()),
         sets(segment.positions()),
@@ -65,21 +65,21 @@ struct Clustering {
 // What the three reducers share.
 class InsideEps {
  public:
-  InsideEps(Packet& packet, Clustering& clustering) : packet_(packet), c_(clustering) {}
+  InsideEps(QueryBatch& batch, Clustering& clustering) : batch_(batch), c_(clustering) {}
 
   double limit(int) const { return c_.radius.limit; }
   bool within(double low) const { return low <= c_.radius.limit; }
 
  protected:
-  int position(int q) const { return c_.position_of[packet_.queries[q].row]; }
+  int position(int q) const { return c_.position_of[batch_.queries[q].row]; }
 
   bool is_inside(int q, const Candidate& hit) {
     const Bounds bounds = hit.bounds();
     return within(bounds.high) ||
-           (within(bounds.low) && within(packet_.exact_cost(q, hit.segment.rows, hit.row())));
+           (within(bounds.low) && within(batch_.exact_cost(q, hit.segment.rows, hit.row())));
   }
 
-  Packet& packet_;
+  QueryBatch& batch_;
   Clustering& c_;
 };
 
@@ -89,12 +89,12 @@ class Weigher : public InsideEps {
   using InsideEps::InsideEps;
 
   void start() {
-    sums_.resize(packet_.size());
-    for (int q = 0; q < packet_.size(); ++q) sums_[q] = weight(position(q));
+    sums_.resize(batch_.size());
+    for (int q = 0; q < batch_.size(); ++q) sums_[q] = weight(position(q));
   }
 
   void finish() {
-    for (int q = 0; q < packet_.size(); ++q) c_.missing[position(q)] = sums_[q] < c_.enough;
+    for (int q = 0; q < batch_.size(); ++q) c_.missing[position(q)] = sums_[q] < c_.enough;
   }
 
   bool wants(int q, int) const { return !c_.only_grows || sums_[q] < c_.enough; }
@@ -119,8 +119,8 @@ class Linker : public InsideEps {
   using InsideEps::InsideEps;
 
   void start() {
-    positions_.resize(packet_.size());
-    for (int q = 0; q < packet_.size(); ++q) positions_[q] = position(q);
+    positions_.resize(batch_.size());
+    for (int q = 0; q < batch_.size(); ++q) positions_[q] = position(q);
     node_ = -1;
   }
 
@@ -171,6 +171,8 @@ class Linker : public InsideEps {
   bool node_settled_ = false;
 };
 
+static_assert(KnowsClusters<Linker>);
+
 void adopt(std::int64_t& label, std::int64_t neighbour) {
   if (label < 0 || neighbour < label) label = neighbour;
 }
@@ -192,20 +194,20 @@ class Borderer : public InsideEps {
   }
 
  private:
-  std::int64_t& label(int q) const { return c_.request.labels[packet_.queries[q].row]; }
+  std::int64_t& label(int q) const { return c_.request.labels[batch_.queries[q].row]; }
 };
 
-template <class Reducer>
-Team<Reducer, Clustering> sweep(Clustering& c, std::span<const Routed> points, Executor& executor) {
-  const Size capacity = packet_size(c.radius.space, points.size(), 0, executor.threads());
-  Team<Reducer, Clustering> team(c.radius.space, capacity, c, executor);
-  team.for_packets(c.segment.rows, points, [&](Sweeper<Reducer>& s) {
+template <Reducer R>
+Sweepers<R, Clustering> sweep(Clustering& c, std::span<const Routed> points, Executor& executor) {
+  const Size capacity = batch_size(c.radius.metric, points.size(), 0, executor.threads());
+  Sweepers<R, Clustering> sweepers(c.radius.metric, capacity, c, executor);
+  sweepers.for_batches(c.segment.rows, points, [&](Sweeper<R>& s) {
     s.sweep.enter(c.segment);
     s.reducer.start();
     s.sweep.run();
     s.reducer.finish();
   });
-  return team;
+  return sweepers;
 }
 
 void fix_weights(Clustering& c) {
@@ -246,9 +248,9 @@ Counts in_one_sweep(Clustering& c, std::span<const Routed> points, Executor& exe
   c.counting = true;
   for (std::atomic<int>& missing : c.missing) missing.store(c.request.min_samples - 1, kRelaxed);
   executor.stage(0, 1);
-  auto team = sweep<Linker>(c, points, executor);
+  auto sweepers = sweep<Linker>(c, points, executor);
   const auto for_edges = [&](const auto& body) {
-    team.for_members([&](Sweeper<Linker>& s) {
+    sweepers.for_members([&](Sweeper<Linker>& s) {
       for (const auto [a, b] : s.reducer.edges) body(a, b);
     });
   };
@@ -261,7 +263,7 @@ Counts in_one_sweep(Clustering& c, std::span<const Routed> points, Executor& exe
     if (c.is_core(a) != c.is_core(b))
       c.is_core(a) ? adopt(label(b), label(a)) : adopt(label(a), label(b));
   });
-  return team.counts();
+  return sweepers.counts();
 }
 
 Counts in_three_sweeps(Clustering& c, std::vector<Routed>& points, Executor& executor) {

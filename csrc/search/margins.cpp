@@ -11,16 +11,16 @@ float largest_of(const float* z, Size count) {
 
 }  // namespace
 
-Margins::Margins(const Space& space, const FilterKernel& kernel, double width)
-    : space_(space),
+Margins::Margins(const Metric& metric, const FilterKernel& kernel, double width)
+    : metric_(metric),
       query_coding_{kernel.a, kernel.a_levels, 0},
       row_coding_{kernel.b, kernel.b_levels, kernel.b_levels + 1},
       width_(width),
-      absolute_((space.columns() + 8) * 0x1p-123),
-      underflow_(std::sqrt(space.columns()) * 0x1p-536),
-      origin_(space.metric() == Metric::dot ? space.padded() : 0) {
+      absolute_((metric.columns() + 8) * 0x1p-123),
+      underflow_(std::sqrt(metric.columns()) * 0x1p-536),
+      origin_(metric.type() == MetricType::dot ? metric.padded() : 0) {
   // A whole ulp for each step, since some BF16 instructions round to odd.
-  const double t = std::min((space.columns() + 8) * 0x1p-23, 0.5);
+  const double t = std::min((metric.columns() + 8) * 0x1p-23, 0.5);
   float_sum_ = t / (1 - t);
   // Integer products are exact. Others err by one such sum, and their norms by less than half of
   // one.
@@ -29,7 +29,7 @@ Margins::Margins(const Space& space, const FilterKernel& kernel, double width)
 
 Margins::Measured Margins::round(float* z, float largest, double prior_error, Coding coding,
                                  char* codes) const {
-  const Size count = space_.padded();
+  const Size count = metric_.padded();
   const double root = std::sqrt(count);
   // Far rows would overflow float32, and with millions of columns its sums bound nothing.
   const bool bypass = prior_error == kInfinity || !(largest * root <= 0x1p60) || float_sum_ > 0.25;
@@ -37,7 +37,7 @@ Margins::Measured Margins::round(float* z, float largest, double prior_error, Co
     std::fill_n(z, count, 0.f);
     largest = 0;
   }
-  Rounded rounded = space_.routines().round(z, largest, count, coding, codes);
+  Rounded rounded = metric_.routines().round(z, largest, count, coding, codes);
   // Besides the residual: float32's rounding of z and of the residual itself, then all that it
   // loses to underflow, which also covers instructions that take subnormal codes for zero.
   const double residual = std::sqrt(rounded.residual);
@@ -52,7 +52,7 @@ RowTerms Margins::row_terms(const Measured& row) const {
   const auto& [rounded, error] = row;
   if (rounded.square == kInfinity) return {0, 0, -HUGE_VALF, HUGE_VALF};
   const double e = up(error);
-  const double offset = space_.metric() == Metric::dot
+  const double offset = metric_.type() == MetricType::dot
                             ? -(std::sqrt(rounded.square) * (1 + float_sum_) + e)
                             : ((1 - relative_) * rounded.square - e * e * kOutwards) / 2;
   return {rounded.scale, up(error), down(offset), static_cast<float>(rounded.square)};
@@ -69,40 +69,40 @@ QueryTerms Margins::query_terms(const Measured& query, double unit) const {
           .norm = 0};
 }
 
-RowTerms Margins::round_row(const Point& row, const Frame& frame, float* z, char* codes) const {
-  const float largest = frame.shift(space_, row, z);
+RowTerms Margins::round_row(const Point& row, const Scaler& scaler, float* z, char* codes) const {
+  const float largest = scaler.shift(metric_, row, z);
   return row_terms(
-      round(z, largest, space_.is_degenerate(row) ? kInfinity : 0, row_coding_, codes));
+      round(z, largest, metric_.is_degenerate(row) ? kInfinity : 0, row_coding_, codes));
 }
 
 RowTerms Margins::round_row(float* z, double error, char* codes) const {
-  return row_terms(round(z, largest_of(z, space_.padded()), error, row_coding_, codes));
+  return row_terms(round(z, largest_of(z, metric_.padded()), error, row_coding_, codes));
 }
 
 QueryTerms Margins::round_query(float* z, double error, double unit, char* codes) const {
-  return query_terms(round(z, largest_of(z, space_.padded()), error, query_coding_, codes), unit);
+  return query_terms(round(z, largest_of(z, metric_.padded()), error, query_coding_, codes), unit);
 }
 
-QueryTerms Margins::round_query(const Point& query, const Frame& frame, float* z,
+QueryTerms Margins::round_query(const Point& query, const Scaler& scaler, float* z,
                                 char* codes) const {
-  const SearchRoutines& routines = space_.routines();
-  const bool dot = space_.metric() == Metric::dot;
-  const double own_scale = dot ? unit_scale(query.largest, kFrameScaleLimit) : 1;
+  const SearchRoutines& routines = metric_.routines();
+  const bool dot = metric_.type() == MetricType::dot;
+  const double own_scale = dot ? unit_scale(query.largest, kLargestScale) : 1;
   const float largest =
-      dot ? routines.shift(query.embedded, origin_.data(), own_scale, space_.padded(), z)
-          : frame.shift(space_, query, z);
-  const double prior_error = space_.is_degenerate(query) ? kInfinity : 0;
+      dot ? routines.shift(query.embedded, origin_.data(), own_scale, metric_.padded(), z)
+          : scaler.shift(metric_, query, z);
+  const double prior_error = metric_.is_degenerate(query) ? kInfinity : 0;
   QueryTerms terms = query_terms(round(z, largest, prior_error, query_coding_, codes),
-                                 1 / (frame.scale * own_scale));
+                                 1 / (scaler.scale * own_scale));
   if (dot) {
     const auto product = routines.rows[static_cast<int>(Dtype::float64)].dot;
-    const char* centre = reinterpret_cast<const char*>(frame.centre.data());
-    terms.base = product(query.exact, centre, space_.columns());
+    const char* centre = reinterpret_cast<const char*>(scaler.centre.data());
+    terms.base = product(query.exact, centre, metric_.columns());
     // Not too small, since the test divides by a multiple of it.
     terms.norm = std::max(std::sqrt(terms.square) * (1 + float_sum_), 0x1p-10);
     terms.slack =
-        4 * space_.rounding() * (terms.norm + terms.error) / own_scale * frame.centre_norm +
-        (space_.columns() + 8) * 0x1p-1072;
+        4 * metric_.rounding() * (terms.norm + terms.error) / own_scale * scaler.centre_norm +
+        (metric_.columns() + 8) * 0x1p-1072;
   }
   return terms;
 }

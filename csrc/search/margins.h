@@ -24,7 +24,7 @@
 #include <cfloat>
 
 #include "kernels/filter.h"
-#include "search/frame.h"
+#include "search/scaler.h"
 
 namespace halftile {
 
@@ -41,13 +41,13 @@ struct RowTerms {
   float square;  // infinite for a row that bypasses the filter
 };
 
-// A query, rounded for one frame.
+// A query, rounded for one scaler.
 struct QueryTerms {
   std::int32_t bias;
   float scale;
   double error;
   double square;  // infinite for a query that bypasses the filter
-  double unit;    // what 1 is worth, in the frame's distances or products
+  double unit;    // what 1 is worth, in the scaled distances or products
 
   // Under dot only.
   double base;   // the product with the centre
@@ -58,11 +58,11 @@ struct QueryTerms {
 class Margins {
  public:
   // A `width` of 0 takes the margins away, which is of use only to show that they are needed.
-  Margins(const Space& space, const FilterKernel& kernel, double width);
+  Margins(const Metric& metric, const FilterKernel& kernel, double width);
 
   // `z` is room for one padded row, and so is `codes`.
-  RowTerms round_row(const Point& row, const Frame& frame, float* z, char* codes) const;
-  QueryTerms round_query(const Point& query, const Frame& frame, float* z, char* codes) const;
+  RowTerms round_row(const Point& row, const Scaler& scaler, float* z, char* codes) const;
+  QueryTerms round_query(const Point& query, const Scaler& scaler, float* z, char* codes) const;
 
   // For a padded `z` that is shifted already, and within `error` of where it should be. An infinite
   // error bypasses the filter. Not under dot.
@@ -71,15 +71,15 @@ class Margins {
 
   // The farthest that a row's embedding can be, if its cost is at most `limit`.
   double distance_at(double limit) const {
-    const double g = space_.rounding();
-    if (space_.metric() == Metric::cosine) return std::sqrt(2 * (limit + 4 * g)) * (1 + g);
-    const double distance = space_.metric() == Metric::euclidean ? limit : std::sqrt(limit);
+    const double g = metric_.rounding();
+    if (metric_.type() == MetricType::cosine) return std::sqrt(2 * (limit + 4 * g)) * (1 + g);
+    const double distance = metric_.type() == MetricType::euclidean ? limit : std::sqrt(limit);
     return distance < kOverflow ? (distance + underflow_) * (1 + 2 * g) : kInfinity;
   }
 
-  // A probe that keeps every row whose cost may be at most `limit`.
-  Probe probe(const QueryTerms& query, const char* codes, double limit) const {
-    if (space_.metric() != Metric::dot) return probe_within(query, codes, distance_at(limit));
+  // The query for a kernel that is to keep every row whose cost may be at most `limit`.
+  FilterQuery filter_query(const QueryTerms& query, const char* codes, double limit) const {
+    if (metric_.type() != MetricType::dot) return query_within(query, codes, distance_at(limit));
     if (query.square == kInfinity) return open(query, codes);
     const double spread = query.error + relative_ * query.norm;
     const double least = (-limit - query.base - query.slack) / query.unit - absolute_;
@@ -87,8 +87,8 @@ class Margins {
             down(least / spread)};
   }
 
-  // A probe that keeps every row whose embedding may be within `distance`.
-  Probe probe_within(const QueryTerms& query, const char* codes, double distance) const {
+  // The query for a kernel that is to keep every row whose embedding may be within `distance`.
+  FilterQuery query_within(const QueryTerms& query, const char* codes, double distance) const {
     const double reach = distance / query.unit + query.error;
     if (query.square == kInfinity || !(reach < kEverywhere)) return open(query, codes);
     const double floor =
@@ -104,18 +104,18 @@ class Margins {
     Size count;
   };
 
-  // From a distance in the frame's units.
+  // From a distance in scaled units.
   static float reach(double distance) { return up(std::min(distance, kEverywhere)); }
 
-  // Writes the rows' terms for probes that all reach `shared` or more, in the frame's units. What a
-  // row wants beyond that is added to its error, so R + ey covers the larger of the two reaches.
+  // Writes the rows' terms for queries that all reach `shared` or more, in scaled units. What
+  // a row wants beyond that is added to its error, so R + ey covers the larger of the two reaches.
   void widen(const ReachingRows& rows, double shared, float* errors, float* offsets) const;
 
   // Bounds on the exact cost of a hit.
   Bounds bounds(const QueryTerms& query, float product, float error, float square) const {
     const double squares = query.square + square, p = double{product} * query.scale;
     if (squares == kInfinity) return {-kInfinity, kInfinity};
-    if (space_.metric() == Metric::dot) {
+    if (metric_.type() == MetricType::dot) {
       const double spread = query.error + relative_ * query.norm;
       const double norm = (std::sqrt(square) + error) * kOutwards;
       const double margin =
@@ -129,7 +129,7 @@ class Margins {
     return costs_between(low, high);
   }
 
-  const Space& space() const { return space_; }
+  const Metric& metric() const { return metric_; }
   double width() const { return width_; }
 
  private:
@@ -138,7 +138,7 @@ class Margins {
   static constexpr double kEverywhere =
       0x1p62;  // no two rows that meet the filter are so far apart
 
-  static Probe open(const QueryTerms& query, const char* codes) {
+  static FilterQuery open(const QueryTerms& query, const char* codes) {
     return {codes, query.bias, 0, 0, -FLT_MAX};
   }
   static float up(double x) { return static_cast<float>(x * kOutwards); }
@@ -149,12 +149,13 @@ class Margins {
 
   // From true distances between embeddings to the costs that the exact routine may compute.
   Bounds costs_between(double low, double high) const {
-    const double g = space_.rounding();
-    if (space_.metric() == Metric::cosine) return {low * low / 2 - 4 * g, high * high / 2 + 4 * g};
+    const double g = metric_.rounding();
+    if (metric_.type() == MetricType::cosine)
+      return {low * low / 2 - 4 * g, high * high / 2 + 4 * g};
     low = std::clamp(low * (1 - g) - underflow_, 0.0, kOverflow);
     high = high > kOverflow ? kInfinity : high * (1 + g) + underflow_;
-    return space_.metric() == Metric::euclidean ? Bounds{low, high}
-                                                : Bounds{low * low, high * high};
+    return metric_.type() == MetricType::euclidean ? Bounds{low, high}
+                                                   : Bounds{low * low, high * high};
   }
 
   struct Measured {
@@ -165,7 +166,7 @@ class Margins {
   RowTerms row_terms(const Measured& row) const;
   QueryTerms query_terms(const Measured& query, double unit) const;
 
-  Space space_;
+  Metric metric_;
   Coding query_coding_;
   Coding row_coding_;
   double width_;

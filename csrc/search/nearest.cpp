@@ -11,7 +11,7 @@ std::vector<float> masked_offsets(const Segment& segment, const bool* mask, Exec
   const auto* allowed = reinterpret_cast<const unsigned char*>(mask);
   executor.run_ranges(offsets.size(), 1 << 15, [&](Size begin, Size end, const Worker&) {
     for (Size at = begin; at < end; ++at) {
-      const float choices[] = {HUGE_VALF, segment.codes.offsets[at]};
+      const float choices[] = {HUGE_VALF, segment.quantized.offsets[at]};
       offsets[at] = choices[allowed[segment.first_id + std::max(segment.tree.order[at], 0)] != 0];
     }
   });
@@ -21,12 +21,12 @@ std::vector<float> masked_offsets(const Segment& segment, const bool* mask, Exec
 }  // namespace
 
 Counts find_nearest(Segments segments, const NearestRequest& request, Executor& executor) {
-  const Space& space = segments[0]->space;
+  const Metric& metric = segments[0]->metric;
   const Matrix& queries = request.queries;
-  TopK::Context context(space, request, executor.threads());
+  TopK::Context context(metric, request, executor.threads());
   const Size capacity = context.capacity;
   const auto shards = shards_for(segments, queries.rows, capacity, executor.threads());
-  Team<TopK, TopK::Context> team(space, capacity, context, executor);
+  Sweepers<TopK, TopK::Context> sweepers(metric, capacity, context, executor);
 
   executor.stage(0, 0);
   std::vector<std::vector<float>> offsets;
@@ -48,7 +48,7 @@ Counts find_nearest(Segments segments, const NearestRequest& request, Executor& 
   for (Size first = 0; first < queries.rows; first += wave) {
     const Size last = std::min(queries.rows, first + wave);
     const auto routed = route(*segments[0], queries, first, last, 2 * request.k, executor);
-    team.for_packets(queries, routed, [&](Sweeper<TopK>& s) {
+    sweepers.for_batches(queries, routed, [&](Sweeper<TopK>& s) {
       visit_homes(s);
       for (Size segment = 0; shards.empty() && segment < std::ssize(segments); ++segment) {
         enter(s, segment, true);
@@ -57,7 +57,7 @@ Counts find_nearest(Segments segments, const NearestRequest& request, Executor& 
       s.reducer.finish(false);
     });
     if (shards.empty()) continue;
-    team.for_shards(
+    sweepers.for_shards(
         queries, routed, shards, [](Sweeper<TopK>& s) { s.reducer.start(true); },
         [&](Sweeper<TopK>& s, const Shard& shard) {
           enter(s, shard.segment, true);
@@ -65,7 +65,7 @@ Counts find_nearest(Segments segments, const NearestRequest& request, Executor& 
         },
         [](Sweeper<TopK>& s) { s.reducer.finish(true); });
   }
-  return team.counts();
+  return sweepers.counts();
 }
 
 }  // namespace halftile

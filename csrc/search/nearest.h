@@ -29,15 +29,15 @@ Counts find_nearest(Segments segments, const NearestRequest& request, Executor& 
 
 // A search of the data against itself, in which each product serves both of its rows. Not under
 // dot. `own` has the segment's rows as its queries, and gets their nearest among each other.
-Counts find_nearest_mutually(const Segment& segment, const NearestRequest& own, Executor& executor);
+Counts self_join(const Segment& segment, const NearestRequest& own, Executor& executor);
 
 // Goes on from there with some `others` of the data's rows, and from their results so far. They
 // meet the segment's rows, and those meet them.
-Counts find_nearest_mutually(const Segment& segment, const NearestRequest& own,
-                             const NearestRequest& others, Executor& executor);
+Counts self_join(const Segment& segment, const NearestRequest& own, const NearestRequest& others,
+                 Executor& executor);
 
 // Measures every pair. For a few queries that is cheaper than building a segment. There is no mask.
-Counts find_nearest_directly(const Space& space, const Matrix& rows, Size first_id,
+Counts find_nearest_directly(const Metric& metric, const Matrix& rows, Size first_id,
                              const NearestRequest& request, Executor& executor);
 
 }  // namespace halftile

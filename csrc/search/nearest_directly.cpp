@@ -3,14 +3,14 @@
 
 namespace halftile {
 
-Counts find_nearest_directly(const Space& space, const Matrix& rows, Size first_id,
+Counts find_nearest_directly(const Metric& metric, const Matrix& rows, Size first_id,
                              const NearestRequest& request, Executor& executor) {
   const Size count = request.queries.rows, k = request.k;
   const Size first_skipped = request.first_skipped();
-  Results results(space, request);
-  Points queries(space, count);
+  Results results(metric, request);
+  Points queries(metric, count);
   for (Size q = 0; q < count; ++q) {
-    space.read(request.queries, q, queries[q]);
+    metric.read(request.queries, q, queries[q]);
     if (!request.resume) results.write(q, {});
   }
 
@@ -25,17 +25,17 @@ Counts find_nearest_directly(const Space& space, const Matrix& rows, Size first_
     memory.resize(count * room);
     for (Size q = std::ssize(best); q < count; ++q)
       best.emplace_back(&memory[q * room], k, kNobody);
-    Points points(space, 1);
+    Points points(metric, 1);
     for (Size row = begin; row < end; ++row) {
       if (row + 4 < end) prefetch_row(rows, row + 4);
-      space.read(rows, row, points[0]);  // only to check its values
+      metric.read(rows, row, points[0]);  // only to check its values
       for (Size q = 0; q < count; ++q) {
         if (first_skipped >= 0 && first_id + row == first_skipped + q) continue;
-        best[q].offer({space.cost(queries[q], rows, row, points.spare()), first_id + row});
+        best[q].offer({metric.cost(queries[q], rows, row, points.spare()), first_id + row});
       }
     }
   };
-  executor.run_ranges(rows.rows, ceil_div(1 << 16, space.padded()), measure);
+  executor.run_ranges(rows.rows, ceil_div(1 << 16, metric.padded()), measure);
   executor.run(count, [&](Size q, const Worker&) {
     for (Own& own : threads) {
       if (!own.best.empty()) results.merge(q, own.best[q].sorted());

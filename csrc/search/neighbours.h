@@ -22,11 +22,12 @@ inline constexpr Neighbour kNobody{kInfinity, kNoRow};
 // The caller's arrays, which any thread may add to.
 class Results {
  public:
-  Results(const Space& space, const NearestRequest& request) : space_(space), request_(request) {}
+  Results(const Metric& metric, const NearestRequest& request)
+      : metric_(metric), request_(request) {}
 
   Neighbour read(Size query, Size rank) const {
     const Size at = query * request_.k + rank;
-    return {space_.returned(request_.values[at]), request_.ids[at]};
+    return {metric_.returned(request_.values[at]), request_.ids[at]};
   }
 
   void write(Size query, std::span<const Neighbour> sorted) const {
@@ -70,13 +71,13 @@ class Results {
 
  private:
   void put(Size query, Size rank, Neighbour neighbour) const {
-    request_.values[query * request_.k + rank] = space_.returned(neighbour.cost);
+    request_.values[query * request_.k + rank] = metric_.returned(neighbour.cost);
     request_.ids[query * request_.k + rank] = neighbour.id;
   }
 
   std::mutex& mutex_of(Size query) { return mutexes_[query % mutexes_.size()]; }
 
-  Space space_;
+  Metric metric_;
   const NearestRequest& request_;
   std::array<std::mutex, 64> mutexes_;
 };

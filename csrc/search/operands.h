@@ -1,10 +1,10 @@
-// Both sides of a filter kernel's test, for one packet against one set of codes: a segment's own,
+// Both sides of a filter kernel's test, for one batch against one set of codes: a segment's own,
 // or its screen's.
 #pragma once
 
 #include <span>
 
-#include "search/codes.h"
+#include "search/quantized_rows.h"
 
 namespace halftile {
 
@@ -18,44 +18,40 @@ class Operands {
  public:
   struct Query {
     int region = -1;  // that it is rounded for
-    double limit;     // that the probe is for
+    double limit;     // that `tested` is for
     QueryTerms terms;
-    Probe probe;
+    FilterQuery tested;
   };
 
-  void reset(const Codes& rows, const Margins& margins, const float* offsets, Size queries) {
+  void reset(const QuantizedRows& rows, const Margins& margins, Size queries) {
     rows_ = &rows;
     margins_ = &margins;
-    offsets_ = offsets ? offsets : rows.offsets.data();
     stride_ = rows.room * size_of(rows.filter.a);
     if (stride_ % 512 == 0) stride_ += kCacheLine;  // or a tile's rows share cache sets
     codes_.reserve(queries * stride_);
     queries_.assign(queries, {});
   }
 
-  const Codes& rows() const { return *rows_; }
+  const QuantizedRows& rows() const { return *rows_; }
   const Query& query(int q) const { return queries_[q]; }
 
   // Calls round(codes), which returns the query's terms.
   template <class Round>
   void set_query(int q, int region, const Round& round) {
     char* const codes = codes_.data() + q * stride_;
-    const Size written = margins_->space().padded() * size_of(rows_->filter.a);
+    const Size written = margins_->metric().padded() * size_of(rows_->filter.a);
     std::fill(codes + written, codes + rows_->room * size_of(rows_->filter.a), 0);
     queries_[q] = {region, NAN, round(codes), {}};
   }
 
-  // A query's probe for a limit. make(terms, codes) is called when the limit has changed.
+  // A query as the kernel sees it, for a limit. make(terms, codes) is called when the limit has
+  // changed.
   template <class Make>
-  const Probe& probe(int q, double limit, const Make& make) {
+  const FilterQuery& filter_query(int q, double limit, const Make& make) {
     Query& query = queries_[q];
-    if (query.limit == limit) return query.probe;
+    if (query.limit == limit) return query.tested;
     query.limit = limit;
-    return query.probe = make(query.terms, codes_.data() + q * stride_);
-  }
-
-  Thresholds thresholds(Size position) const {
-    return {&rows_->errors[position], offsets_ + position};
+    return query.tested = make(query.terms, codes_.data() + q * stride_);
   }
 
   // Says how far a leaf's rows reach on their own account, as distances between embeddings.
@@ -66,7 +62,7 @@ class Operands {
     for (Size i = 0; i < leaf.rows; ++i) reaches_[i] = Margins::reach(distances[i] * inverse_unit_);
   }
 
-  // For `count` positions in that leaf. A probe that reaches `distance` or more then keeps the rows
+  // For `count` positions in that leaf. A query that reaches `distance` or more then keeps the rows
   // within its own reach, and also those that have it within theirs.
   Thresholds widened(Size position, Size count, double distance) {
     const Size real = std::min(count, leaf_->end - position);
@@ -81,9 +77,8 @@ class Operands {
   }
 
  private:
-  const Codes* rows_ = nullptr;
+  const QuantizedRows* rows_ = nullptr;
   const Margins* margins_ = nullptr;
-  const float* offsets_ = nullptr;
   Size stride_ = 0;
   Buffer codes_;
   std::vector<Query> queries_;

@@ -43,22 +43,22 @@ bool to_cosine(T* out, Size count, T closeness) {
 }  // namespace
 
 template <class T>
-void prepare_rows(const Space& space, const Frame& frame, const Matrix& rows, T* prepared,
+void prepare_rows(const Metric& metric, const Scaler& scaler, const Matrix& rows, T* prepared,
                   double* terms, Executor& executor) {
-  const Size d = space.columns();
-  const auto dot = space.routines().rows[static_cast<int>(Dtype::float64)].dot;
+  const Size d = metric.columns();
+  const auto dot = metric.routines().rows[static_cast<int>(Dtype::float64)].dot;
   executor.run_ranges(rows.rows, ceil_div(1 << 15, d), [&](Size begin, Size end, const Worker&) {
-    Points points(space, 1);
+    Points points(metric, 1);
     double* const z = points[0].embedded;
     for (Size i = begin; i < end; ++i) {
-      space.read(rows, i, points[0]);
+      metric.read(rows, i, points[0]);
       terms[i] = 1;
-      if (space.metric() == Metric::dot) {
-        const double scale = unit_scale(points[0].largest, kFrameScaleLimit);
-        space.routines().scale(z, space.padded(), scale);
+      if (metric.type() == MetricType::dot) {
+        const double scale = unit_scale(points[0].largest, kLargestScale);
+        metric.routines().scale(z, metric.padded(), scale);
         terms[i] = 1 / scale;
-      } else if (space.metric() != Metric::cosine) {
-        for (Size j = 0; j < d; ++j) z[j] = (z[j] - frame.centre[j]) * frame.scale;
+      } else if (metric.type() != MetricType::cosine) {
+        for (Size j = 0; j < d; ++j) z[j] = (z[j] - scaler.centre[j]) * scaler.scale;
         terms[i] = dot(z, reinterpret_cast<const char*>(z), d);
         if (!(terms[i] < kFarthest<T>)) {
           terms[i] = kInfinity;  // so that all its pairs are measured exactly
@@ -71,18 +71,18 @@ void prepare_rows(const Space& space, const Frame& frame, const Matrix& rows, T*
 }
 
 template <class T>
-Size finish_distances(const Space& space, const Frame& frame, const PairwiseSide& x,
+Size finish_distances(const Metric& metric, const Scaler& scaler, const PairwiseSide& x,
                       const PairwiseSide& y, double closeness, char* products, Size stride,
                       Executor& executor) {
   const Size n = y.rows.rows;
-  const Metric metric = space.metric();
+  const MetricType type = metric.type();
   const std::vector<T> y_squares(y.terms, y.terms + n);
   // Only at the very ends of T's range is the unit no number of T. Then every pair is measured.
-  const T unit = static_cast<T>(1 / frame.scale);
-  const T threshold = std::isnormal(unit) || metric == Metric::cosine ? closeness : kInfinity;
+  const T unit = static_cast<T>(1 / scaler.scale);
+  const T threshold = std::isnormal(unit) || type == MetricType::cosine ? closeness : kInfinity;
   const auto convert = [&](T* out, Size i, Size j, Size count) {
-    if (metric == Metric::cosine) return to_cosine(out, count, threshold);
-    return (metric == Metric::euclidean
+    if (type == MetricType::cosine) return to_cosine(out, count, threshold);
+    return (type == MetricType::euclidean
                 ? to_euclidean<T, true>
                 : to_euclidean<T, false>)(out, count, x.terms[i], &y_squares[j], threshold, unit);
   };
@@ -90,11 +90,11 @@ Size finish_distances(const Space& space, const Frame& frame, const PairwiseSide
   std::atomic<Size> measured = 0;
   executor.run_ranges(x.rows.rows, ceil_div(1 << 16, n + 1),
                       [&](Size begin, Size end, const Worker&) {
-                        Points points(space, 1);
+                        Points points(metric, 1);
                         Size loaded = -1, own = 0;
                         for (Size i = begin; i < end; ++i) {
                           T* const out = reinterpret_cast<T*>(products + i * stride);
-                          if (metric == Metric::dot) {
+                          if (type == MetricType::dot) {
                             for (Size j = 0; j < n; ++j)
                               out[j] = out[j] * (x.terms[i] * y.terms[j]);
                             continue;
@@ -102,10 +102,10 @@ Size finish_distances(const Space& space, const Frame& frame, const PairwiseSide
                           for (Size first = 0; first < n; first += kChunk) {
                             const Size count = std::min(kChunk, n - first);
                             if (!convert(out + first, i, first, count)) continue;
-                            if (std::exchange(loaded, i) != i) space.read(x.rows, i, points[0]);
+                            if (std::exchange(loaded, i) != i) metric.read(x.rows, i, points[0]);
                             for (Size j = first; j < first + count; ++j) {
                               if (out[j] != kUnmeasured) continue;
-                              out[j] = space.cost(points[0], y.rows, j, points.spare());
+                              out[j] = metric.cost(points[0], y.rows, j, points.spare());
                               ++own;
                             }
                           }
@@ -115,11 +115,12 @@ Size finish_distances(const Space& space, const Frame& frame, const PairwiseSide
   return measured;
 }
 
-template void prepare_rows(const Space&, const Frame&, const Matrix&, float*, double*, Executor&);
-template void prepare_rows(const Space&, const Frame&, const Matrix&, double*, double*, Executor&);
-template Size finish_distances<float>(const Space&, const Frame&, const PairwiseSide&,
+template void prepare_rows(const Metric&, const Scaler&, const Matrix&, float*, double*, Executor&);
+template void prepare_rows(const Metric&, const Scaler&, const Matrix&, double*, double*,
+                           Executor&);
+template Size finish_distances<float>(const Metric&, const Scaler&, const PairwiseSide&,
                                       const PairwiseSide&, double, char*, Size, Executor&);
-template Size finish_distances<double>(const Space&, const Frame&, const PairwiseSide&,
+template Size finish_distances<double>(const Metric&, const Scaler&, const PairwiseSide&,
                                        const PairwiseSide&, double, char*, Size, Executor&);
 
 }  // namespace halftile

@@ -41,33 +41,33 @@ Dense product(const Matrix& a, const Matrix& b, const Multiplier& kernel, Execut
   return out;
 }
 
-double dot(const Space& space, const double* a, const double* b) {
-  const auto routine = space.routines().rows[static_cast<int>(Dtype::float64)].dot;
-  return routine(a, reinterpret_cast<const char*>(b), space.columns());
+double dot(const Metric& metric, const double* a, const double* b) {
+  const auto routine = metric.routines().rows[static_cast<int>(Dtype::float64)].dot;
+  return routine(a, reinterpret_cast<const char*>(b), metric.columns());
 }
 
 // Differences of random rows. Each has length 1 or 0, so that an outlier counts for no more.
 Dense sample_directions(const Segment& segment, Size count) {
-  const Space& space = segment.space;
-  Dense directions(count, space.columns());
-  Points points(space, 2);
+  const Metric& metric = segment.metric;
+  Dense directions(count, metric.columns());
+  Points points(metric, 2);
   std::mt19937 random;
   for (Size i = 0; i < count; ++i) {
-    for (Size end : {0, 1}) space.read(segment.rows, random() % segment.rows.rows, points[end]);
+    for (Size end : {0, 1}) metric.read(segment.rows, random() % segment.rows.rows, points[end]);
     double *const a = points[0].embedded, *const b = points[1].embedded;
     const double largest = std::max(points[0].largest, points[1].largest);
-    const double scale = space.metric() == Metric::cosine ? 1 : unit_scale(largest, 1000);
-    for (Size j = 0; j < space.columns(); ++j) a[j] = a[j] * scale - b[j] * scale;
-    const double square = dot(space, a, a), inverse = square > 0 ? 1 / std::sqrt(square) : 0;
-    for (Size j = 0; j < space.columns(); ++j) directions.row(i)[j] = a[j] * inverse;
+    const double scale = metric.type() == MetricType::cosine ? 1 : unit_scale(largest, 1000);
+    for (Size j = 0; j < metric.columns(); ++j) a[j] = a[j] * scale - b[j] * scale;
+    const double square = dot(metric, a, a), inverse = square > 0 ? 1 / std::sqrt(square) : 0;
+    for (Size j = 0; j < metric.columns(); ++j) directions.row(i)[j] = a[j] * inverse;
   }
   return directions;
 }
 
 // The products of the rows with each other, in float64.
 template <class Visit>
-void for_products(const Space& space, Dense& matrix, const Visit& visit) {
-  const auto routine = space.routines().rows[static_cast<int>(Dtype::float32)].dot;
+void for_products(const Metric& metric, Dense& matrix, const Visit& visit) {
+  const auto routine = metric.routines().rows[static_cast<int>(Dtype::float32)].dot;
   for (Size i = 0; i < matrix.rows; ++i) {
     const std::vector<double> row(matrix.row(i), matrix.row(i) + matrix.cols);
     for (Size j = 0; j <= i; ++j) {
@@ -77,16 +77,16 @@ void for_products(const Space& space, Dense& matrix, const Visit& visit) {
 }
 
 // By Gram and Schmidt. A row that adds no direction becomes zero.
-void orthonormalise(const Space& space, Dense& matrix) {
+void orthonormalise(const Metric& metric, Dense& matrix) {
   std::vector<double> wide(matrix.values.begin(), matrix.values.end());
   for (Size i = 0; i < matrix.rows; ++i) {
     double* const row = &wide[i * matrix.cols];
-    const double before = dot(space, row, row);
+    const double before = dot(metric, row, row);
     for (const double* other = wide.data(); other < row; other += matrix.cols) {
-      const double along = dot(space, row, other);
+      const double along = dot(metric, row, other);
       for (Size j = 0; j < matrix.cols; ++j) row[j] -= along * other[j];
     }
-    const double after = dot(space, row, row);
+    const double after = dot(metric, row, row);
     const double inverse = after > 1e-20 * before ? 1 / std::sqrt(after) : 0;
     for (Size j = 0; j < matrix.cols; ++j) matrix.row(i)[j] = row[j] *= inverse;
   }
@@ -113,19 +113,20 @@ Dense fit_basis(const Segment& segment, Size columns, const Multiplier& kernel,
   for (int round = 0; round < 2; ++round) {
     const Dense weights = product(basis.view(), sample.view(), kernel, executor);
     basis = product(weights.view(), sample.view().transposed(), kernel, executor);
-    orthonormalise(segment.space, basis);
+    orthonormalise(segment.metric, basis);
   }
   return product(hartley(columns).view(), basis.view().transposed(), kernel, executor);
 }
 
 // No eigenvalue of B B' exceeds its largest sum of magnitudes along a row.
-double norm_bound(const Space& space, Dense& basis) {
+double norm_bound(const Metric& metric, Dense& basis) {
   std::vector<double> sums(basis.rows);
-  for_products(space, basis, [&](Size i, Size j, double product) {
+  for_products(metric, basis, [&](Size i, Size j, double product) {
     sums[i] += std::abs(product);
     if (j != i) sums[j] += std::abs(product);
   });
-  return std::sqrt(std::max(std::ranges::max(sums), 1.0)) * (1 + 2 * basis.rows * space.rounding());
+  return std::sqrt(std::max(std::ranges::max(sums), 1.0)) *
+         (1 + 2 * basis.rows * metric.rounding());
 }
 
 }  // namespace
@@ -134,18 +135,18 @@ double concentration(const Segment& segment) {
   constexpr Size kSamples = 32;
   Dense directions = sample_directions(segment, kSamples);
   double sum = 0;
-  for_products(segment.space, directions,
+  for_products(segment.metric, directions,
                [&](Size i, Size j, double cosine) { sum += i == j ? 0 : cosine * cosine; });
   return sum / (kSamples * (kSamples - 1) / 2);
 }
 
 Projection::Projection(const Segment& segment, Size columns, const Multiplier& kernel,
                        Executor& executor)
-    : from(segment.space),
-      to(Metric::euclidean, columns, from.routines()),
+    : from(segment.metric),
+      to(MetricType::euclidean, columns, from.routines()),
       margins(to, segment.filter, segment.margins.width()),
       kernel_(kernel),
-      frame_(Frame::fit(from, segment.rows, segment.rows.rows, std::identity())) {
+      scaler_(Scaler::fit(from, segment.rows, segment.rows.rows, std::identity())) {
   // More threads would gain little, and each would keep scratch for the products.
   Executor few(std::min(executor.threads(), 4));
   Dense basis = fit_basis(segment, columns, kernel, few);
@@ -161,7 +162,7 @@ Projector::Projector(const Projection& projection, Size points)
 void Projector::shift(Size i, const Point& point) {
   const Projection& p = projection_;
   float* const z = &shifted_[i * p.from.padded()];
-  const double length = p.frame_.shift(p.from, point, z) * std::sqrt(p.from.columns());
+  const double length = p.scaler_.shift(p.from, point, z) * std::sqrt(p.from.columns());
   // The float32 sum in each column of the image, the rounding of z, and all that underflows.
   const double t = (p.from.columns() + 8) * 0x1p-24;
   const double relative = std::sqrt(p.to.columns()) * t / (1 - t) + 0x1p-22;

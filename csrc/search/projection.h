@@ -1,6 +1,6 @@
 // A map to a few columns that keeps most of the distance between real rows, and never adds to it.
 //
-// A row is shifted to z, as in a frame, and its image is B z. The rows of B come near to spanning
+// A row is shifted to z, by a scaler, and its image is B z. The rows of B come near to spanning
 // the principal directions, but the proof asks nothing of them: B is whatever float32 matrix the
 // fit ends with, and its norm is measured. docs/precision.md has the proof.
 #pragma once
@@ -25,17 +25,17 @@ class Projection {
   Size bytes() const { return basis_->bytes(); }
 
   // What 1 between two images is worth at least, between the rows' embeddings.
-  double unit() const { return 1 / (frame_.scale * norm_); }
+  double unit() const { return 1 / (scaler_.scale * norm_); }
 
-  const Space from;
-  const Space to;
+  const Metric from;
+  const Metric to;
   const Margins margins;  // of the images
 
  private:
   friend class Projector;
 
   const Multiplier& kernel_;
-  Frame frame_;
+  Scaler scaler_;
   std::shared_ptr<const Panels> basis_;
   double norm_;  // at least B's
 };

@@ -1,5 +1,5 @@
-// Takes some of a packet's queries over one leaf: through the screen if there is one, then through
-// the filter, and on to the reducer. sweep.h says what a reducer is.
+// Takes some of a batch's queries over one leaf: through the screen if there is one, then through
+// the filter, and on to the reducer.
 #pragma once
 
 #include <cstring>
@@ -7,25 +7,26 @@
 #include <optional>
 
 #include "search/operands.h"
-#include "search/packet.h"
+#include "search/reducer.h"
 #include "search/screen.h"
 #include "search/select.h"
 
 namespace halftile {
 
-template <class Reducer>
+template <Reducer R>
 class Scanner {
  public:
-  Scanner(Packet& packet, Reducer& reducer)
-      : packet_(packet), reducer_(reducer), z_(packet.space.padded()) {}
+  Scanner(QueryBatch& batch, R& reducer)
+      : batch_(batch), reducer_(reducer), z_(batch.metric.padded()) {}
 
   void enter(const Segment& segment, const float* offsets) {
-    if (segment_ == &segment && load_ == packet_.loads) return;
+    offsets_ = offsets ? offsets : segment.quantized.offsets.data();
+    if (segment_ == &segment && load_ == batch_.loads) return;
     if (segment_ != &segment)
-      margins_.emplace(packet_.space, segment.filter, segment.margins.width());
+      margins_.emplace(batch_.metric, segment.filter, segment.margins.width());
     segment_ = &segment;
-    load_ = packet_.loads;
-    whole_.reset(segment.codes, *margins_, offsets, packet_.size());
+    load_ = batch_.loads;
+    whole_.reset(segment.quantized, *margins_, batch_.size());
     screen_ = segment.screen();
     if (screen_) project_queries();
   }
@@ -43,11 +44,8 @@ class Scanner {
   }
 
  private:
-  // How much of the filter's copy stays in L2 while the packet's tiles pass over it.
+  // How much of the filter's copy stays in L2 while the batch's tiles pass over it.
   static constexpr Size kRunBytes = 96 << 10;
-
-  static constexpr bool kMayServeRows = requires(Reducer r) { r.serves_rows(); };
-  static constexpr bool kKnowsClusters = requires(Reducer r) { r.cluster_of_row(0); };
 
   // Consecutive panels.
   struct Run {
@@ -57,7 +55,7 @@ class Scanner {
   };
 
   bool serves_rows() const {
-    if constexpr (kMayServeRows) return reducer_.serves_rows();
+    if constexpr (ServesRows<R>) return reducer_.serves_rows();
     return false;
   }
 
@@ -74,11 +72,11 @@ class Scanner {
   }
 
   void project_queries() {
-    images_.reset(screen_->codes, screen_->projection.margins, nullptr, packet_.size());
-    Projector projector(screen_->projection, packet_.size());
-    for (Size first = 0; first < packet_.size(); first += Projector::kBatch) {
-      const Size count = std::min(Projector::kBatch, packet_.size() - first);
-      projector.project(count, [&](Size i) -> const Point& { return packet_.points[first + i]; });
+    images_.reset(screen_->quantized, screen_->projection.margins, batch_.size());
+    Projector projector(screen_->projection, batch_.size());
+    for (Size first = 0; first < batch_.size(); first += Projector::kBatch) {
+      const Size count = std::min(Projector::kBatch, batch_.size() - first);
+      projector.project(count, [&](Size i) -> const Point& { return batch_.points[first + i]; });
       for (Size i = 0; i < count; ++i) {
         images_.set_query(first + i, 0, [&](char* to) { return projector.round_query(i, to); });
       }
@@ -86,12 +84,12 @@ class Scanner {
   }
 
   void read_row_limits() {
-    if constexpr (kMayServeRows) {
+    if constexpr (ServesRows<R>) {
       distances_.resize(leaf_->rows);
       for (int i = 0; i < leaf_->rows; ++i) {
         distances_[i] = margins_->distance_at(reducer_.row_limit(leaf_->begin + i));
       }
-      whole_.set_reaches(*leaf_, distances_, 1 / segment_->frames[leaf_->region].scale);
+      whole_.set_reaches(*leaf_, distances_, 1 / segment_->scalers[leaf_->region].scale);
       if (screen_) images_.set_reaches(*leaf_, distances_, screen_->projection.unit());
     }
   }
@@ -99,7 +97,7 @@ class Scanner {
   // The rows' and then the queries'. Those in no cluster get numbers that match nothing.
   void read_clusters(std::span<const int> queries) {
     clusters_.resize(leaf_->rows + queries.size());
-    if constexpr (kKnowsClusters) {
+    if constexpr (KnowsClusters<R>) {
       auto next = clusters_.begin();
       for (int at = leaf_->begin; at < leaf_->end; ++at)
         *next++ = reducer_.cluster_of_row(at).value_or(-1);
@@ -118,10 +116,10 @@ class Scanner {
     const Size count = std::ssize(queries), begin = leaf_->begin;
     marks_.assign(leaf_panels() * count, false);
     read_clusters(queries);
-    const auto probe_of = [&](int q, double limit) {
-      return images_.probe(q, limit, [&](const QueryTerms& terms, const char* codes) {
+    const auto query_of = [&](int q, double limit) {
+      return images_.filter_query(q, limit, [&](const QueryTerms& terms, const char* codes) {
         const double distance = margins_->distance_at(limit);
-        return screen_->projection.margins.probe_within(terms, codes, distance);
+        return screen_->projection.margins.query_within(terms, codes, distance);
       });
     };
     // Hits are many, so there is no branch and no division here.
@@ -129,9 +127,9 @@ class Scanner {
     const auto mark = [=, marks = marks_.data(), asking = clusters_.data() + leaf_->rows,
                        held = clusters_.data()](Size i, Size position, float) {
       const Size row = position - begin;
-      marks[(row * inverse_nr >> 32) * count + i] |= !kKnowsClusters || asking[i] != held[row];
+      marks[(row * inverse_nr >> 32) * count + i] |= !KnowsClusters<R> || asking[i] != held[row];
     };
-    for_runs(images_, [&](const Run& run) { multiply(images_, queries, run, probe_of, mark); });
+    for_runs(images_, [&](const Run& run) { multiply(images_, queries, run, query_of, mark); });
 
     const bool pays =
         std::reduce(marks_.begin(), marks_.end(), 0) <= screen_->most_marked * marks_.size();
@@ -164,30 +162,30 @@ class Scanner {
 
   void filter(std::span<const int> queries, const Run& run) {
     const Segment& segment = *segment_;
-    const auto probe_of = [&](int q, double limit) {
+    const auto query_of = [&](int q, double limit) {
       if (const int region = leaf_->region; whole_.query(q).region != region) {
         whole_.set_query(q, region, [&](char* to) {
-          return margins_->round_query(packet_.points[q], segment.frames[region], z_.data(), to);
+          return margins_->round_query(batch_.points[q], segment.scalers[region], z_.data(), to);
         });
       }
-      return whole_.probe(q, limit, [&](const QueryTerms& terms, const char* codes) {
-        return margins_->probe(terms, codes, limit);
+      return whole_.filter_query(q, limit, [&](const QueryTerms& terms, const char* codes) {
+        return margins_->filter_query(terms, codes, limit);
       });
     };
     const auto take = [&segment, &reducer = reducer_, &margins = *margins_, all = &whole_.query(0),
                        queries](Size i, int position, float product) {
       reducer.take(queries[i], {segment, margins, all[queries[i]].terms, position, product});
     };
-    packet_.counts.hits += multiply(whole_, queries, run, probe_of, take);
+    batch_.counts.hits += multiply(whole_, queries, run, query_of, take);
     const Size rows = std::min(run.panels * segment.filter.nr, leaf_->end - run.position);
-    packet_.counts.pairs += std::ssize(queries) * rows;
+    batch_.counts.pairs += std::ssize(queries) * rows;
   }
 
   // Calls take(i, position, product) for each hit of queries[i], and returns their count.
-  template <class ProbeOf, class Take>
+  template <class QueryOf, class Take>
   Size multiply(Operands& operands, std::span<const int> queries, const Run& run,
-                const ProbeOf& probe_of, const Take take) {
-    const Codes& rows = operands.rows();
+                const QueryOf& query_of, const Take take) {
+    const QuantizedRows& rows = operands.rows();
     const Filter& kernel = rows.filter;
     const Size count = std::ssize(queries), tiles = ceil_div(count, kernel.mr);
     const Size bytes = run.panels * rows.panel_stride;
@@ -202,11 +200,12 @@ class Scanner {
     const Size share = bytes / tiles, step = ceil_div(kCacheLine, tiles);
     // Tiles enough to repay widening the rows' thresholds for them.
     const Size group = std::max<Size>(2, 4096 / (rows.depth * kernel.mr));
-    Thresholds thresholds = operands.thresholds(run.position);
+    const float* const offsets = &operands == &whole_ ? offsets_ : rows.offsets.data();
+    Thresholds thresholds{&rows.errors[run.position], offsets + run.position};
     double shared = -kInfinity;
     Size hits = 0;
 
-    packet_.checkpoint(count * bytes);
+    batch_.checkpoint(count * bytes);
     const Entered entered(kernel);
     for (Size tile = 0, from = 0, to; tile < tiles; ++tile, from = to) {
       to = first_of(tile + 1);
@@ -216,16 +215,17 @@ class Scanner {
             operands.widened(run.position, run.panels * kernel.nr, margins_->distance_at(shared));
       }
 
-      Probe probes[kMaxFilterRows];
+      FilterQuery tile_queries[kMaxFilterRows];
       for (Size done = 0; done < run.panels;) {
         for (Size i = from; i < to; ++i) {
           const double limit = reducer_.limit(queries[i]);
-          probes[i - from] = probe_of(queries[i], kMayServeRows ? std::max(limit, shared) : limit);
+          tile_queries[i - from] =
+              query_of(queries[i], ServesRows<R> ? std::max(limit, shared) : limit);
         }
         const Size skipped = done * kernel.nr, position = run.position + skipped;
         const auto ahead = reinterpret_cast<std::uintptr_t>(rows.panel_at(run.position)) + lead +
                            tile * share + done * rows.panel_stride / kCacheLine * step;
-        const FilterResult result = kernel.run({.probes = probes,
+        const FilterResult result = kernel.run({.queries = tile_queries,
                                                 .rows = static_cast<int>(to - from),
                                                 .depth = rows.depth,
                                                 .b = rows.panel_at(position),
@@ -238,7 +238,7 @@ class Scanner {
                                                 .ahead_step = step},
                                                hits_);
         for (const Hit& hit : std::span(hits_, result.hits)) {
-          take(from + hit.probe, position + hit.row, hit.product);
+          take(from + hit.query, position + hit.row, hit.product);
         }
         hits += result.hits;
         done += result.panels;
@@ -254,10 +254,11 @@ class Scanner {
                      reducer_.limit(queries.back()));
   }
 
-  Packet& packet_;
-  Reducer& reducer_;
+  QueryBatch& batch_;
+  R& reducer_;
   const Segment* segment_ = nullptr;
-  std::optional<Margins> margins_;  // for the packet's costs, which may be squares
+  std::optional<Margins> margins_;  // for the batch's costs, which may be squares
+  const float* offsets_ = nullptr;
   const Screen* screen_ = nullptr;
   const Node* leaf_ = nullptr;
   Size load_ = 0;

@@ -3,31 +3,31 @@
 namespace halftile {
 namespace {
 
-// Each packet reads the filter's whole copy, and this many queries make that cheap beside their
+// Each batch reads the filter's whole copy, and this many queries make that cheap beside their
 // arithmetic.
-constexpr Size kFullPacket = 384;
-constexpr Size kPacketsPerThread = 8;
+constexpr Size kFullBatch = 384;
+constexpr Size kBatchesPerThread = 8;
 constexpr Size kSmallestShared = 48;
 
-// For all the threads' packets together.
-constexpr Size kPacketBudget = 24 << 20;
+// For all the threads' batches together.
+constexpr Size kBatchBudget = 24 << 20;
 
 }  // namespace
 
 std::vector<Routed> route(const Segment& segment, const Matrix& queries, Size first, Size last,
                           Size home_rows, Executor& executor) {
-  const Space& space = segment.space;
+  const Metric& metric = segment.metric;
   const std::vector<Node>& nodes = segment.tree.nodes;
   const double from = 1.0 * first / queries.rows, to = 1.0 * last / queries.rows;
   executor.stage(from, from);
   std::vector<int> homes(last - first);
   executor.run_ranges(
-      last - first, ceil_div(1 << 15, space.padded()), [&](Size begin, Size end, const Worker&) {
-        Points points(space, 1);
-        std::vector<float> z(space.padded());
+      last - first, ceil_div(1 << 15, metric.padded()), [&](Size begin, Size end, const Worker&) {
+        Points points(metric, 1);
+        std::vector<float> z(metric.padded());
         for (Size i = begin; i < end; ++i) {
-          space.read(queries, first + i, points[0]);
-          homes[i] = segment.tree.home(segment.tree.sketch(space, points[0], z.data()), home_rows);
+          metric.read(queries, first + i, points[0]);
+          homes[i] = segment.tree.home(segment.tree.sketch(metric, points[0], z.data()), home_rows);
         }
       });
   executor.stage(from, to);
@@ -58,24 +58,24 @@ std::vector<Routed> own_rows(const Segment& segment) {
   return routed;
 }
 
-Size packet_size(const Space& space, Size queries, Size reducer_bytes, int threads) {
-  const Size bytes = reducer_bytes + space.padded() * (2 * sizeof(double) + sizeof(float));
-  const Size affordable = std::clamp<Size>(kPacketBudget / threads / bytes, 1, kFullPacket);
+Size batch_size(const Metric& metric, Size queries, Size reducer_bytes, int threads) {
+  const Size bytes = reducer_bytes + metric.padded() * (2 * sizeof(double) + sizeof(float));
+  const Size affordable = std::clamp<Size>(kBatchBudget / threads / bytes, 1, kFullBatch);
   if (queries < kSmallestShared * threads) return std::clamp<Size>(queries, 1, affordable);
-  const Size even = ceil_div(queries, kPacketsPerThread * threads);
+  const Size even = ceil_div(queries, kBatchesPerThread * threads);
   const Size largest = std::min(affordable, std::max(even, kSmallestShared));
   return ceil_div(queries, round_up(ceil_div(queries, largest), threads));
 }
 
-std::vector<Shard> shards_for(Segments segments, Size queries, Size packet, int threads) {
+std::vector<Shard> shards_for(Segments segments, Size queries, Size batch, int threads) {
   constexpr Size kSmallestShard = 64 << 10;  // values
   Size rows = 0;
   for (const Segment* segment : segments) rows += segment->rows.rows;
-  const Size fewest = kSmallestShard / segments[0]->space.padded();
+  const Size fewest = kSmallestShard / segments[0]->metric.padded();
   std::vector<Shard> shards;
-  if (threads == 1 || ceil_div(queries, packet) >= threads || rows <= fewest) return shards;
+  if (threads == 1 || ceil_div(queries, batch) >= threads || rows <= fewest) return shards;
 
-  const Size most = std::max(fewest, rows / (2 * kPacketsPerThread * threads));
+  const Size most = std::max(fewest, rows / (2 * kBatchesPerThread * threads));
   const auto cut = [&](const auto& self, Size segment, int index) -> void {
     const Node& node = segments[segment]->tree.nodes[index];
     if (node.is_leaf() || node.rows <= most) return shards.push_back({segment, index});

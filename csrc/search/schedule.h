@@ -1,4 +1,4 @@
-// How sweeps are shared among threads: by packets of queries, or for a few queries by parts of the
+// How sweeps are shared among threads: by batches of queries, or for a few queries by parts of the
 // data.
 #pragma once
 
@@ -13,7 +13,7 @@ using Segments = std::span<const Segment* const>;
 // Bounds the memory for the order of the queries.
 inline constexpr Size kRoutedAtOnce = 1 << 19;
 
-// Queries [first, last) in the order of their homes, so that a packet's queries are near each
+// Queries [first, last) in the order of their homes, so that a batch's queries are near each
 // other. A home has at least `home_rows` rows. The executor's next loops then count as
 // these queries' share of the work. Throws BadValue.
 std::vector<Routed> route(const Segment& segment, const Matrix& queries, Size first, Size last,
@@ -22,8 +22,8 @@ std::vector<Routed> route(const Segment& segment, const Matrix& queries, Size fi
 // The segment's own rows, in the order of their positions.
 std::vector<Routed> own_rows(const Segment& segment);
 
-// How many queries go in a packet, when the reducer needs `reducer_bytes` for each.
-Size packet_size(const Space& space, Size queries, Size reducer_bytes, int threads);
+// How many queries go in a batch, when the reducer needs `reducer_bytes` for each.
+Size batch_size(const Metric& metric, Size queries, Size reducer_bytes, int threads);
 
 // A subtree.
 struct Shard {
@@ -31,57 +31,57 @@ struct Shard {
   int node;
 };
 
-// The data cut into a few pieces for each thread, or none if there are packets enough to share.
-std::vector<Shard> shards_for(Segments segments, Size queries, Size packet, int threads);
+// The data cut into a few pieces for each thread, or none if there are batches enough to share.
+std::vector<Shard> shards_for(Segments segments, Size queries, Size batch, int threads);
 
-// What one thread needs to sweep. A reducer is made from the packet and a shared context.
-template <class Reducer>
+// What one thread needs to sweep. A reducer is made from the batch and a shared context.
+template <Reducer R>
 struct alignas(kCacheLine) Sweeper {
   template <class Context>
-  Sweeper(const Space& space, Size capacity, Context& context)
-      : packet(space, capacity), reducer(packet, context), sweep(packet, reducer) {}
+  Sweeper(const Metric& metric, Size capacity, Context& context)
+      : batch(metric, capacity), reducer(batch, context), sweep(batch, reducer) {}
 
-  Packet packet;
-  Reducer reducer;
-  Sweep<Reducer> sweep;
+  QueryBatch batch;
+  R reducer;
+  Sweep<R> sweep;
 };
 
 // A Sweeper for each thread that turns up.
-template <class Reducer, class Context>
-class Team {
+template <Reducer R, class Context>
+class Sweepers {
  public:
-  Team(const Space& space, Size capacity, Context& context, Executor& executor)
-      : space_(space),
+  Sweepers(const Metric& metric, Size capacity, Context& context, Executor& executor)
+      : metric_(metric),
         capacity_(capacity),
         context_(context),
         executor_(executor),
         members_(executor.threads()) {}
 
-  // Calls body(sweeper) for each packet of the queries, loaded.
+  // Calls body(sweeper) for each batch of the queries, loaded.
   template <class Body>
-  void for_packets(const Matrix& matrix, std::span<const Routed> queries, const Body& body) {
+  void for_batches(const Matrix& matrix, std::span<const Routed> queries, const Body& body) {
     executor_.run_ranges(queries.size(), capacity_,
                          [&](Size begin, Size end, const Worker& worker) {
-                           Sweeper<Reducer>& sweeper = member(worker);
-                           sweeper.packet.load(matrix, queries.subspan(begin, end - begin), worker);
+                           Sweeper<R>& sweeper = member(worker);
+                           sweeper.batch.load(matrix, queries.subspan(begin, end - begin), worker);
                            body(sweeper);
                          });
   }
 
-  // The same, but the packets are begun in their order.
+  // The same, but the batches are begun in their order.
   template <class Body>
-  void for_packets_in_order(const Matrix& matrix, std::span<const Routed> queries,
+  void for_batches_in_order(const Matrix& matrix, std::span<const Routed> queries,
                             const Body& body) {
     std::atomic<Size> next = 0;
     executor_.run(ceil_div(queries.size(), capacity_), [&](Size, const Worker& worker) {
       const auto rest = queries.subspan(next.fetch_add(capacity_, std::memory_order_relaxed));
-      Sweeper<Reducer>& sweeper = member(worker);
-      sweeper.packet.load(matrix, rest.first(std::min(capacity_, std::ssize(rest))), worker);
+      Sweeper<R>& sweeper = member(worker);
+      sweeper.batch.load(matrix, rest.first(std::min(capacity_, std::ssize(rest))), worker);
       body(sweeper);
     });
   }
 
-  // For one packet. Each thread loads it and calls `start` once, then `body` for its shards, and at
+  // For one batch. Each thread loads it and calls `start` once, then `body` for its shards, and at
   // the end `finish`.
   template <class Start, class Body, class Finish>
   void for_shards(const Matrix& matrix, std::span<const Routed> queries,
@@ -89,16 +89,16 @@ class Team {
                   const Finish& finish) {
     std::vector<char> started(members_.size());
     executor_.run(shards.size(), [&](Size i, const Worker& worker) {
-      Sweeper<Reducer>& sweeper = member(worker);
+      Sweeper<R>& sweeper = member(worker);
       if (!std::exchange(started[worker.slot()], true)) {
-        sweeper.packet.load(matrix, queries, worker);
+        sweeper.batch.load(matrix, queries, worker);
         start(sweeper);
       }
       body(sweeper, shards[i]);
     });
     executor_.run(members_.size(), [&](Size slot, const Worker& worker) {
       if (!started[slot]) return;
-      members_[slot]->packet.worker = &worker;
+      members_[slot]->batch.worker = &worker;
       finish(*members_[slot]);
     });
   }
@@ -112,22 +112,22 @@ class Team {
 
   Counts counts() {
     Counts total;
-    for_members([&](const Sweeper<Reducer>& sweeper) { total += sweeper.packet.counts; });
+    for_members([&](const Sweeper<R>& sweeper) { total += sweeper.batch.counts; });
     return total;
   }
 
  private:
-  Sweeper<Reducer>& member(const Worker& worker) {
+  Sweeper<R>& member(const Worker& worker) {
     auto& sweeper = members_[worker.slot()];
-    if (!sweeper) sweeper = std::make_unique<Sweeper<Reducer>>(space_, capacity_, context_);
+    if (!sweeper) sweeper = std::make_unique<Sweeper<R>>(metric_, capacity_, context_);
     return *sweeper;
   }
 
-  Space space_;
+  Metric metric_;
   Size capacity_;
   Context& context_;
   Executor& executor_;
-  std::vector<std::unique_ptr<Sweeper<Reducer>>> members_;
+  std::vector<std::unique_ptr<Sweeper<R>>> members_;
 };
 
 }  // namespace halftile

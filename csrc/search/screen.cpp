@@ -8,13 +8,13 @@ Screen::Screen(const Segment& segment, const Projection& fitted, double most_mar
                Executor& executor)
     : projection(fitted),
       most_marked(most_marked),
-      codes(segment.filter, projection.to, segment.positions()) {
+      quantized(segment.filter, projection.to, segment.positions()) {
   const std::vector<int> leaves = segment.tree.leaves();
   executor.run(std::ssize(leaves), [&](Size task, const Worker&) {
     const Node& leaf = segment.tree.nodes[leaves[task]];
-    Points points(segment.space, 1);
+    Points points(segment.metric, 1);
     Projector projector(projection, leaf.rows);
-    codes.fill(leaf, [&](Size position, char* to) {
+    quantized.fill(leaf, [&](Size position, char* to) {
       const Size i = (position - leaf.begin) % Projector::kBatch;
       const auto row = [&](Size ahead) -> const Point& {
         segment.read(position + ahead, points[0]);
@@ -48,17 +48,17 @@ Image image_of(const Point& point, const Projection& projection, Projector& proj
 double share_met(const Segment& segment, const Projection* projection, const Matrix& queries,
                  std::span<const double> limits) {
   constexpr Size kPanels = 48;
-  const Space& space = segment.space;
-  Points points(space, queries.rows), row(space, 1);
+  const Metric& metric = segment.metric;
+  Points points(metric, queries.rows), row(metric, 1);
   std::optional<Projector> projector;
   if (projection) projector.emplace(*projection, 1);
   std::vector<Image> asked, held;
   for (Size q = 0; q < queries.rows; ++q) {
-    space.read(queries, q, points[q]);
+    metric.read(queries, q, points[q]);
     if (projection) asked.push_back(image_of(points[q], *projection, *projector));
   }
   const auto passes = [&](Size q) {
-    const auto squared = space.routines().rows[static_cast<int>(Dtype::float64)].squared_distance;
+    const auto squared = metric.routines().rows[static_cast<int>(Dtype::float64)].squared_distance;
     const double reach = segment.margins.distance_at(limits[q]) / projection->unit();
     return std::ranges::any_of(held, [&](const Image& image) {
       const char* values = reinterpret_cast<const char*>(image.values.data());
@@ -80,7 +80,7 @@ double share_met(const Segment& segment, const Projection* projection, const Mat
     }
     for (Size q = 0; q < queries.rows; ++q) {
       met +=
-          space.box_cost(points[q], segment.box(index)) <= limits[q] && (!projection || passes(q));
+          metric.box_cost(points[q], segment.box(index)) <= limits[q] && (!projection || passes(q));
     }
   }
   return 1.0 * met / (kPanels * queries.rows);

@@ -11,11 +11,11 @@ namespace halftile {
 struct Screen {
   Screen(const Segment& segment, const Projection& fitted, double most_marked, Executor& executor);
 
-  Size bytes() const { return projection.bytes() + codes.bytes(); }
+  Size bytes() const { return projection.bytes() + quantized.bytes(); }
 
   const Projection projection;
   const double most_marked;  // the share of a leaf beyond which it is faster to filter it all
-  Codes codes;               // at the segment's own positions
+  QuantizedRows quantized;   // at the segment's own positions
 };
 
 // Estimates the share of a segment's panels that some queries would meet, given the highest cost

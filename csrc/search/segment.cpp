@@ -4,21 +4,21 @@
 
 namespace halftile {
 
-Segment::Segment(const Matrix& rows, Size first_id, Metric metric, const Filter& filter,
+Segment::Segment(const Matrix& rows, Size first_id, MetricType type, const Filter& filter,
                  Executor& executor, double margin_width)
     : rows(rows),
       first_id(first_id),
       filter(filter),
-      space(metric, rows.cols, *filter.routines),
-      margins(space, filter, margin_width),
-      tree(space, rows, filter.nr, executor),
-      frames(tree.regions.size()),
-      codes(filter, space, positions()),
+      metric(type, rows.cols, *filter.routines),
+      margins(metric, filter, margin_width),
+      tree(metric, rows, filter.nr, executor),
+      scalers(tree.regions.size()),
+      quantized(filter, metric, positions()),
       boxes_(tree.nodes.size() * 2 * rows.cols) {
-  executor.run(std::ssize(frames), [&](Size region, const Worker&) {
+  executor.run(std::ssize(scalers), [&](Size region, const Worker&) {
     const Node& top = tree.nodes[tree.regions[region]];
-    frames[region] =
-        Frame::fit(space, rows, top.rows, [&](Size i) { return tree.order[top.begin + i]; });
+    scalers[region] =
+        Scaler::fit(metric, rows, top.rows, [&](Size i) { return tree.order[top.begin + i]; });
   });
 
   const std::vector<int> leaves = tree.leaves();
@@ -30,8 +30,8 @@ Segment::Segment(const Matrix& rows, Size first_id, Metric metric, const Filter&
     double* const own = &boxes_[i * 2 * d];
     const double* const right = box(tree.nodes[i].left + 1);
     std::copy_n(box(tree.nodes[i].left), 2 * d, own);
-    space.routines().extend_box(right, d, own);
-    space.routines().extend_box(right + d, d, own);
+    metric.routines().extend_box(right, d, own);
+    metric.routines().extend_box(right + d, d, own);
   }
 }
 
@@ -45,7 +45,7 @@ void Segment::add_screen(const Projection& projection, double most_marked, Execu
 void Segment::read(Size position, Point& point) const {
   const Size ahead = position + rows_ahead(rows.cols * size_of(rows.dtype));
   if (ahead < positions() && tree.order[ahead] >= 0) prefetch_row(rows, tree.order[ahead]);
-  space.read(rows, tree.order[position], point);
+  metric.read(rows, tree.order[position], point);
 }
 
 void Segment::encode_leaf(Size node) {
@@ -55,19 +55,19 @@ void Segment::encode_leaf(Size node) {
   std::fill_n(own_box, d, kInfinity);
   std::fill_n(own_box + d, d, -kInfinity);
 
-  Points points(space, 1);
-  std::vector<float> z(space.padded());
-  codes.fill(leaf, [&](Size position, char* to) {
+  Points points(metric, 1);
+  std::vector<float> z(metric.padded());
+  quantized.fill(leaf, [&](Size position, char* to) {
     read(position, points[0]);
-    space.routines().extend_box(points[0].embedded, d, own_box);
-    return margins.round_row(points[0], frames[leaf.region], z.data(), to);
+    metric.routines().extend_box(points[0].embedded, d, own_box);
+    return margins.round_row(points[0], scalers[leaf.region], z.data(), to);
   });
 }
 
 Size Segment::bytes() const {
   const Screen* const extra = screen();
-  return codes.bytes() + tree.bytes() + (extra ? extra->bytes() : 0) +
-         (boxes_.size() + frames.size() * space.padded()) * sizeof(double);
+  return quantized.bytes() + tree.bytes() + (extra ? extra->bytes() : 0) +
+         (boxes_.size() + scalers.size() * metric.padded()) * sizeof(double);
 }
 
 }  // namespace halftile

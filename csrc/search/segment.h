@@ -4,7 +4,7 @@
 
 #include <atomic>
 
-#include "search/codes.h"
+#include "search/quantized_rows.h"
 
 namespace halftile {
 
@@ -14,7 +14,7 @@ struct Screen;
 class Segment {
  public:
   // `rows` has at least one row, and dense rows. The first has the number `first_id`.
-  Segment(const Matrix& rows, Size first_id, Metric metric, const Filter& filter,
+  Segment(const Matrix& rows, Size first_id, MetricType type, const Filter& filter,
           Executor& executor, double margin_width = 1);
   ~Segment();
 
@@ -27,16 +27,16 @@ class Segment {
 
   Size positions() const { return std::ssize(tree.order); }
   Size bytes() const;
-  const double* box(Size node) const { return boxes_.data() + node * 2 * space.columns(); }
+  const double* box(Size node) const { return boxes_.data() + node * 2 * metric.columns(); }
 
   const Matrix rows;
   const Size first_id;
   const Filter& filter;
-  const Space space;
+  const Metric metric;
   const Margins margins;
   const Tree tree;
-  std::vector<Frame> frames;  // by region
-  Codes codes;
+  std::vector<Scaler> scalers;  // by region
+  QuantizedRows quantized;
 
  private:
   void encode_leaf(Size node);

@@ -1,21 +1,5 @@
-// The one loop behind every search. A packet of queries goes down a segment's tree together. At
+// The one loop behind every search. A batch of queries goes down a segment's tree together. At
 // each node the queries that cannot reach its box drop out, and at a leaf the rest are scanned.
-//
-// A reducer says what is wanted and takes the hits:
-//
-//   double limit(int q)                      the highest cost that query q still wants
-//   bool wants(int q, int node)              false to skip a node, whatever its box
-//   bool wants(int q, int node, double low)  the same, knowing that no cost in it is below `low`
-//   void take(int q, const Candidate& hit)   called with the kernel entered
-//
-// One that serves the rows as well as the queries has two more:
-//
-//   bool serves_rows()                       whether it does so at present
-//   double row_limit(int position)           the highest cost that a row still wants
-//
-// One that needs no pair within a cluster may tell the screen which it knows of:
-//
-//   std::optional<int> cluster_of_row(int position), cluster_of_query(int q)
 #pragma once
 
 #include <numeric>
@@ -24,13 +8,13 @@
 
 namespace halftile {
 
-template <class Reducer>
+template <Reducer R>
 class Sweep {
  public:
-  Sweep(Packet& packet, Reducer& reducer)
-      : packet_(packet), reducer_(reducer), scanner_(packet, reducer) {}
+  Sweep(QueryBatch& batch, R& reducer)
+      : batch_(batch), reducer_(reducer), scanner_(batch, reducer) {}
 
-  // Call this after loading the packet, and before each other segment. `offsets` stands in for the
+  // Call this after loading the batch, and before each other segment. `offsets` stands in for the
   // segment's own, to mask rows.
   void enter(const Segment& segment, const float* offsets = nullptr) {
     segment_ = &segment;
@@ -46,13 +30,13 @@ class Sweep {
     visit(node, 0);
   }
 
-  void run(int node = 0) { run(node, 0, packet_.size()); }
+  void run(int node = 0) { run(node, 0, batch_.size()); }
 
-  // Takes the whole packet through its queries' homes.
+  // Takes the whole batch through its queries' homes.
   void run_homes() {
-    const std::span<const Routed> queries = packet_.queries;
-    for (int first = 0, last = 0; first < packet_.size(); first = last) {
-      while (last < packet_.size() && queries[last].home == queries[first].home) ++last;
+    const std::span<const Routed> queries = batch_.queries;
+    for (int first = 0, last = 0; first < batch_.size(); first = last) {
+      while (last < batch_.size() && queries[last].home == queries[first].home) ++last;
       run(queries[first].home, first, last);
     }
   }
@@ -69,7 +53,7 @@ class Sweep {
       const int q = active_[i];
       active_[kept] = q;
       kept += reducer_.wants(q, index) &&
-              (!boxed || reducer_.wants(q, index, packet_.space.box_cost(packet_.points[q], box)));
+              (!boxed || reducer_.wants(q, index, batch_.metric.box_cost(batch_.points[q], box)));
     }
     active_.resize(kept);
 
@@ -78,7 +62,7 @@ class Sweep {
     if (kept > last && node.is_leaf()) {
       scanner_.scan(node, std::span(active_).subspan(last));
     } else if (kept > last) {
-      const Size home = packet_.queries[active_[(last + kept) / 2]].home;
+      const Size home = batch_.queries[active_[(last + kept) / 2]].home;
       const bool right_first =
           home < std::ssize(nodes) && nodes[home].begin >= nodes[node.left].end;
       visit(node.left + right_first, last);
@@ -91,18 +75,18 @@ class Sweep {
   // try it for the rest.
   bool box_may_prune(int node, Size first, Size last) {
     constexpr Size kTrials = 6;
-    if (packet_.space.columns() <= 32 || last - first <= 2 * kTrials) return true;
+    if (batch_.metric.columns() <= 32 || last - first <= 2 * kTrials) return true;
     for (Size i = 0; i < kTrials; ++i) {
       const int q = active_[first + (last - first - 1) * i / (kTrials - 1)];
-      const double low = packet_.space.box_cost(packet_.points[q], segment_->box(node));
+      const double low = batch_.metric.box_cost(batch_.points[q], segment_->box(node));
       if (!reducer_.wants(q, node, low)) return true;
     }
     return false;
   }
 
-  Packet& packet_;
-  Reducer& reducer_;
-  Scanner<Reducer> scanner_;
+  QueryBatch& batch_;
+  R& reducer_;
+  Scanner<R> scanner_;
   const Segment* segment_ = nullptr;
   std::vector<int> active_;
 };

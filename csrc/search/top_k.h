@@ -11,14 +11,14 @@ namespace halftile {
 class TopK {
  public:
   struct Context {
-    Context(const Space& space, const NearestRequest& request, int threads)
+    Context(const Metric& metric, const NearestRequest& request, int threads)
         : request(request),
-          results(space, request),
-          capacity(packet_size(space, request.queries.rows, bytes_per_query(request.k), threads)) {}
+          results(metric, request),
+          capacity(batch_size(metric, request.queries.rows, bytes_per_query(request.k), threads)) {}
 
     const NearestRequest& request;
     Results results;
-    Size capacity;  // of a packet
+    Size capacity;  // of a batch
   };
 
   static Size bytes_per_query(Size k) {
@@ -26,8 +26,8 @@ class TopK {
            room(k) * sizeof(Waiting);
   }
 
-  TopK(Packet& packet, Context& context)
-      : packet_(packet),
+  TopK(QueryBatch& batch, Context& context)
+      : batch_(batch),
         context_(context),
         k_(context.request.k),
         best_(context.capacity * Lowest<Neighbour>::room(k_) * sizeof(Neighbour)),
@@ -37,8 +37,8 @@ class TopK {
 
   void start(bool from_results) {
     const Size first_id = context_.request.first_skipped();
-    for (int q = 0; q < packet_.size(); ++q) {
-      const Size row = packet_.queries[q].row;
+    for (int q = 0; q < batch_.size(); ++q) {
+      const Size row = batch_.queries[q].row;
       State& state = states_[q];
       state = {.self = first_id < 0 ? -1 : first_id + row,
                .waiting = waiting_.data<Waiting>() + q * room(k_),
@@ -55,14 +55,14 @@ class TopK {
   }
 
   void finish(bool shared) {
-    for (int q = 0; q < packet_.size(); ++q) {
-      packet_.checkpoint();
+    for (int q = 0; q < batch_.size(); ++q) {
+      batch_.checkpoint();
       measure_waiting(q, 0);
       const std::span<Neighbour> best = states_[q].best.sorted();
       if (shared) {
-        context_.results.merge(packet_.queries[q].row, best);
+        context_.results.merge(batch_.queries[q].row, best);
       } else {
-        context_.results.write(packet_.queries[q].row, best);
+        context_.results.write(batch_.queries[q].row, best);
       }
     }
   }
@@ -72,7 +72,7 @@ class TopK {
   bool wants(int q, int node) const {
     if (!homes_done_) return true;
     const Node &here = segment_->tree.nodes[node],
-               &home = segment_->tree.nodes[packet_.queries[q].home];
+               &home = segment_->tree.nodes[batch_.queries[q].home];
     return here.begin < home.begin || here.end > home.end;
   }
 
@@ -139,12 +139,12 @@ class TopK {
   void measure(int q, std::span<const Waiting> list) {
     Lowest<Neighbour>& best = states_[q].best;
     for_fetched(
-        list, packet_.space.columns(),
+        list, batch_.metric.columns(),
         [](const Waiting& hit) { return std::pair(&hit.segment->rows, hit.row); },
         [&](const Waiting& hit) {
           const Size id = hit.segment->first_id + hit.row;
           if (Neighbour{hit.low, id} < best.bound())
-            best.offer({packet_.exact_cost(q, hit.segment->rows, hit.row), id});
+            best.offer({batch_.exact_cost(q, hit.segment->rows, hit.row), id});
         });
     best.settle();
   }
@@ -164,7 +164,7 @@ class TopK {
     }
   }
 
-  Packet& packet_;
+  QueryBatch& batch_;
   Context& context_;
   Size k_;
   const Segment* segment_ = nullptr;

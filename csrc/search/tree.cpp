@@ -57,23 +57,23 @@ float widest_gap(std::vector<float> keys) {
 
 class Tree::Builder {
  public:
-  Builder(Tree& tree, const Space& space, const Matrix& rows, int panel, Executor& executor)
+  Builder(Tree& tree, const Metric& metric, const Matrix& rows, int panel, Executor& executor)
       : tree_(tree),
-        width_(std::min<Size>(space.columns(), kSumLanes)),
-        by_axis_(space.columns() <= kSumLanes),
-        sorts_leaves_(space.columns() >= kSortedColumns),
+        width_(std::min<Size>(metric.columns(), kSumLanes)),
+        by_axis_(metric.columns() <= kSumLanes),
+        sorts_leaves_(metric.columns() >= kSortedColumns),
         panel_(panel),
-        leaf_rows_(std::max<Size>(leaf_rows(space.columns()), panel)),
+        leaf_rows_(std::max<Size>(leaf_rows(metric.columns()), panel)),
         sketches_(rows.rows * width_ * sizeof(float)),
         items_(rows.rows * sizeof(Item)) {
-    executor.run_ranges(rows.rows, ceil_div(1 << 17, space.padded()),
+    executor.run_ranges(rows.rows, ceil_div(1 << 17, metric.padded()),
                         [&](Size begin, Size end, const Worker&) {
-                          Points points(space, 1);
-                          std::vector<float> z(space.padded());
+                          Points points(metric, 1);
+                          std::vector<float> z(metric.padded());
                           for (Size i = begin; i < end; ++i) {
                             if (i + 4 < end) prefetch_row(rows, i + 4);
-                            space.read(rows, i, points[0]);
-                            const Sketch sketch = tree.sketch(space, points[0], z.data());
+                            metric.read(rows, i, points[0]);
+                            const Sketch sketch = tree.sketch(metric, points[0], z.data());
                             for (Size j = 0; j < width_; ++j)
                               sketches_.data<float>()[i * width_ + j] = sketch[j];
                             items_.data<Item>()[i] = i;
@@ -236,23 +236,23 @@ class Tree::Builder {
   Buffer items_;
 };
 
-Tree::Tree(const Space& space, const Matrix& rows, int panel, Executor& executor)
-    : frame_(Frame::fit(space, rows, rows.rows, std::identity())), signs_(space.padded()) {
+Tree::Tree(const Metric& metric, const Matrix& rows, int panel, Executor& executor)
+    : scaler_(Scaler::fit(metric, rows, rows.rows, std::identity())), signs_(metric.padded()) {
   std::mt19937 random;
   for (float& sign : signs_) sign = random() & 1 ? 1.f : -1.f;
-  Builder builder(*this, space, rows, panel, executor);
+  Builder builder(*this, metric, rows, panel, executor);
   builder.find_regions(executor);
   builder.divide_regions(executor);
 }
 
-Sketch Tree::sketch(const Space& space, const Point& point, float* z) const {
+Sketch Tree::sketch(const Metric& metric, const Point& point, float* z) const {
   // Outliers are pulled in, so that no key overflows and every comparison has an answer.
   constexpr float kFarthest = 0x1p32f;
-  if (frame_.shift(space, point, z) > kFarthest) {
-    for (Size j = 0; j < space.columns(); ++j) z[j] = std::clamp(z[j], -kFarthest, kFarthest);
+  if (scaler_.shift(metric, point, z) > kFarthest) {
+    for (Size j = 0; j < metric.columns(); ++j) z[j] = std::clamp(z[j], -kFarthest, kFarthest);
   }
   Sketch sketch;
-  space.routines().fold(z, signs_.data(), space.padded(), sketch.data());
+  metric.routines().fold(z, signs_.data(), metric.padded(), sketch.data());
   return sketch;
 }
 

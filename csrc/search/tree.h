@@ -1,7 +1,7 @@
 // Orders rows by recursive splits, so that near rows lie together and whole blocks can be skipped.
 //
 // The top of the tree cuts the rows into regions, in the gaps between clusters where there are any.
-// Each region has its own frame, so rounding errors scale with a region and not with all the data.
+// Each region has its own scaler, so rounding errors scale with a region and not with all the data.
 // Below that, splits are even and fall between panels.
 //
 // The splits see only a sketch of each row: the row itself up to 16 columns, and beyond that a
@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "base/executor.h"
-#include "search/frame.h"
+#include "search/scaler.h"
 
 namespace halftile {
 
@@ -48,10 +48,10 @@ class Tree {
   static constexpr Size kMaxRows = 1 << 30;
 
   // Leaves start on multiples of `panel`. This reads every row, so it throws BadValue for any.
-  Tree(const Space& space, const Matrix& rows, int panel, Executor& executor);
+  Tree(const Metric& metric, const Matrix& rows, int panel, Executor& executor);
 
   // `z` is room for one padded row.
-  Sketch sketch(const Space& space, const Point& point, float* z) const;
+  Sketch sketch(const Metric& metric, const Point& point, float* z) const;
 
   // The smallest node on the sketch's path that has at least `rows` rows, or else the root.
   int home(const Sketch& sketch, Size rows) const;
@@ -66,7 +66,7 @@ class Tree {
  private:
   class Builder;
 
-  Frame frame_;
+  Scaler scaler_;
   std::vector<float> signs_;
   std::vector<Plane> splits_;  // by node
 };

@@ -22,7 +22,7 @@ struct Context {
 
 class Within {
  public:
-  Within(Packet& packet, Context& context) : packet_(packet), context_(context) {}
+  Within(QueryBatch& batch, Context& context) : batch_(batch), context_(context) {}
 
   // In a `triangle` the queries are the segment's own rows, and each pair is wanted once.
   void enter(const Segment& segment, bool triangle) {
@@ -35,7 +35,7 @@ class Within {
   bool wants(int q, int, double low) const { return low <= limit(q); }
 
   void take(int q, const Candidate& hit) {
-    const Size query = packet_.queries[q].row;
+    const Size query = batch_.queries[q].row;
     if (context_.first_query_id >= 0 && hit.id() == context_.first_query_id + query) return;
     if (triangle_ && hit.position < home(q).end && hit.row() < query) return;
     prefetch_row(hit.segment.rows, hit.row());
@@ -58,13 +58,13 @@ class Within {
     const Segment* segment;
   };
 
-  const Node& home(int q) const { return nodes_[packet_.queries[q].home]; }
+  const Node& home(int q) const { return nodes_[batch_.queries[q].home]; }
 
   void measure_waiting() {
     for (const auto [q, row, segment] : waiting_) {
-      const double cost = packet_.exact_cost(q, segment->rows, row);
+      const double cost = batch_.exact_cost(q, segment->rows, row);
       if (cost <= limit(q))
-        found_.push_back({packet_.queries[q].row, segment->first_id + row, cost});
+        found_.push_back({batch_.queries[q].row, segment->first_id + row, cost});
     }
     waiting_.clear();
     if (found_.size() >= 4096) hand_over();
@@ -77,7 +77,7 @@ class Within {
     found_.clear();
   }
 
-  Packet& packet_;
+  QueryBatch& batch_;
   Context& context_;
   const Node* nodes_ = nullptr;
   bool triangle_ = false;
@@ -117,7 +117,7 @@ void gather(std::span<const Match> matches, Size first, Size last, const Radius&
       }
       std::ranges::sort(sorted);
       for (Size at = result.firsts[q]; const auto& [cost, id] : sorted) {
-        result.values[at] = radius.space.returned(cost);
+        result.values[at] = radius.metric.returned(cost);
         result.ids[at++] = id;
       }
     }
@@ -126,10 +126,10 @@ void gather(std::span<const Match> matches, Size first, Size last, const Radius&
 
 }  // namespace
 
-Radius::Radius(const Space& searched, double radius, bool on_sum)
-    : takes_root(on_sum && searched.metric() == Metric::euclidean),
-      space(takes_root ? Metric::sqeuclidean : searched.metric(), searched.columns(),
-            searched.routines()),
+Radius::Radius(const Metric& searched, double radius, bool on_sum)
+    : takes_root(on_sum && searched.type() == MetricType::euclidean),
+      metric(takes_root ? MetricType::sqeuclidean : searched.type(), searched.columns(),
+             searched.routines()),
       limit(takes_root ? radius * radius : searched.returned(radius)) {}
 
 Matches find_within(Segments segments, const Matrix& queries, Size first_query_id,
@@ -147,18 +147,18 @@ Matches find_within(Segments segments, const Matrix& queries, Size first_query_i
   for (Size first = 0, last; first < queries.rows; first = last) {
     last = std::min(queries.rows, first + wave);
     const auto routed = route(*segments[0], queries, first, last, 1, executor);
-    const Size capacity = packet_size(radius.space, last - first, 0, executor.threads());
+    const Size capacity = batch_size(radius.metric, last - first, 0, executor.threads());
     const auto shards = shards_for(segments, last - first, capacity, executor.threads());
-    Team<Within, Context> team(radius.space, capacity, context, executor);
+    Sweepers<Within, Context> sweepers(radius.metric, capacity, context, executor);
 
     if (shards.empty()) {
-      team.for_packets(queries, routed, [&](Sweeper<Within>& s) {
+      sweepers.for_batches(queries, routed, [&](Sweeper<Within>& s) {
         for (const Segment* segment : segments) sweep_node(s, *segment, 0);
         s.reducer.finish();
       });
     }
     for (Size at = 0; !shards.empty() && at < last - first; at += capacity) {
-      team.for_shards(
+      sweepers.for_shards(
           queries, std::span(routed).subspan(at, std::min(capacity, last - first - at)), shards,
           [](Sweeper<Within>&) {},
           [&](Sweeper<Within>& s, Shard shard) {
@@ -166,7 +166,7 @@ Matches find_within(Segments segments, const Matrix& queries, Size first_query_i
           },
           [](Sweeper<Within>& s) { s.reducer.finish(); });
     }
-    result.counts += team.counts();
+    result.counts += sweepers.counts();
 
     const double done = 1.0 * last / queries.rows;
     executor.stage(done, done);
@@ -192,13 +192,13 @@ Matches find_pairs(Segments segments, const Radius& radius, Executor& executor) 
     context.first_query_id = own.first_id;
     executor.stage(done / rows, (done + own.rows.rows) / rows);
     done += own.rows.rows;
-    const Size capacity = packet_size(radius.space, own.rows.rows, 0, executor.threads());
-    Team<Within, Context> team(radius.space, capacity, context, executor);
-    team.for_packets(own.rows, own_rows(own), [&](Sweeper<Within>& s) {
+    const Size capacity = batch_size(radius.metric, own.rows.rows, 0, executor.threads());
+    Sweepers<Within, Context> sweepers(radius.metric, capacity, context, executor);
+    sweepers.for_batches(own.rows, own_rows(own), [&](Sweeper<Within>& s) {
       for (const Segment* other : segments.subspan(i)) sweep_node(s, *other, 0, other == &own);
       s.reducer.finish();
     });
-    result.counts += team.counts();
+    result.counts += sweepers.counts();
     for (Match& match : std::span(matches).subspan(held)) {
       match.query += own.first_id;
       if (match.id < match.query) std::swap(match.id, match.query);

@@ -10,12 +10,14 @@ namespace halftile {
 struct Radius {
   // In the metric's own unit; under dot, a floor. With `on_sum`, a Euclidean radius is squared and
   // compared with the sum, as scikit-learn does. The two differ: a sum of 3 is outside sqrt(3).
-  Radius(const Space& searched, double radius, bool on_sum);
+  Radius(const Metric& searched, double radius, bool on_sum);
 
-  double returned(double cost) const { return takes_root ? std::sqrt(cost) : space.returned(cost); }
+  double returned(double cost) const {
+    return takes_root ? std::sqrt(cost) : metric.returned(cost);
+  }
 
   bool takes_root;
-  Space space;  // whose costs are compared
+  Metric metric;  // whose costs are compared
   double limit;
 };
 

@@ -188,7 +188,7 @@ def nearest(
     progress: _Progress,
     /,
 ) -> _Counts: ...
-def nearest_mutually(
+def self_join(
     segment: Segment,
     others: _Array | None,
     first_other_id: int,

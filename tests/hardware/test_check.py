@@ -7,7 +7,7 @@ import halftile as ht
 from halftile import _core, cpu
 from halftile.cli import check, main
 from halftile.gemm import backends
-from halftile.search import filters
+from halftile.search import planner
 
 each_backend = pytest.mark.parametrize(
     "backend",
@@ -71,9 +71,9 @@ def test_a_wrong_neighbour_fails(capsys, monkeypatch):
     assert "other neighbours" in failure(capsys, "filter")
 
 
-def test_a_filter_that_passes_everything_fails(capsys, monkeypatch):
-    monkeypatch.setattr(filters, "MARGIN_WIDTH", 1e9)
-    assert "too few rows out" in failure(capsys, "filter")
+def test_a_filter_that_passes_everything_fails(capsys):
+    with planner.overriding(margin_width=1e9):
+        assert "too few rows out" in failure(capsys, "filter")
 
 
 def test_a_product_that_compression_changes_fails(capsys, monkeypatch):

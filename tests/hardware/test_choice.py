@@ -69,9 +69,9 @@ def product(a, b, **settings):
         return short(policy.choose(a, b, 512, config.current()).kernel)
 
 
-def ladder(columns=128, **settings):
+def filter_candidates(columns=128, **settings):
     with ht.config_context(**settings):
-        return [short(kernel) for kernel in filters.ladder(columns, config.current()).filters]
+        return [short(kernel) for kernel in filters.candidates(columns, config.current()).filters]
 
 
 @pytest.mark.parametrize(
@@ -122,9 +122,11 @@ def test_products(become, name, isa, fma, bf16, bf16_is_faster):
 )
 def test_filters(become, name, faster, fma, required):
     become(name)
-    assert ladder() == [*faster, f"f32bf16 {fma}", f"f32 {fma}"]
-    assert ladder(8) == [f"f32 {fma}"]
-    assert ladder(precision="require_bf16") == ([f"bf16 {required}"] if required else ladder())
+    assert filter_candidates() == [*faster, f"f32bf16 {fma}", f"f32 {fma}"]
+    assert filter_candidates(8) == [f"f32 {fma}"]
+    assert filter_candidates(precision="require_bf16") == (
+        [f"bf16 {required}"] if required else filter_candidates()
+    )
 
 
 @pytest.mark.parametrize(
@@ -140,7 +142,7 @@ def test_filters(become, name, faster, fma, required):
 def test_max_isa(become, name, max_isa, multiplier, first_filter):
     become(name)
     assert product(BF16, BF16, max_isa=max_isa) == multiplier
-    assert ladder(max_isa=max_isa)[0] == first_filter
+    assert filter_candidates(max_isa=max_isa)[0] == first_filter
 
 
 @pytest.mark.parametrize("packed", [True, False])

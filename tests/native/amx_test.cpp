@@ -223,8 +223,8 @@ TEST_CASE("filters survive another library's configuration, and release their ow
   Random random;
   for_each_kernel(filters(), [&](const Filter& kernel) {
     if (!(kernel.needs & feature::amx)) return;
-    for (int probes : {4, 16, 29}) {
-      const Trial trial(kernel, probes, 2, 76, Edge::back,
+    for (int queries : {4, 16, 29}) {
+      const Trial trial(kernel, queries, 2, 76, Edge::back,
                         [&](Size, Size) { return random.signed_unit(); });
       trial.set_floors(1);
       between_other_libraries([&] { trial.require_hits(); });

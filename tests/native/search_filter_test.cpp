@@ -8,13 +8,13 @@
 namespace halftile::test {
 namespace {
 
-// Calls body(kernel, probes) for every height of every kernel.
+// Calls body(kernel, queries) for every height of every kernel.
 template <class Body>
 void for_each_height(const Body& body) {
   for_each_kernel(filters(), [&](const Filter& kernel) {
-    for (int probes = 1; probes <= kernel.mr; ++probes) {
-      CAPTURE(probes);
-      body(kernel, probes);
+    for (int queries = 1; queries <= kernel.mr; ++queries) {
+      CAPTURE(queries);
+      body(kernel, queries);
     }
   });
 }
@@ -38,13 +38,13 @@ TEST_CASE("filter entries are complete, and named for their tile") {
 TEST_CASE("the hits are the pairs at or above the floor, up to the panel that brings enough") {
   Random random;
   const auto any = [&](Size, Size) { return random.signed_unit(); };
-  for_each_height([&](const Filter& kernel, int probes) {
+  for_each_height([&](const Filter& kernel, int queries) {
     for (const Size steps : {1, 2, 3, 9}) {
       for (const Edge edge : kEdges) {
         const int panels = random.between(1, 4);
         CAPTURE(steps);
         CAPTURE(panels);
-        const Trial trial(kernel, probes, panels, steps * kernel.k_step, edge, any);
+        const Trial trial(kernel, queries, panels, steps * kernel.k_step, edge, any);
         for (const int hits : {0, 1, 4, kEnoughHits - 1, kEnoughHits, 1000}) {
           CAPTURE(hits);
           trial.set_floors(hits);
@@ -55,15 +55,15 @@ TEST_CASE("the hits are the pairs at or above the floor, up to the panel that br
   });
 }
 
-TEST_CASE("probes may lie anywhere, at depths around a wide instruction's and far beyond") {
+TEST_CASE("queries may lie anywhere, at depths around a wide instruction's and far beyond") {
   Random random;
   const auto any = [&](Size, Size) { return random.signed_unit(); };
   for_each_kernel(filters(), [&](const Filter& kernel) {
     for (const Size words : {15, 16, 17, 31, 32, 50, 531}) {
-      for (const int probes : {1, kernel.mr / 2, kernel.mr / 2 + 1, kernel.mr}) {
+      for (const int queries : {1, kernel.mr / 2, kernel.mr / 2 + 1, kernel.mr}) {
         const Size depth = round_up(words * 4 / size_of(kernel.b), kernel.k_step);
-        INFO(probes, " probes of ", depth);
-        Trial trial(kernel, probes, 2, depth, random.pick(kEdges), any);
+        INFO(queries, " queries of ", depth);
+        Trial trial(kernel, queries, 2, depth, random.pick(kEdges), any);
         trial.set_floors(1);
         for (const int step : {0, 1, -3}) {
           CAPTURE(step);
@@ -78,14 +78,14 @@ TEST_CASE("probes may lie anywhere, at depths around a wide instruction's and fa
 TEST_CASE("an infinite offset decides a row, and NaN keeps it") {
   Random random;
   const auto any = [&](Size, Size) { return random.signed_unit(); };
-  for_each_height([&](const Filter& kernel, int probes) {
-    const Trial trial(kernel, probes, 3, 2 * kernel.k_step, Edge::back, any);
+  for_each_height([&](const Filter& kernel, int queries) {
+    const Trial trial(kernel, queries, 3, 2 * kernel.k_step, Edge::back, any);
     trial.set_floors(0);
     trial.offset(1) = -HUGE_VALF;
     trial.offset(2 * kernel.nr - 1) = NAN;
     trial.require_hits();
 
-    for (int q = 0; q < probes; ++q) trial.probe(q).floor = -std::numeric_limits<float>::max();
+    for (int q = 0; q < queries; ++q) trial.query(q).floor = -std::numeric_limits<float>::max();
     for (int row = 0; row < 3 * kernel.nr; ++row) trial.offset(row) = row % 29 ? HUGE_VALF : 0;
     trial.require_hits();
   });
@@ -93,10 +93,10 @@ TEST_CASE("an infinite offset decides a row, and NaN keeps it") {
 
 TEST_CASE("codes at the ends of their range neither saturate nor overflow") {
   const auto ends = [](Size i, Size k) { return (i % 4 < 2 ? i : i + k / 2) % 2 ? -1.0 : 1.0; };
-  for_each_height([&](const Filter& kernel, int probes) {
-    Trial(kernel, probes, 1, 4 * kernel.k_step, Edge::back, ends).require_hits();
-    if (kernel.b == Dtype::int8 && probes == 2) {
-      Trial(kernel, probes, 1, kMaxIntegerColumns, Edge::back, ends).require_hits();
+  for_each_height([&](const Filter& kernel, int queries) {
+    Trial(kernel, queries, 1, 4 * kernel.k_step, Edge::back, ends).require_hits();
+    if (kernel.b == Dtype::int8 && queries == 2) {
+      Trial(kernel, queries, 1, kMaxIntegerColumns, Edge::back, ends).require_hits();
     }
   });
 }

@@ -12,7 +12,8 @@
 namespace halftile::test {
 namespace {
 
-constexpr Metric kMetrics[] = {Metric::euclidean, Metric::sqeuclidean, Metric::cosine, Metric::dot};
+constexpr MetricType kMetrics[] = {MetricType::euclidean, MetricType::sqeuclidean,
+                                   MetricType::cosine, MetricType::dot};
 
 using Ranking = std::vector<std::pair<double, std::int64_t>>;  // costs and rows, the best first
 
@@ -29,7 +30,7 @@ double clustered(Size i, Size j) {
 // The rows, whole and in two segments, with the answers that searches of them must give.
 class Scene {
  public:
-  Scene(const Filter& filter, Metric metric, Dtype dtype, Size rows, Size cols, int threads)
+  Scene(const Filter& filter, MetricType metric, Dtype dtype, Size rows, Size cols, int threads)
       : metric_(metric),
         executor_(threads, true),
         rows_(rows, cols, dtype, kEdges[cols % 2], clustered),
@@ -75,21 +76,20 @@ class Scene {
     if (masked) {
       find_nearest(Segments(both_).first(1), request, executor_);
     } else {
-      find_nearest_directly(head_.space, head_.rows, 0, request, executor_);
+      find_nearest_directly(head_.metric, head_.rows, 0, request, executor_);
     }
     require_best();
   }
 
-  void require_nearest_mutually(Size k) {
+  void require_self_join(Size k) {
     std::vector<double> values(rows_.size() * k);
     std::vector<std::int64_t> ids(rows_.size() * k);
     const auto request = [&](const Segment& segment) -> NearestRequest {
       const Size first = segment.first_id;
       return {segment.rows, k, &values[first * k], &ids[first * k], false, first};
     };
-    for (const Segment* segment : both_)
-      find_nearest_mutually(*segment, request(*segment), executor_);
-    find_nearest_mutually(tail_, request(tail_), request(head_), executor_);
+    for (const Segment* segment : both_) self_join(*segment, request(*segment), executor_);
+    self_join(tail_, request(tail_), request(head_), executor_);
     for (Size q = 0; q < rows_.size(); q += 1 + rows_.size() / 100) {
       Ranking expected = ranking(q, true);
       expected.resize(k);
@@ -127,14 +127,14 @@ class Scene {
   void require_clusters(Size min_samples, bool weighted) {
     const Size n = rows_.size();
     const double eps = some_radius().limit;
-    const bool squared = metric_ == Metric::euclidean;
+    const bool squared = metric_ == MetricType::euclidean;
     std::vector<double> weights(n);
     for (Size i = 0; i < n; ++i) weights[i] = weighted ? i % 4 * 0.75 : 1;
     std::vector<std::vector<Size>> neighbours(n);
     std::vector<double> sums = weights;
     for (Size i = 0; i < n; ++i) {
       for (Size j = 0; j < i; ++j) {
-        if (squared ? cost(Metric::sqeuclidean, i, j) > eps * eps : cost(metric_, i, j) > eps)
+        if (squared ? cost(MetricType::sqeuclidean, i, j) > eps * eps : cost(metric_, i, j) > eps)
           continue;
         neighbours[i].push_back(j), sums[i] += weights[j];
         neighbours[j].push_back(i), sums[j] += weights[i];
@@ -168,9 +168,9 @@ class Scene {
  private:
   const Matrix& data() const { return rows_.view(); }
   Matrix first_rows(Size count) const { return data().block(0, 0, count, data().cols); }
-  double cost_of(double value) const { return metric_ == Metric::dot ? -value : value; }
+  double cost_of(double value) const { return metric_ == MetricType::dot ? -value : value; }
 
-  double cost(Metric metric, Size i, Size j) const {
+  double cost(MetricType metric, Size i, Size j) const {
     return plain_cost(metric, rows_[i], rows_[j], data().cols);
   }
 
@@ -190,9 +190,9 @@ class Scene {
   }
 
   // One pair lies exactly on it.
-  Radius some_radius() const { return {whole_.space, cost_of(ranking(0, true)[5].first), false}; }
+  Radius some_radius() const { return {whole_.metric, cost_of(ranking(0, true)[5].first), false}; }
 
-  Metric metric_;
+  MetricType metric_;
   Executor executor_;
   SearchRows rows_;
   Segment whole_, head_, tail_;
@@ -209,27 +209,27 @@ TEST_CASE("every kernel finds what brute force does, for each metric and stored 
   for_each_kernel(filters(), [&](const Filter& filter) {
     for (int round = 0; round < 6; ++round) {
       constexpr Size kWidths[] = {1, 3, 16, 17, 35};
-      const Metric metric = kMetrics[round % 4];
+      const MetricType metric = kMetrics[round % 4];
       const Size rows = random.between(50, 110), cols = random.pick(kWidths);
       INFO("round ", round, ", ", rows, " rows of ", cols);
       Scene scene(filter, metric, kStoredTypes[round], rows, cols, 1 + round % 3);
-      if (metric != Metric::dot && random.coin()) scene.add_screens(random.between(1, 20));
+      if (metric != MetricType::dot && random.coin()) scene.add_screens(random.between(1, 20));
       scene.require_nearest(13, random.between(1, 30), random.coin(), random.coin());
       scene.require_within(9, random.coin());
       scene.require_pairs();
-      if (metric == Metric::dot) continue;
+      if (metric == MetricType::dot) continue;
       scene.require_clusters(5, random.coin());
-      scene.require_nearest_mutually(random.between(1, 30));
+      scene.require_self_join(random.between(1, 30));
     }
   });
 }
 
-TEST_CASE("threads share packets of queries, the rows' results, and DBSCAN's counts and sets") {
-  for (const Metric metric : {Metric::euclidean, Metric::cosine}) {
+TEST_CASE("threads share batches of queries, the rows' results, and DBSCAN's counts and sets") {
+  for (const MetricType metric : {MetricType::euclidean, MetricType::cosine}) {
     Scene scene(some_filter(), metric, Dtype::float32, 700, 3, 4);
-    if (metric == Metric::euclidean) scene.add_screens(2);
-    scene.require_nearest_mutually(5);
-    scene.require_nearest(250, 5, true, metric == Metric::cosine);
+    if (metric == MetricType::euclidean) scene.add_screens(2);
+    scene.require_self_join(5);
+    scene.require_nearest(250, 5, true, metric == MetricType::cosine);
     scene.require_within(250, true);
     scene.require_pairs();
     for (const Size min_samples : {1, 7}) scene.require_clusters(min_samples, false);
@@ -238,7 +238,7 @@ TEST_CASE("threads share packets of queries, the rows' results, and DBSCAN's cou
 }
 
 TEST_CASE("threads share the rows of several regions, for a few queries") {
-  for (const auto& [metric, cols] : {std::pair{Metric::euclidean, 2}, {Metric::dot, 18}}) {
+  for (const auto& [metric, cols] : {std::pair{MetricType::euclidean, 2}, {MetricType::dot, 18}}) {
     Scene scene(some_filter(), metric, Dtype::float32, 11500, cols, 3);
     scene.require_nearest(1, 700, false, false);
     scene.require_nearest(2, 3, true, true);
@@ -247,8 +247,33 @@ TEST_CASE("threads share the rows of several regions, for a few queries") {
 }
 
 TEST_CASE("a crowd of ties overflows the waiting list") {
-  Scene scene(some_filter(), Metric::cosine, Dtype::int8, 1500, 1, 2);
+  Scene scene(some_filter(), MetricType::cosine, Dtype::int8, 1500, 1, 2);
   for (const Size k : {1, 40}) scene.require_nearest(5, k, true, false);
+}
+
+TEST_CASE("entering the same segment again takes the new offsets") {
+  struct Counter {
+    Counter(QueryBatch&, int& hits) : hits(hits) {}
+    double limit(int) const { return kInfinity; }
+    bool wants(int, int) const { return true; }
+    bool wants(int, int, double) const { return true; }
+    void take(int, const Candidate&) { ++hits; }
+    int& hits;
+  };
+  Executor executor(1);
+  const SearchRows rows(40, 3, Dtype::float32, Edge::back, clustered);
+  const Segment segment(rows.view(), 0, MetricType::euclidean, some_filter(), executor);
+  const std::vector<float> none(segment.positions(), HUGE_VALF);
+  const Routed query[] = {{0, 0}};
+  int hits = 0;
+  Sweepers<Counter, int> sweepers(segment.metric, 1, hits, executor);
+  sweepers.for_batches(rows.view(), query, [&](Sweeper<Counter>& s) {
+    s.sweep.enter(segment);
+    s.sweep.run();
+    s.sweep.enter(segment, none.data());
+    s.sweep.run();
+  });
+  CHECK(hits == 40);
 }
 
 TEST_CASE("no kernel is entered when a search polls") {
@@ -265,9 +290,9 @@ TEST_CASE("no kernel is entered when a search polls") {
     CHECK_FALSE(entered);
     throw Polled();
   });
-  const Segment segment(rows, 0, Metric::euclidean, filter, plain), *const only[] = {&segment};
+  const Segment segment(rows, 0, MetricType::euclidean, filter, plain), *const only[] = {&segment};
   const auto search_until_polled = [&] {
-    while (true) find_within(only, rows, -1, {segment.space, 1, false}, polling);
+    while (true) find_within(only, rows, -1, {segment.metric, 1, false}, polling);
   };
   CHECK_THROWS_AS(search_until_polled(), Polled);
 }
@@ -277,7 +302,7 @@ TEST_CASE("a value that is not finite is reported from any thread") {
   values[31234] = NAN;
   const Matrix rows{reinterpret_cast<char*>(values.data()), Dtype::float32, 20000, 2, 8, 4};
   Executor executor(3, true);
-  CHECK_THROWS_AS(Segment(rows, 0, Metric::euclidean, some_filter(), executor), BadValue);
+  CHECK_THROWS_AS(Segment(rows, 0, MetricType::euclidean, some_filter(), executor), BadValue);
 }
 
 TEST_SUITE_END();

@@ -1,7 +1,5 @@
 """Bad input gets an error that names the cause."""
 
-import importlib
-
 import numpy as np
 import pytest
 from samples import normal
@@ -93,8 +91,8 @@ def test_values_whose_products_could_overflow(call):
 
 
 @each_call
-def test_integers_that_float64_would_round(call, monkeypatch):
-    monkeypatch.setattr(importlib.import_module("halftile.search.knn"), "_PIECE_BYTES", 20_000)
+def test_integers_that_float64_would_round(call, monkeypatch, override):
+    override(piece_bytes=20_000)
     monkeypatch.setattr(inputs, "_CONVERTED_BYTES", 1000)
     good, bad = np.ones((2, 1000, 3), np.int64)
     bad[600, 2] = 2**53 + 1

@@ -1,7 +1,6 @@
 """Every filter kernel and every way in, against a plain float64 search, bit for bit."""
 
 import functools
-import importlib
 
 import numpy as np
 import pytest
@@ -12,9 +11,6 @@ from search.oracle import Oracle, assert_identical
 
 import halftile as ht
 from halftile import cpu
-from halftile.search import filters
-
-knn_module = importlib.import_module("halftile.search.knn")
 
 NARROW = (1, 2, 3, 4, 5, 8, 15, 16, 17, 24, 25, 31, 33, 48, 65)
 WIDE = (127, 128, 300, 784, 1025, 4096)
@@ -65,15 +61,15 @@ def test_after_adds(kernel):
 
 
 @pytest.mark.parametrize("piece_bytes", [1500, 8000])
-def test_knn_in_pieces(kernel, monkeypatch, piece_bytes):
-    monkeypatch.setattr(knn_module, "_PIECE_BYTES", piece_bytes)
+def test_knn_in_pieces(kernel, override, piece_bytes):
+    override(piece_bytes=piece_bytes)
     for seed in range(24, 48):
         check_knn(hard_case(seed, NARROW, 200))
 
 
 @pytest.mark.parametrize("piece_bytes", [1500, 1 << 20])
-def test_few_queries_need_no_filter(kernel, monkeypatch, piece_bytes):
-    monkeypatch.setattr(knn_module, "_PIECE_BYTES", piece_bytes)
+def test_few_queries_need_no_filter(kernel, override, piece_bytes):
+    override(piece_bytes=piece_bytes)
     for seed in range(24, 72):
         case, count = hard_case(seed, NARROW, 200), 1 + seed % 3
         data = np.asfortranarray(case.data)  # so that it has to be copied, in pieces
@@ -138,7 +134,7 @@ def test_one_query_on_several_threads(kernel, metric):
     "coarse", [k for k in cpu.FILTER_KERNELS if k.b != "float32"], ids=lambda kernel: kernel.name
 )
 @each_metric
-def test_the_comparison_fails_without_the_margins(force, monkeypatch, coarse, metric):
+def test_the_comparison_fails_without_the_margins(force, override, coarse, metric):
     force(coarse)
     rows = shell(np.random.default_rng(0), (400, 24))
     data, queries = rows[1::2], rows[:40:2]
@@ -149,6 +145,6 @@ def test_the_comparison_fails_without_the_margins(force, monkeypatch, coarse, me
         data, queries = (part @ np.linalg.qr(rows[41:89:2])[0] for part in (data, queries))
     expected = Oracle(data, queries, metric).nearest(5)
     assert_identical(ht.knn(data, queries, 5, metric=metric), expected)
-    monkeypatch.setattr(filters, "MARGIN_WIDTH", 0)
+    override(margin_width=0)
     with pytest.raises(AssertionError):
         assert_identical(ht.knn(data, queries, 5, metric=metric), expected)

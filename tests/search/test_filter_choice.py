@@ -84,13 +84,13 @@ def test_no_int8_for_very_few_or_very_many_columns(isa, columns):
 
 
 def test_a_coarse_filter_gives_way_when_it_rules_out_too_little(isa):
-    rungs = filters.ladder(64, config.current()).filters
-    assert checked_knn(normal((4000, 64)), normal((2000, 64), seed=1))[0] is rungs[0]
+    candidates = filters.candidates(64, config.current()).filters
+    assert checked_knn(normal((4000, 64)), normal((2000, 64), seed=1))[0] is candidates[0]
     # One column, in two far groups, takes all of a coarse code's range.
     data = normal((4000, 64))
     data[:, 0] += np.resize([0, 1e3, -1e3], 4000)
     kernel, call = checked_knn(data, data[:2000])
-    assert kernel in rungs[1:]
+    assert kernel in candidates[1:]
     assert "let too many rows through" in call.reason
 
 

@@ -1,7 +1,6 @@
 """The screen on principal columns: that it loses nothing, and when the engine takes it."""
 
 import functools
-import importlib
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -14,21 +13,18 @@ from search.oracle import Oracle, assert_identical
 
 import halftile as ht
 from halftile import cpu
-from halftile.search import filters, parts, screens
+from halftile.search import planner
 from halftile.search.dbscan import dbscan
-
-knn_module = importlib.import_module("halftile.search.knn")
 
 SCREENED = "screened on"
 each_distance = pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "cosine"])
 
 
 @pytest.fixture
-def screened(monkeypatch):
+def screened(override):
     """A function that turns screens on or off, whatever the data. They start on."""
-    turn = functools.partial(monkeypatch.setattr, screens, "FORCED")
-    turn(True)
-    return turn
+    override(screen=True)
+    return lambda on: override(screen=on)
 
 
 def test_hard_data(kernel, screened):
@@ -48,9 +44,9 @@ def test_hard_data(kernel, screened):
     assert spared >= len(cases) / 4
 
 
-def test_hard_data_in_pieces(kernel, screened, monkeypatch):
+def test_hard_data_in_pieces(kernel, screened, override):
     """Past the first piece a query has a limit from the start, so it meets the screen at once."""
-    monkeypatch.setattr(knn_module, "_PIECE_BYTES", 8000)
+    override(piece_bytes=8000)
     for case in distance_cases(range(200, 224), (2, 15, 17, 33, 130, 400), 160):
         with naming(case):
             found, call = traced(ht.knn, case.data, case.queries, case.k, metric=case.metric)
@@ -103,9 +99,9 @@ def test_the_projections_own_rounding_is_in_the_margin(kernel, screened):
         assert found.indices.tolist() == [6000, 6001, 6002]
 
 
-def test_that_comparison_fails_without_the_margin(force, screened, monkeypatch):
+def test_that_comparison_fails_without_the_margin(force, screened, override):
     force(next(kernel for kernel in cpu.FILTER_KERNELS if kernel.b == "float32"))
-    monkeypatch.setattr(filters, "MARGIN_WIDTH", 0)
+    override(margin_width=0)
     lost = {}
     for on in (False, True):
         screened(on)
@@ -134,19 +130,26 @@ def test_dot_is_never_screened(screened):
     assert SCREENED not in traced(ht.knn, data, data, 3, metric="dot")[1].reason
 
 
-def test_threads_may_race_to_add_a_screen(screened):
+def test_threads_may_race_to_add_a_screen():
     data, queries, oracle = flat_case("euclidean", 0)
     index = ht.Index(data)
+
+    def search(_):
+        with planner.overriding(screen=True):
+            return traced(index.search, queries, 5)
+
     with ThreadPoolExecutor(4) as pool:
-        for found in pool.map(lambda _: index.search(queries, 5), range(8)):
+        for found, call in pool.map(search, range(8)):
+            assert SCREENED in call.reason
             assert_identical(found, oracle.nearest(5))
 
 
 @pytest.fixture
-def steady_rates(monkeypatch):
+def steady_rates(force, pin_rates, override):
     """The choice then depends on the data alone, and is open to searches of a test's size."""
-    monkeypatch.setattr(cpu, "rate", lambda kernel: 1e11 if kernel.b == "int8" else 4e10)
-    monkeypatch.setattr(screens, "_FITS_PER_SEARCH", 3)
+    force(cpu.FILTER_KERNELS[0])
+    pin_rates(float32=4)
+    override(fits_per_search=3)
     ht.set_config(threads=1)
 
 
@@ -183,6 +186,14 @@ class TestTheChoice:
         data = nearly_flat + normal(nearly_flat.shape) * 2.5
         assert "no screen: it would save too little" in chosen(data).reason
 
+    def test_a_rejected_screen_is_not_fitted_again(self, nearly_flat, monkeypatch):
+        data, fits, fit = nearly_flat + normal(nearly_flat.shape) * 2.5, [], ht._core.Projection
+        monkeypatch.setattr(ht._core, "Projection", lambda *args: fits.append(1) or fit(*args))
+        index = ht.Index(data)
+        for batch in (data[:1500], data[1500:3000]):
+            assert "it would save too little" in traced(index.search, batch, 3)[1].reason
+        assert len(fits) == 1
+
     def test_an_index_keeps_its_screen_within_its_bound(self, nearly_flat):
         index = ht.Index(nearly_flat)
         before = index.nbytes
@@ -191,8 +202,8 @@ class TestTheChoice:
         assert SCREENED in traced(index.search, nearly_flat[0], 3)[1].reason
         assert 0 < index.nbytes - before <= (before - nearly_flat.nbytes) / 5
 
-    def test_a_large_screen_is_made_with_the_index(self, nearly_flat, monkeypatch):
-        monkeypatch.setattr(parts, "_LARGEST_LATE_SCREEN", 1000)
+    def test_a_large_screen_is_made_with_the_index(self, nearly_flat, override):
+        override(late_screen_bytes=1000)
         index, call = traced(ht.Index, nearly_flat)
         assert SCREENED in call.reason
         before = index.nbytes

@@ -18,7 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.description = "Time exact neighbour search beside the peers, and check every answer."
     solo_suites = {
         "screen": shortcuts.screen_in_search,
-        "once": shortcuts.each_pair_once,
+        "once": shortcuts.self_join,
         "memory": memory.search_memory,
         "scale": memory.search_scale,
     }

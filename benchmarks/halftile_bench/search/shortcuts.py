@@ -1,4 +1,4 @@
-"""halftile against itself: what the screen gains, and what multiplying each pair once does.
+"""halftile against itself: what the screen gains, and what the self-join does.
 
 Each case runs in a new process, where the two ways take turns. Set-up is timed with the search.
 """
@@ -15,7 +15,7 @@ import numpy as np
 import halftile as ht
 from halftile.cli.errors import CommandError
 from halftile.cli.tables import Column, Table, figure, print_heading, print_paragraph
-from halftile.search import screens
+from halftile.search import planner
 from halftile.search.dbscan import dbscan
 from halftile_bench.race import Schedule
 from halftile_bench.run import Run
@@ -79,7 +79,7 @@ def screen_in_clustering(run: Run, quick: bool, fashion_mnist: Path) -> None:
     _summarise_screen(run, _table(run, "screen", _dbscan_ways, sources, fashion_mnist))
 
 
-def each_pair_once(run: Run, quick: bool, fashion_mnist: Path) -> None:
+def self_join(run: Run, quick: bool, fashion_mnist: Path) -> None:
     """Time `knn` of the data against itself, and of the same rows as separate queries."""
     sources = [
         Source("fashion", 60_000, 784),
@@ -88,7 +88,7 @@ def each_pair_once(run: Run, quick: bool, fashion_mnist: Path) -> None:
         Source("gaussian", 50_000, 384),
     ]
     sources = [Source("gaussian", 4096, 64)] if quick else sources
-    print_heading("Each pair once")
+    print_heading("The self-join")
     print_paragraph(
         f"Every row's {_K} nearest. Without the shortcut, the queries are in reverse order. {_KEY}"
     )
@@ -163,8 +163,8 @@ def _identical(ours: Sequence[Any], theirs: Sequence[Any]) -> bool:
 
 def _screen_off_and_on(search: _Search) -> _Ways:
     def run(forced: bool | None) -> Sequence[Any]:
-        screens.FORCED = forced  # the process is this case's own
-        return search()
+        with planner.overriding(screen=forced):
+            return search()
 
     return _Ways(lambda: run(False), lambda: run(None), _identical)
 

@@ -8,21 +8,22 @@
 namespace halftile {
 namespace {
 
-// The probes' codes as rows at one stride, which is all that a tile can load.
+// The queries' codes as rows at one stride, which is all that a tile can load.
 //
 // A depth that is no whole number of steps ends with a step that reaches back over the one before.
-// Its probes have zeros there, and codes are finite, so the panel needs neither padding nor a copy.
-class ProbeRows {
+// Its queries have zeros there, and codes are finite, so the panel needs neither padding nor a
+// copy.
+class QueryRows {
  public:
-  ProbeRows(const FilterRun& run, Size bytes, Size step_bytes)
+  QueryRows(const FilterRun& run, Size bytes, Size step_bytes)
       : run_(run), steps_(bytes / step_bytes), step_bytes_(step_bytes) {
-    const auto address = [&](int r) { return reinterpret_cast<Size>(run.probes[r].codes); };
+    const auto address = [&](int r) { return reinterpret_cast<Size>(run.queries[r].codes); };
     const Size tail = bytes % step_bytes;
     stride_ = address(run.rows > 1) - address(0);
     for (int r = 0; r < run.rows; ++r) {
       evenly_spaced_ &= address(r) == address(0) + r * stride_;
       if (tail == 0) continue;
-      __builtin_memcpy(tail_[r], run.probes[r].codes + bytes - kTileRowBytes, kTileRowBytes);
+      __builtin_memcpy(tail_[r], run.queries[r].codes + bytes - kTileRowBytes, kTileRowBytes);
       __builtin_memset(tail_[r], 0, kTileRowBytes - tail);
     }
   }
@@ -30,21 +31,21 @@ class ProbeRows {
   Size steps() const { return steps_; }
   Source tail() const { return {tail_[0], kTileRowBytes}; }
 
-  // Neighbouring queries of a packet are read where they lie.
+  // Neighbouring queries of a batch are read where they lie.
   HALFTILE_INLINE Source at(Size step) {
-    if (evenly_spaced_) return {run_.probes[0].codes + step * kTileRowBytes, stride_};
+    if (evenly_spaced_) return {run_.queries[0].codes + step * kTileRowBytes, stride_};
     if (step / kGatheredSteps != gathered_) gather(step / kGatheredSteps);
     return {codes_[step % kGatheredSteps][0], kTileRowBytes};
   }
 
  private:
-  // 64 KiB of stack. Deeper probes are gathered in parts, and so again for each panel.
+  // 64 KiB of stack. Deeper queries are gathered in parts, and so again for each panel.
   static constexpr Size kGatheredSteps = 32;
 
   void gather(Size part) {
     const Size first = part * kGatheredSteps, count = lesser(kGatheredSteps, steps_ - first);
     for (int r = 0; r < run_.rows; ++r) {
-      const char* const from = run_.probes[r].codes + first * kTileRowBytes;
+      const char* const from = run_.queries[r].codes + first * kTileRowBytes;
       if (step_bytes_ < kTileRowBytes) {
         __builtin_memcpy(codes_[0][r], from, step_bytes_);
         continue;
@@ -73,9 +74,9 @@ FilterResult filter_on_tiles(const FilterRun& run, Hit* hits) {
   // Fewer than 16 words make one step, on shallower tiles.
   const Size words = run.depth * size_of(kType) / 4, step_words = lesser<Size>(words, kTileWords);
   configure_tiles(lesser(run.rows, kTileRows), step_words);
-  ProbeRows probes(run, 4 * words, 4 * step_words);
+  QueryRows queries(run, 4 * words, 4 * step_words);
 
-  // The lower tiles end at the last probe, so they may repeat some of the upper ones'.
+  // The lower tiles end at the last query, so they may repeat some of the upper ones'.
   const Size lower = run.rows - kTileRows;
   Prefetcher prefetcher(run.ahead + step_words * kWordRow, run.ahead_step);
   const auto step = [&](Source a, Source b) {
@@ -87,8 +88,8 @@ FilterResult filter_on_tiles(const FilterRun& run, Hit* hits) {
   const auto multiply = [&](Size panel) {
     const Source b{run.b + panel * run.panel_stride, kWordRow};
     zero_sums();
-    for (Size i = 0; i < probes.steps(); ++i) step(probes.at(i), b.at(i * kTileWords, 0));
-    if (words % step_words) step(probes.tail(), b.at(words - kTileWords, 0));
+    for (Size i = 0; i < queries.steps(); ++i) step(queries.at(i), b.at(i * kTileWords, 0));
+    if (words % step_words) step(queries.tail(), b.at(words - kTileWords, 0));
   };
 
   const SearchRoutines& routines = widest_search_routines();

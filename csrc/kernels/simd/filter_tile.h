@@ -7,23 +7,23 @@
 namespace halftile {
 namespace {
 
-// One probe against one panel. Hits come at random, so a branch on them would be mispredicted.
+// One query against one panel. Hits come at random, so a branch on them would be mispredicted.
 // Every strip is written, and the next overwrites it unless it has a hit.
 template <int kVectors>
 struct Strip {
   Floats products[kVectors];
   std::uint64_t hits;  // a bit for each row
-  std::int32_t probe;
+  std::int32_t query;
   std::int32_t first;
 };
 
 // The test of filter.h, with a bit for each pair that it rules out.
-HALFTILE_INLINE std::uint64_t ruled_out(const Probe& probe, Floats product, const float* errors,
-                                        const float* offsets) {
+HALFTILE_INLINE std::uint64_t ruled_out(const FilterQuery& query, Floats product,
+                                        const float* errors, const float* offsets) {
   const Floats slack =
-      multiply_add(splat<Floats>(probe.reach), load<Floats>(errors), -load<Floats>(offsets));
-  return less_bits(multiply_add(splat<Floats>(probe.scale), product, slack),
-                   splat<Floats>(probe.floor));
+      multiply_add(splat<Floats>(query.reach), load<Floats>(errors), -load<Floats>(offsets));
+  return less_bits(multiply_add(splat<Floats>(query.scale), product, slack),
+                   splat<Floats>(query.floor));
 }
 
 template <int kVectors>
@@ -33,7 +33,7 @@ HALFTILE_INLINE void list_hits(const Strip<kVectors>* strip, Hit* hits, int coun
     const std::uint64_t left = strip->hits & ~listed;
     const int lane = __builtin_ctzll(left);
     const char* products = reinterpret_cast<const char*>(strip->products);
-    hits[i] = {strip->probe, strip->first + lane, load<float>(products + 4 * lane)};
+    hits[i] = {strip->query, strip->first + lane, load<float>(products + 4 * lane)};
     const std::uint64_t more = (left & (left - 1)) != 0;
     listed = (left ^ (left - 1)) & -more;
     strip += 1 - more;
@@ -53,7 +53,7 @@ template <class Product, int kRows, int kVectors>
 
   const char* a[kRows];
   HALFTILE_UNROLL
-  for (int r = 0; r < kRows; ++r) a[r] = run.probes[r].codes;
+  for (int r = 0; r < kRows; ++r) a[r] = run.queries[r].codes;
   const Size ahead_step = run.ahead_step;
   std::uintptr_t ahead = run.ahead;
   const auto prefetch = [&] {
@@ -70,15 +70,15 @@ template <class Product, int kRows, int kVectors>
   while (result.panels < run.panels && result.hits < kEnoughHits) {
     const int first = result.panels * kVectors * kLanes;
     // Read anew for each panel: hoisted out of the loop, these would crowd the sums' registers.
-    const auto* probes =
-        reinterpret_cast<const Probe*>(opaque(reinterpret_cast<const char*>(run.probes)));
+    const auto* queries =
+        reinterpret_cast<const FilterQuery*>(opaque(reinterpret_cast<const char*>(run.queries)));
     Sum sums[kRows][kVectors];
     HALFTILE_UNROLL
     for (int r = 0; r < kRows; ++r) {
       HALFTILE_UNROLL
       for (int v = 0; v < kVectors; ++v) {
         if constexpr (kInteger && !RemovesZeroPoint<Product>) {
-          sums[r][v] = splat<Sum>(probes[r].bias);
+          sums[r][v] = splat<Sum>(queries[r].bias);
         } else {
           sums[r][v] = Sum{};
         }
@@ -95,11 +95,11 @@ template <class Product, int kRows, int kVectors>
         const int at = first + v * kLanes;
         Floats product = convert<Floats>(sums[r][v]);
         if constexpr (kInteger) product *= load<Floats>(run.scales + at);
-        in ^= ruled_out(probes[r], product, run.errors + at, run.offsets + at) << v * kLanes;
+        in ^= ruled_out(queries[r], product, run.errors + at, run.offsets + at) << v * kLanes;
         strip->products[v] = product;
       }
       strip->hits = in;
-      strip->probe = r;
+      strip->query = r;
       strip->first = first;
       strip += in != 0;
       result.hits += __builtin_popcountll(in);

@@ -23,19 +23,19 @@ int sift(const FilterRun& run, const char* sums, int first, Hit* hits) {
   Strip<kVectors>* strip = strips;
   int count = 0;
   for (int r = 0; r < run.rows; ++r, sums += 4 * kSiftColumns) {
-    const Probe probe = run.probes[r];
+    const FilterQuery query = run.queries[r];
     std::uint64_t in = ~std::uint64_t{0} >> (64 - kSiftColumns);
     HALFTILE_UNROLL
     for (int i = 0; i < kSiftColumns; i += kLanes) {
       Floats product = load<Floats>(sums + 4 * i);
       if constexpr (kInteger) {
-        product = convert<Floats>(as<Ints>(product) + probe.bias) * load<Floats>(scales + i);
+        product = convert<Floats>(as<Ints>(product) + query.bias) * load<Floats>(scales + i);
       }
-      in ^= ruled_out(probe, product, errors + i, offsets + i) << i;
+      in ^= ruled_out(query, product, errors + i, offsets + i) << i;
       strip->products[i / kLanes] = product;
     }
     strip->hits = in;
-    strip->probe = r;
+    strip->query = r;
     strip->first = first;
     strip += in != 0;
     count += __builtin_popcountll(in);

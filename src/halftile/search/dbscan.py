@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 
 from halftile import _core
 from halftile.arrays import F64, as_array
-from halftile.search import filters, inputs, screens
+from halftile.search import inputs
 from halftile.search.call import SearchCall
+from halftile.search.planner import Planner, Work
 from halftile.search.queries import Queries
 
 _OP = "dbscan"
@@ -43,14 +44,11 @@ def dbscan(
         SearchCall(_OP, (count, count, columns)) as call,
         inputs.naming_bad_values(_OP, metric, data=rows),
     ):
-        ladder = filters.ladder(columns, call.settings)
-        builder = filters.Builder(ladder.filters, code, call.threads, queries=count / 2)
+        planner = Planner(call, code, columns)
+        work = Work(Queries(_OP, [rows], own=True), radius=eps, repeats=0.5)
         with call.zone("build"):
-            segment, _, reason = builder.build(lambda _: rows, 0)
-        call.ran_on(segment.filter.name, ladder.note + reason)
-        screens.consider_for_radius(
-            call, [segment], Queries(_OP, [rows], own=True), eps, triangle=True
-        )
+            segment = planner.build(lambda _: rows, 0, work)
+        planner.prepare([segment], work)
         needed = min(int(min_samples), np.iinfo(np.int64).max)
         with call.zone("search"):
             counts = _core.dbscan(

@@ -9,10 +9,11 @@ import numpy as np
 
 from halftile import _core
 from halftile.arrays import Array, Dtype
-from halftile.search import inputs, screens, storage
+from halftile.search import inputs, storage
 from halftile.search.call import SearchCall
 from halftile.search.nearest import NearestSearch
 from halftile.search.parts import Part, extended, joined
+from halftile.search.planner import Planner, Work
 from halftile.search.queries import Queries
 from halftile.search.results import Neighbors, Pairs, RadiusNeighbors
 
@@ -121,7 +122,8 @@ class Index:
         available = rows if allowed is None else int(np.count_nonzero(allowed))
         k = inputs.checked_k(op, k, available, own_rows=queries is None, masked=mask is not None)
         with SearchCall(op, (len(asked), rows, columns)) as call, asked.checked(self.metric):
-            search = NearestSearch(call, asked, k, [part.rows for part in parts], allowed)
+            planner = Planner(call, self._code, columns)
+            search = NearestSearch(planner, Work(asked, k), [part.rows for part in parts], allowed)
             search.visit([part.segment(call) for part in parts])
         return search.found
 
@@ -152,7 +154,7 @@ class Index:
         offsets, distances, indices = [np.zeros(1, np.int64)], [], []
         with SearchCall(op, (len(asked), *_shape_of(parts))) as call, asked.checked(self.metric):
             segments = [part.segment(call) for part in parts]
-            screens.consider_for_radius(call, segments, asked, radius)
+            Planner(call, self._code, self.shape[1]).prepare(segments, Work(asked, radius=radius))
             for start, block, first_id in asked.blocks():
                 progress = call.progress(start, len(block), len(asked) or 1)
                 with call.zone("search"):
@@ -180,7 +182,8 @@ class Index:
         asked = _queries(op, None, parts)
         with SearchCall(op, (rows, rows, columns)) as call, asked.checked(self.metric):
             segments = [part.segment(call) for part in parts]
-            screens.consider_for_radius(call, segments, asked, radius, triangle=True)
+            work = Work(asked, radius=radius, repeats=0.5)
+            Planner(call, self._code, columns).prepare(segments, work)
             with call.zone("search"):
                 i, j, distances, counts = _core.pairs(
                     segments, radius, call.threads, call.progress()

@@ -10,14 +10,9 @@ from halftile.search import filters, inputs
 from halftile.search.call import SearchCall
 from halftile.search.nearest import NearestSearch
 from halftile.search.parts import joined
+from halftile.search.planner import Planner, Work
 from halftile.search.queries import Queries
 from halftile.search.results import Neighbors, empty_neighbors
-
-# The data is searched a piece at a time, and this is the memory for one piece.
-_PIECE_BYTES = 56 << 20
-
-# Up to this many queries, measuring every pair is faster than making the filter's copy.
-_FEW_QUERIES = 4
 
 
 def knn(data: Any, queries: Any, k: int, *, metric: str = "euclidean") -> Neighbors:
@@ -56,54 +51,52 @@ def knn(data: Any, queries: Any, k: int, *, metric: str = "euclidean") -> Neighb
         SearchCall("knn", (len(asked), *rows.shape)) as call,
         inputs.naming_bad_values("knn", metric, data=rows, queries=asked),
     ):
-        search = _measure_all if len(asked) <= _FEW_QUERIES else _filter_pieces
-        return search(call, code, rows, Queries("knn", [asked], own=own), k)
+        planner = Planner(call, code, rows.shape[1])
+        work = Work(Queries("knn", [asked], own=own), k)
+        if planner.measures_directly(work):
+            return _measure_all(planner, code, rows, work)
+        return _filter_pieces(planner, rows, work)
 
 
-def _piece(rows: Array, start: int, bytes_per_row: int) -> Array:
+def _piece(planner: Planner, rows: Array, start: int, bytes_per_row: int) -> Array:
     """The next of some equal pieces, in a form that the core reads."""
     if not inputs.is_readable(rows):
         bytes_per_row += rows.shape[1] * inputs.stored_dtype(rows.dtype).itemsize
     left = len(rows) - start
-    count = math.ceil(left / max(math.ceil(left * bytes_per_row / _PIECE_BYTES), 1))
+    count = math.ceil(left / max(math.ceil(left * bytes_per_row / planner.options.piece_bytes), 1))
     return inputs.readable("knn", "data", rows[start : start + count], start)
 
 
-def _filtered_piece(rows: Array, start: int, kernel: filters.Filter) -> Array:
+def _filtered_piece(planner: Planner, rows: Array, start: int, kernel: filters.Filter) -> Array:
     # The codes, boxes and a few terms for each row, or else the tree's sketches if those are more.
     columns = rows.shape[1]
     kept = math.ceil(columns * (filters.code_size(kernel) + 0.1)) + 28
-    return _piece(rows, start, max(kept, 4 * min(columns, 16) + 16))
+    return _piece(planner, rows, start, max(kept, 4 * min(columns, 16) + 16))
 
 
-def _filter_pieces(
-    call: SearchCall, metric: int, rows: Array, queries: Queries, k: int
-) -> Neighbors:
-    search = NearestSearch(call, queries, k, [rows])
-    ladder = filters.ladder(rows.shape[1], call.settings)
-    builder = filters.Builder(ladder.filters, metric, call.threads, k, len(queries))
+def _filter_pieces(planner: Planner, rows: Array, work: Work) -> Neighbors:
+    search = NearestSearch(planner, work, [rows])
     start = 0
     while start < len(rows):
-        with call.zone("build"):
-            segment, count, reason = builder.build(
-                functools.partial(_filtered_piece, rows, start), start
-            )
-        call.ran_on(segment.filter.name, ladder.note + reason)
+        rows_for = functools.partial(_filtered_piece, planner, rows, start)
+        with planner.call.zone("build"):
+            segment = planner.build(rows_for, start, work)
         search.visit([segment])
-        start += count
+        start += segment.shape[0]
         del segment  # before the next is built
     return search.found
 
 
-def _measure_all(call: SearchCall, metric: int, rows: Array, queries: Queries, k: int) -> Neighbors:
-    kernel = filters.ladder(rows.shape[1], call.settings).filters[-1]  # for its float64 routines
+def _measure_all(planner: Planner, metric: int, rows: Array, work: Work) -> Neighbors:
+    call, queries, k = planner.call, work.queries, work.k
+    kernel = planner.filters[-1]  # for its float64 routines
     call.ran_on(f"f64_{kernel.isa}", "no filter: so few queries would not repay its copy")
     found = empty_neighbors(len(queries), k)
     asked, first_id = joined([block.rows for block in queries.blocks()]), 0 if queries.own else -1
     start = 0
     while start < len(rows):
         with call.zone("search"):
-            piece = _piece(rows, start, 0)
+            piece = _piece(planner, rows, start, 0)
             progress = call.progress(start, len(piece), len(rows))
             counts = _core.nearest_directly(
                 kernel,

@@ -1,18 +1,16 @@
 """An index's rows, in a few immutable parts of falling size."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from halftile import _core
 from halftile.arrays import Array
-from halftile.search import filters, screens
 from halftile.search.call import SearchCall
-from halftile.search.nearest import trial
+from halftile.search.filters import Filter
+from halftile.search.planner import Planner, Segment, Work
 from halftile.search.queries import Queries
-
-# A screen waits for a search that repays it, unless it would take that search past its memory.
-_LARGEST_LATE_SCREEN = 16 << 20
 
 
 class Part:
@@ -20,31 +18,27 @@ class Part:
 
     def __init__(self, rows: Array, first_id: int, metric: int) -> None:
         self.rows, self.first_id, self._metric = rows, first_id, metric
-        self._built: dict[tuple[filters.Filter, ...], filters.Built] = {}
+        self._segments: dict[tuple[Filter, ...], Segment] = {}
 
     @property
     def nbytes(self) -> int:
-        return self.rows.nbytes + sum(built.segment.nbytes for built in list(self._built.values()))
+        return self.rows.nbytes + sum(segment.nbytes for segment in list(self._segments.values()))
 
-    def segment(self, call: SearchCall) -> _core.Segment:
+    def segment(self, call: SearchCall) -> Segment:
         """The segment for the call's settings. Building it checks the rows' values."""
-        ladder = filters.ladder(self.rows.shape[1], call.settings)
-        built = self._built.get(ladder.filters)
-        if built is None:
-            # Threads may race to build it. Any of their segments serves.
+        planner = Planner(call, self._metric, self.rows.shape[1])
+        candidates = planner.filters
+        if candidates not in self._segments:
+            # Later queries are taken to be like the rows.
+            own = Queries(call.op, [self.rows], own=True)
             with call.zone("build"):
-                builder = filters.Builder(ladder.filters, self._metric, call.threads)
-                built = builder.build(lambda _: self.rows, self.first_id)
-            if screens.size(built.segment) > _LARGEST_LATE_SCREEN:
-                self._screen_now(call, built.segment)
-            built = self._built.setdefault(ladder.filters, built)
-        call.ran_on(built.segment.filter.name, ladder.note + built.reason)
-        return built.segment
-
-    def _screen_now(self, call: SearchCall, segment: _core.Segment) -> None:
-        """For as many queries as there are rows, and like them."""
-        own = Queries(call.op, [self.rows], own=True)
-        screens.consider(call, segment, len(own), lambda: trial(call, segment, own, 10)[0])
+                built = planner.build(
+                    lambda _: self.rows, self.first_id, Work(own, repeats=math.inf)
+                )
+            planner.screen_early(built, Work(own))
+            # Threads may race to build it. Any of their segments serves.
+            self._segments.setdefault(candidates, built)
+        return self._segments[candidates]
 
 
 def joined(blocks: Sequence[Array]) -> Array:

@@ -15,7 +15,7 @@
 
 namespace halftile::test {
 
-using Found = std::tuple<int, int, float>;  // row, probe, product
+using Found = std::tuple<int, int, float>;  // row, query, product
 
 template <class T>
 T* items(const Guarded& memory) {
@@ -31,16 +31,17 @@ inline void write_code(char* to, Dtype dtype, int code) {
 // One run, with every array exactly as large as the contract says.
 class Trial {
  public:
-  // sign(i, k) says where code k of probe or row i lies, from -1 to 1.
+  // sign(i, k) says where code k of query or row i lies, from -1 to 1.
   template <class Sign>
-  Trial(const FilterKernel& kernel, int probes, int panels, Size depth, Edge edge, const Sign& sign)
+  Trial(const FilterKernel& kernel, int queries, int panels, Size depth, Edge edge,
+        const Sign& sign)
       : kernel_(kernel),
-        count_(probes),
+        count_(queries),
         rows_(panels * kernel.nr),
         depth_(depth),
         stride_(depth * size_of(kernel.b) * kernel.nr + kCacheLine),
         b_(panels * stride_ - kCacheLine, edge),
-        probes_(probes * sizeof(Probe), edge),
+        queries_(queries * sizeof(FilterQuery), edge),
         scales_(rows_ * sizeof(float), edge),
         errors_(rows_ * sizeof(float), edge),
         offsets_(rows_ * sizeof(float), edge),
@@ -56,7 +57,7 @@ class Trial {
         sum += a[q * depth + k] = std::lround(sign(q, k) * levels(kernel.a_levels));
         write_code(codes + k * size_of(kernel.a), kernel.a, a[q * depth + k]);
       }
-      probe(q) = {codes, -zero_point * sum, q % 2 ? 0.5f : 1.f, q + 1.f, -HUGE_VALF};
+      query(q) = {codes, -zero_point * sum, q % 2 ? 0.5f : 1.f, q + 1.f, -HUGE_VALF};
     }
     for (int row = 0; row < rows_; ++row) {
       for (Size k = 0; k < depth; ++k) {
@@ -76,41 +77,41 @@ class Trial {
     }
   }
 
-  Probe& probe(int q) const { return items<Probe>(probes_)[q]; }
+  FilterQuery& query(int q) const { return items<FilterQuery>(queries_)[q]; }
   float& offset(int row) const { return items<float>(offsets_)[row]; }
 
-  // Moves the probes' codes to one array, `step` rows apart, or out of order for a step of 0.
+  // Moves the queries' codes to one array, `step` rows apart, or out of order for a step of 0.
   void rearrange(int step) {
     const Size bytes = depth_ * size_of(kernel_.a), gap = std::max(std::abs(step), 1);
     char* const all = a_.emplace_back(((count_ - 1) * gap + 1) * bytes, Edge::back).data();
     for (int q = 0; q < count_; ++q) {
       const Size place = step > 0 ? q : step < 0 ? count_ - 1 - q : (q + 1) % count_;
       char* const codes = all + place * gap * bytes;
-      std::copy_n(probe(q).codes, bytes, codes);
-      probe(q).codes = codes;
+      std::copy_n(query(q).codes, bytes, codes);
+      query(q).codes = codes;
     }
   }
 
   // The left side of the test.
   double score(int q, int row) const {
-    return double{probe(q).scale} * products_[row * count_ + q] +
-           double{probe(q).reach} * items<float>(errors_)[row] - offset(row);
+    return double{query(q).scale} * products_[row * count_ + q] +
+           double{query(q).reach} * items<float>(errors_)[row] - offset(row);
   }
 
-  // Gives each probe about `hits` hits, the last of them exactly on its floor.
+  // Gives each query about `hits` hits, the last of them exactly on its floor.
   void set_floors(int hits) const {
     for (int q = 0; q < count_; ++q) {
       std::vector<double> scores;
       for (int row = 0; row < rows_; ++row) scores.push_back(score(q, row));
       std::ranges::sort(scores, std::greater());
-      probe(q).floor = hits ? scores[std::min(hits, rows_) - 1] : scores[0] + 1;
+      query(q).floor = hits ? scores[std::min(hits, rows_) - 1] : scores[0] + 1;
     }
   }
 
   void require_hits() const {
     const Entered entered(kernel_);
     // The prefetch address is unmapped, as the contract allows.
-    const FilterResult result = kernel_.run({.probes = &probe(0),
+    const FilterResult result = kernel_.run({.queries = &query(0),
                                              .rows = count_,
                                              .depth = depth_,
                                              .b = b_.data(),
@@ -126,14 +127,14 @@ class Trial {
     int row = 0;
     for (; row < rows_ && (row % kernel_.nr || std::ssize(expected) < kEnoughHits); ++row) {
       for (int q = 0; q < count_; ++q) {
-        if (score(q, row) < probe(q).floor) continue;
+        if (score(q, row) < query(q).floor) continue;
         expected.emplace_back(row, q, products_[row * count_ + q]);
       }
     }
     REQUIRE(result.panels == row / kernel_.nr);
     REQUIRE(result.hits == std::ssize(expected));
     for (const Hit& hit : std::span(items<Hit>(hits_), result.hits)) {
-      found.emplace_back(hit.row, hit.probe, hit.product);
+      found.emplace_back(hit.row, hit.query, hit.product);
     }
     std::ranges::sort(found);
     REQUIRE(found == expected);
@@ -146,8 +147,8 @@ class Trial {
   Size depth_;
   Size stride_;
   std::deque<Guarded> a_;
-  Guarded b_, probes_, scales_, errors_, offsets_, hits_;
-  std::vector<float> products_;  // by row, then by probe
+  Guarded b_, queries_, scales_, errors_, offsets_, hits_;
+  std::vector<float> products_;  // by row, then by query
 };
 
 }  // namespace halftile::test

@@ -39,7 +39,7 @@ class Hash {
   std::uint64_t state_ = 0xcbf29ce484222325;
 };
 
-std::uint64_t search(const Filter& filter, Metric metric, const Matrix& rows) {
+std::uint64_t search(const Filter& filter, MetricType metric, const Matrix& rows) {
   constexpr Size kQueries = 20, kNeighbours = 7;
   Executor executor(1);
   const Segment segment(rows, 0, metric, filter, executor);
@@ -55,11 +55,11 @@ std::uint64_t search(const Filter& filter, Metric metric, const Matrix& rows) {
 
   const double radius = values[kNeighbours - 1];  // so a pair lies exactly on it
   const Matches matches =
-      find_within(segments, queries, -1, Radius(segment.space, radius, false), executor);
+      find_within(segments, queries, -1, Radius(segment.metric, radius, false), executor);
   hash.add(matches.values.begin(), matches.values.size());
   hash.add(matches.ids.begin(), matches.ids.size());
 
-  if (metric != Metric::dot) {
+  if (metric != MetricType::dot) {
     std::vector<std::int64_t> labels(rows.rows);
     const Guarded core(rows.rows);
     dbscan(segment, {radius, 7, nullptr, labels.data(), reinterpret_cast<bool*>(core.data())},
@@ -83,7 +83,8 @@ void list_searches() {
   constexpr Size kWidths[] = {5, 16, 37, 70, 99};
   Random random;
   int number = 0;
-  for (Metric metric : {Metric::euclidean, Metric::sqeuclidean, Metric::cosine, Metric::dot}) {
+  for (MetricType metric :
+       {MetricType::euclidean, MetricType::sqeuclidean, MetricType::cosine, MetricType::dot}) {
     for (Dtype dtype : kStoredTypes) {
       const Size columns = kWidths[number++ % std::size(kWidths)];
       const SearchRows rows(90, columns, dtype, Edge::back,

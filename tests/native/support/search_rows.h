@@ -5,7 +5,7 @@
 #include <cmath>
 #include <vector>
 
-#include "search/space.h"
+#include "search/metric.h"
 #include "support/guarded.h"
 #include "support/random.h"
 #include "support/reference.h"
@@ -61,15 +61,15 @@ inline double plain_squared_distance(const double* a, const double* b, Size coun
 }
 
 // For values of ordinary size, on which cosine's scaling by a power of two has no effect.
-inline double plain_cost(Metric metric, const double* a, const double* b, Size count) {
-  if (metric == Metric::dot) return -plain_dot(a, b, count);
-  if (metric == Metric::cosine) {
+inline double plain_cost(MetricType metric, const double* a, const double* b, Size count) {
+  if (metric == MetricType::dot) return -plain_dot(a, b, count);
+  if (metric == MetricType::cosine) {
     const double squares = plain_dot(a, a, count) * plain_dot(b, b, count);
     if (squares == 0) return 1;
     return std::clamp(1 - plain_dot(a, b, count) / std::sqrt(squares), 0.0, 2.0);
   }
   const double sum = plain_squared_distance(a, b, count);
-  return metric == Metric::euclidean ? std::sqrt(sum) : sum;
+  return metric == MetricType::euclidean ? std::sqrt(sum) : sum;
 }
 
 // Rows are an odd number of bytes apart, with NaN between them.

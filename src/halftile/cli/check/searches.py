@@ -8,34 +8,38 @@ import halftile as ht
 from halftile import _core
 from halftile.arrays import Array
 from halftile.cli.check.common import DEPTHS, WrongResult, edge_heights
-from halftile.search import filters, inputs
-from halftile.search.results import Neighbors, empty_neighbors
+from halftile.search import planner
+from halftile.search.results import Neighbors
 
 _ROWS, _NEIGHBOURS = 600, 5
 
 
 def check_filter(kernel: _core.FilterKernel) -> str:
     """Search through one filter kernel."""
-    random, threads = np.random.default_rng(0), ht.machine().threads
+    random = np.random.default_rng(0)
     heights, count = edge_heights(kernel), 0
     for columns, metric in itertools.product((3, *DEPTHS[1:]), ("sqeuclidean", "dot")):
         # Small integers make every order of summation exact, and give ties as well.
         data, queries = (random.integers(-99, 100, (n, columns)) for n in (_ROWS, heights[-1]))
         data, queries = data.astype(float), queries.astype(float)
         expected = _nearest(data, queries, metric)
-        segment = _core.Segment(
-            kernel, inputs.METRICS.index(metric), data, 0, filters.MARGIN_WIDTH, threads
-        )
-        for m in heights:
-            where = f"{m} queries of {columns} columns under {metric}"
-            found = empty_neighbors(m, _NEIGHBOURS)
-            counts = _core.nearest([segment], queries[:m], *found, False, -1, None, threads, None)
-            if not all(np.array_equal(a, b[:m]) for a, b in zip(found, expected, strict=True)):
-                raise WrongResult(f"other neighbours for {where}")
-            if counts[2] > m * _ROWS // 2:
-                raise WrongResult(f"it rules too few rows out for {where}")
-            count += 1
+        with planner.overriding(filter=kernel):
+            index = ht.Index(data, metric=metric)
+            for m in heights:
+                _check_search(index, queries[:m], expected)
+        count += len(heights)
     return f"{count} searches, exact"
+
+
+def _check_search(index: ht.Index, queries: Array, expected: Neighbors) -> None:
+    m, columns = queries.shape
+    where = f"{m} queries of {columns} columns under {index.metric}"
+    with ht.profile() as profile:
+        found = index.search(queries, _NEIGHBOURS)
+    if not all(np.array_equal(a, b[:m]) for a, b in zip(found, expected, strict=True)):
+        raise WrongResult(f"other neighbours for {where}")
+    if profile.calls[0].counts["survivors"] > m * _ROWS // 2:
+        raise WrongResult(f"it rules too few rows out for {where}")
 
 
 def _nearest(data: Array, queries: Array, metric: str) -> Neighbors:

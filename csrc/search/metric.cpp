@@ -1,4 +1,4 @@
-#include "search/space.h"
+#include "search/metric.h"
 
 namespace halftile {
 namespace {
@@ -10,11 +10,11 @@ const char* bytes_of(const double* values) { return reinterpret_cast<const char*
 
 }  // namespace
 
-void Space::read(const Matrix& rows, Size i, Point& point) const {
+void Metric::read(const Matrix& rows, Size i, Point& point) const {
   const auto widen = routines_->rows[static_cast<int>(rows.dtype)].widen;
   point.largest = widen(rows.row(i), columns_, point.exact);
-  if (!(point.largest <= (metric_ == Metric::dot ? kLargestForDot : kInfinity))) throw BadValue();
-  if (metric_ != Metric::cosine) return;
+  if (!(point.largest <= (type_ == MetricType::dot ? kLargestForDot : kInfinity))) throw BadValue();
+  if (type_ != MetricType::cosine) return;
 
   routines_->scale(point.exact, padded(), unit_scale(point.largest, kScaleLimit));
   const RowRoutines& float64 = routines_->rows[static_cast<int>(Dtype::float64)];
@@ -23,7 +23,7 @@ void Space::read(const Matrix& rows, Size i, Point& point) const {
   if (point.square > 0) routines_->scale(point.embedded, padded(), 1 / std::sqrt(point.square));
 }
 
-double Space::cosine(const Point& query, const Matrix& rows, Size i, double* spare) const {
+double Metric::cosine(const Point& query, const Matrix& rows, Size i, double* spare) const {
   const RowRoutines& routines = routines_->rows[static_cast<int>(rows.dtype)];
   const char* row = rows.row(i);
   // Sums over the narrower types cannot leave float64's range, so scaling those would change no
@@ -39,12 +39,12 @@ double Space::cosine(const Point& query, const Matrix& rows, Size i, double* spa
   return std::clamp(1 - product / std::sqrt(query.square * square), 0.0, 2.0);
 }
 
-Points::Points(const Space& space, Size count) {
-  const Size copies = space.metric() == Metric::cosine ? 2 : 1;
-  values_.resize((1 + count * copies) * space.padded());
+Points::Points(const Metric& metric, Size count) {
+  const Size copies = metric.type() == MetricType::cosine ? 2 : 1;
+  values_.resize((1 + count * copies) * metric.padded());
   for (Size i = 0; i < count; ++i) {
-    double* exact = values_.data() + (1 + i * copies) * space.padded();
-    points_.push_back({exact, exact + (copies - 1) * space.padded()});
+    double* exact = values_.data() + (1 + i * copies) * metric.padded();
+    points_.push_back({exact, exact + (copies - 1) * metric.padded()});
   }
 }
 

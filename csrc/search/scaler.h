@@ -5,27 +5,27 @@
 #include <functional>
 #include <vector>
 
-#include "search/space.h"
+#include "search/metric.h"
 
 namespace halftile {
 
-struct Frame {
+struct Scaler {
   std::vector<double> centre;  // padded
   double scale = 1;            // a power of two
   double centre_norm = 0;      // an upper bound
 
   // From a sample of the `count` rows that `row_at` numbers. Medians, since one outlier ruins a
-  // mean. Any frame gives right answers; a poor one lets more pairs through the filter.
-  static Frame fit(const Space& space, const Matrix& rows, Size count,
-                   const std::function<Size(Size)>& row_at);
+  // mean. Any scaler gives right answers; a poor one lets more pairs through the filter.
+  static Scaler fit(const Metric& metric, const Matrix& rows, Size count,
+                    const std::function<Size(Size)>& row_at);
 
-  float shift(const Space& space, const Point& point, float* z) const {
-    return space.routines().shift(point.embedded, centre.data(), scale, space.padded(), z);
+  float shift(const Metric& metric, const Point& point, float* z) const {
+    return metric.routines().shift(point.embedded, centre.data(), scale, metric.padded(), z);
   }
 };
 
 // Scales stay within 2^500 either way, so that the product of two is a normal number.
-inline constexpr int kFrameScaleLimit = 500;
+inline constexpr int kLargestScale = 500;
 
 // The i-th of `samples` places in [0, count): one from each stratum, at no fixed period.
 inline Size sample_at(Size i, Size samples, Size count) {

@@ -13,7 +13,7 @@
 
 namespace halftile {
 
-enum class Metric { euclidean, sqeuclidean, cosine, dot };
+enum class MetricType { euclidean, sqeuclidean, cosine, dot };
 
 inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
@@ -30,12 +30,12 @@ struct Point {
   double largest = 0;
 };
 
-class Space {
+class Metric {
  public:
-  Space(Metric metric, Size columns, const SearchRoutines& routines)
-      : metric_(metric), columns_(columns), routines_(&routines) {}
+  Metric(MetricType type, Size columns, const SearchRoutines& routines)
+      : type_(type), columns_(columns), routines_(&routines) {}
 
-  Metric metric() const { return metric_; }
+  MetricType type() const { return type_; }
   Size columns() const { return columns_; }
   Size padded() const { return round_up(columns_, kSumLanes); }
   const SearchRoutines& routines() const { return *routines_; }
@@ -45,14 +45,14 @@ class Space {
 
   // The point has no direction, so the filter's bounds do not hold for it.
   bool is_degenerate(const Point& point) const {
-    return metric_ == Metric::cosine && point.largest == 0;
+    return type_ == MetricType::cosine && point.largest == 0;
   }
 
   // `spare` is room for one row.
   double cost(const Point& query, const Matrix& rows, Size i, double* spare) const {
     const RowRoutines& row = routines_->rows[static_cast<int>(rows.dtype)];
-    const double value = metric_ == Metric::cosine ? cosine(query, rows, i, spare)
-                         : metric_ == Metric::dot
+    const double value = type_ == MetricType::cosine ? cosine(query, rows, i, spare)
+                         : type_ == MetricType::dot
                              ? -row.dot(query.exact, rows.row(i), columns_)
                              : from_sum(row.squared_distance(query.exact, rows.row(i), columns_));
     return value == value ? value : kInfinity;  // borrowed rows may have been overwritten
@@ -60,22 +60,24 @@ class Space {
 
   // At most the cost of any row whose embedding lies in the box.
   double box_cost(const Point& query, const double* box) const {
-    if (metric_ == Metric::dot) return -routines_->box_dot(query.embedded, box, columns_);
+    if (type_ == MetricType::dot) return -routines_->box_dot(query.embedded, box, columns_);
     const double gap = routines_->box_gap(query.embedded, box, columns_);
-    return metric_ == Metric::cosine ? gap / 2 - 8 * rounding() : from_sum(gap);
+    return type_ == MetricType::cosine ? gap / 2 - 8 * rounding() : from_sum(gap);
   }
 
   // A bound on the relative error of a float64 sum over the columns.
   double rounding() const { return (columns_ + 8) * 0x1p-52; }
 
   // The value that users see.
-  double returned(double cost) const { return metric_ == Metric::dot ? -cost : cost; }
+  double returned(double cost) const { return type_ == MetricType::dot ? -cost : cost; }
 
  private:
-  double from_sum(double sum) const { return metric_ == Metric::euclidean ? std::sqrt(sum) : sum; }
+  double from_sum(double sum) const {
+    return type_ == MetricType::euclidean ? std::sqrt(sum) : sum;
+  }
   double cosine(const Point& query, const Matrix& rows, Size i, double* spare) const;
 
-  Metric metric_;
+  MetricType type_;
   Size columns_;
   const SearchRoutines* routines_;
 };
@@ -83,7 +85,7 @@ class Space {
 // Memory for some points, and a spare row.
 class Points {
  public:
-  Points(const Space& space, Size count);
+  Points(const Metric& metric, Size count);
   Points(Points&&) = default;
 
   Point& operator[](Size i) { return points_[i]; }

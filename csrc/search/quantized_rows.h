@@ -8,12 +8,12 @@
 
 namespace halftile {
 
-class Codes {
+class QuantizedRows {
  public:
-  Codes(const Filter& filter, const Space& space, Size positions)
+  QuantizedRows(const Filter& filter, const Metric& metric, Size positions)
       : filter(filter),
-        depth(round_up(space.columns(), filter.k_step)),
-        room(std::max(depth, space.padded())),
+        depth(round_up(metric.columns(), filter.k_step)),
+        room(std::max(depth, metric.padded())),
         panel_stride(depth * size_of(filter.b) * filter.nr),
         scales(positions),
         errors(positions),

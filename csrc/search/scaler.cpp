@@ -1,4 +1,4 @@
-#include "search/frame.h"
+#include "search/scaler.h"
 
 #include "search/select.h"
 
@@ -10,12 +10,12 @@ constexpr Size kSamples = 27;  // 3 to the power of kLevels
 
 }  // namespace
 
-Frame Frame::fit(const Space& space, const Matrix& rows, Size count,
-                 const std::function<Size(Size)>& row_at) {
-  const Size width = space.padded();
-  Points points(space, 1);
+Scaler Scaler::fit(const Metric& metric, const Matrix& rows, Size count,
+                   const std::function<Size(Size)>& row_at) {
+  const Size width = metric.padded();
+  Points points(metric, 1);
   const auto sample = [&](Size i) {
-    space.read(rows, row_at(sample_at(i, kSamples, count)), points[0]);
+    metric.read(rows, row_at(sample_at(i, kSamples, count)), points[0]);
     return points[0].embedded;
   };
 
@@ -31,23 +31,23 @@ Frame Frame::fit(const Space& space, const Matrix& rows, Size count,
     for (Size j = 0; j < width; ++j) a[j] = median_of(a[j], b[j], c[j]);
     return a;
   };
-  Frame frame{median(median, kLevels)};
+  Scaler scaler{median(median, kLevels)};
 
   double largest = 0;
-  for (double value : frame.centre) largest = std::max(largest, std::abs(value));
-  frame.centre_norm = largest * std::sqrt(width);
+  for (double value : scaler.centre) largest = std::max(largest, std::abs(value));
+  scaler.centre_norm = largest * std::sqrt(width);
 
   std::vector<double> spreads;
   for (Size i = 0; i < kSamples; i += 3) {
     const double* x = sample(i);
     double spread = 0;
-    for (Size j = 0; j < width; ++j) spread = std::max(spread, std::abs(x[j] - frame.centre[j]));
+    for (Size j = 0; j < width; ++j) spread = std::max(spread, std::abs(x[j] - scaler.centre[j]));
     if (spread > 0) spreads.push_back(spread);
   }
   std::ranges::sort(spreads);
   const double typical = spreads.empty() ? largest : spreads[(spreads.size() - 1) / 2];
-  frame.scale = unit_scale(typical, kFrameScaleLimit);
-  return frame;
+  scaler.scale = unit_scale(typical, kLargestScale);
+  return scaler;
 }
 
 }  // namespace halftile

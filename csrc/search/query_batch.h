@@ -27,9 +27,9 @@ struct Routed {
   int home;
 };
 
-class Packet {
+class QueryBatch {
  public:
-  Packet(const Space& space, Size capacity) : space(space), points(space, capacity) {}
+  QueryBatch(const Metric& metric, Size capacity) : metric(metric), points(metric, capacity) {}
 
   void load(const Matrix& matrix, std::span<const Routed> routed, const Worker& thread) {
     queries = routed;
@@ -37,7 +37,7 @@ class Packet {
     ++loads;
     for (int q = 0; q < size(); ++q) {
       if (q + 4 < size()) prefetch_row(matrix, queries[q + 4].row);
-      space.read(matrix, queries[q].row, points[q]);
+      metric.read(matrix, queries[q].row, points[q]);
     }
   }
 
@@ -45,8 +45,8 @@ class Packet {
 
   double exact_cost(int q, const Matrix& rows, Size row) {
     ++counts.survivors;
-    unchecked_ += 2048 + 8 * space.columns();
-    return space.cost(points[q], rows, row, points.spare());
+    unchecked_ += 2048 + 8 * metric.columns();
+    return metric.cost(points[q], rows, row, points.spare());
   }
 
   // Counts some multiply-adds, and after enough of them lets the search be interrupted. That may
@@ -57,7 +57,7 @@ class Packet {
     worker->checkpoint();
   }
 
-  const Space space;
+  const Metric metric;
   Points points;
   std::span<const Routed> queries;
   const Worker* worker = nullptr;
@@ -79,8 +79,8 @@ struct Candidate {
   int row() const { return segment.tree.order[position]; }
   Size id() const { return segment.first_id + row(); }
   Bounds bounds() const {
-    const Codes& codes = segment.codes;
-    return margins.bounds(query, product, codes.errors[position], codes.squares[position]);
+    const QuantizedRows& rows = segment.quantized;
+    return margins.bounds(query, product, rows.errors[position], rows.squares[position]);
   }
 };
 

@@ -1,4 +1,4 @@
-// A query's hits can wait with their bounds, since a packet has few queries. All the rows' hits
+// A query's hits can wait with their bounds, since a batch has few queries. All the rows' hits
 // could not, so a hit that a row wants is soon measured and goes straight to its results. That
 // is cheap when the row's limit is tight already. So a row first searches those before it, as a
 // query, and is then served by those after it.
@@ -47,7 +47,7 @@ class Served {
   std::vector<std::atomic<double>> limits_;
 };
 
-class Mutual {
+class SelfJoin {
  public:
   struct Context {
     TopK::Context& queries;
@@ -55,11 +55,11 @@ class Mutual {
     Served& served;
   };
 
-  Mutual(Packet& packet, Context& context)
-      : packet_(packet),
+  SelfJoin(QueryBatch& batch, Context& context)
+      : batch_(batch),
         context_(context),
-        top_k_(packet, context.queries),
-        batches_(context.queries.capacity) {}
+        top_k_(batch, context.queries),
+        pending_(context.queries.capacity) {}
 
   void start(bool from_results) { top_k_.start(from_results); }
 
@@ -86,9 +86,9 @@ class Mutual {
   }
 
   void finish() {
-    for (int q = 0; q < packet_.size(); ++q) {
-      packet_.checkpoint();
-      measure_batch(q);
+    for (int q = 0; q < batch_.size(); ++q) {
+      batch_.checkpoint();
+      measure_pending(q);
     }
     top_k_.finish(true);
   }
@@ -99,7 +99,7 @@ class Mutual {
 
   bool wants(int q, int index) const {
     const std::vector<Node>& nodes = context_.segment.tree.nodes;
-    const Node &node = nodes[index], &home = nodes[packet_.queries[q].home];
+    const Node &node = nodes[index], &home = nodes[batch_.queries[q].home];
     return node.end > window_.begin && node.begin < window_.end &&
            (window_.before_home ? node.begin < home.begin : top_k_.wants(q, index));
   }
@@ -111,15 +111,15 @@ class Mutual {
     if (!serving_) return top_k_.take(q, hit);
     const Bounds bounds = hit.bounds();
     top_k_.hold(q, hit, bounds);
-    Batch& batch = batches_[q];
-    batch.hits[batch.count] = {bounds.low, hit.position};
-    batch.count += bounds.low <= row_limit(hit.position);
-    if (batch.count == std::ssize(batch.hits)) measure_batch(q);
+    Pending& pending = pending_[q];
+    pending.hits[pending.count] = {bounds.low, hit.position};
+    pending.count += bounds.low <= row_limit(hit.position);
+    if (pending.count == std::ssize(pending.hits)) measure_pending(q);
   }
 
  private:
   // Hits that rows want. A few are measured together, so that their query is fetched once.
-  struct Batch {
+  struct Pending {
     struct Hit {
       double low;
       int position;
@@ -129,55 +129,57 @@ class Mutual {
   };
 
   Size id_of(int q) const {
-    return context_.queries.request.first_query_id + packet_.queries[q].row;
+    return context_.queries.request.first_query_id + batch_.queries[q].row;
   }
 
   // The exact cost has the same bits from either end.
-  void measure_batch(int q) {
+  void measure_pending(int q) {
     Served& served = context_.served;
     const Matrix& rows = context_.segment.rows;
-    const std::span all(batches_[q].hits.data(), std::exchange(batches_[q].count, 0));
-    const auto unwanted = [&](const Batch::Hit& hit) {
+    const std::span all(pending_[q].hits.data(), std::exchange(pending_[q].count, 0));
+    const auto unwanted = [&](const Pending::Hit& hit) {
       return !served.wants(hit.position, {hit.low, id_of(q)});
     };
     const std::span wanted(all.begin(), std::remove_if(all.begin(), all.end(), unwanted));
     for_fetched(
         wanted, rows.cols,
-        [&](const Batch::Hit& hit) { return std::pair(&rows, served.row(hit.position)); },
-        [&](Batch::Hit& hit) {
-          hit.low = packet_.exact_cost(q, rows, served.row(hit.position));
+        [&](const Pending::Hit& hit) { return std::pair(&rows, served.row(hit.position)); },
+        [&](Pending::Hit& hit) {
+          hit.low = batch_.exact_cost(q, rows, served.row(hit.position));
           if (hit.low <= served.limit(hit.position)) served.prefetch(hit.position);
         });
     for (const auto [cost, position] : wanted) served.offer(position, {cost, id_of(q)});
   }
 
-  Packet& packet_;
+  QueryBatch& batch_;
   Context& context_;
   TopK top_k_;
-  std::vector<Batch> batches_;
+  std::vector<Pending> pending_;
   bool serving_ = false;
   Window window_;
 };
 
+static_assert(ServesRows<SelfJoin>);
+
 }  // namespace
 
-Counts find_nearest_mutually(const Segment& segment, const NearestRequest& own,
-                             Executor& executor) {
-  TopK::Context queries(segment.space, own, executor.threads());
+Counts self_join(const Segment& segment, const NearestRequest& own, Executor& executor) {
+  TopK::Context queries(segment.metric, own, executor.threads());
   for (Size row = 0; row < segment.rows.rows; ++row) queries.results.write(row, {});
   Served served(segment, queries.results);
-  Mutual::Context context{queries, segment, served};
-  Team<Mutual, Mutual::Context> team(segment.space, queries.capacity, context, executor);
+  SelfJoin::Context context{queries, segment, served};
+  Sweepers<SelfJoin, SelfJoin::Context> sweepers(segment.metric, queries.capacity, context,
+                                                 executor);
 
   const std::vector<Routed> rows = own_rows(segment);
   const auto home_of = [&](Size i) -> const Node& { return segment.tree.nodes[rows[i].home]; };
-  team.for_packets_in_order(segment.rows, rows, [&](Sweeper<Mutual>& s) {
-    const Size first = s.packet.queries.data() - rows.data();
+  sweepers.for_batches_in_order(segment.rows, rows, [&](Sweeper<SelfJoin>& s) {
+    const Size first = s.batch.queries.data() - rows.data();
     const std::vector<std::int32_t>& order = segment.tree.order;
     const auto start =
         std::find(order.begin() + home_of(first).begin, order.end(), rows[first].row);
     const auto publish = [&](const auto& limit_of) {
-      for (int q = 0, at = start - order.begin(); q < s.packet.size(); ++q, ++at) {
+      for (int q = 0, at = start - order.begin(); q < s.batch.size(); ++q, ++at) {
         at = std::max(at, home_of(first + q).begin);
         served.tighten(at, limit_of(q));
       }
@@ -189,31 +191,32 @@ Counts find_nearest_mutually(const Segment& segment, const NearestRequest& own,
     // Rows that other threads still have in hand come last, by when their limits are tight.
     const Size in_hand = (executor.threads() - 1) * queries.capacity;
     const int recent = home_of(std::max<Size>(first - in_hand, 0)).begin;
-    for (const Mutual::Window window :
-         {Mutual::Window{0, recent, true}, {recent, INT32_MAX, true}}) {
+    for (const SelfJoin::Window window :
+         {SelfJoin::Window{0, recent, true}, {recent, INT32_MAX, true}}) {
       publish([&](int q) { return s.reducer.limit(q); });
       s.reducer.enter(window);
       s.sweep.run();
     }
     s.reducer.finish();
-    publish([&](int q) { return queries.results.worst(s.packet.queries[q].row).cost; });
+    publish([&](int q) { return queries.results.worst(s.batch.queries[q].row).cost; });
   });
-  return team.counts();
+  return sweepers.counts();
 }
 
-Counts find_nearest_mutually(const Segment& segment, const NearestRequest& own,
-                             const NearestRequest& others, Executor& executor) {
-  Results results(segment.space, own);
+Counts self_join(const Segment& segment, const NearestRequest& own, const NearestRequest& others,
+                 Executor& executor) {
+  Results results(segment.metric, own);
   Served served(segment, results);
-  TopK::Context queries(segment.space, others, executor.threads());
-  Mutual::Context context{queries, segment, served};
-  Team<Mutual, Mutual::Context> team(segment.space, queries.capacity, context, executor);
+  TopK::Context queries(segment.metric, others, executor.threads());
+  SelfJoin::Context context{queries, segment, served};
+  Sweepers<SelfJoin, SelfJoin::Context> sweepers(segment.metric, queries.capacity, context,
+                                                 executor);
 
   const Size count = others.queries.rows;
   for (Size first = 0; first < count; first += kRoutedAtOnce) {
     const Size last = std::min(count, first + kRoutedAtOnce);
     const auto routed = route(segment, others.queries, first, last, 1, executor);
-    team.for_packets(others.queries, routed, [&](Sweeper<Mutual>& s) {
+    sweepers.for_batches(others.queries, routed, [&](Sweeper<SelfJoin>& s) {
       s.sweep.enter(segment);
       s.reducer.start(true);
       s.reducer.enter_homes(true);
@@ -223,7 +226,7 @@ Counts find_nearest_mutually(const Segment& segment, const NearestRequest& own,
       s.reducer.finish();
     });
   }
-  return team.counts();
+  return sweepers.counts();
 }
 
 }  // namespace halftile

@@ -1,0 +1,318 @@
+"""Every choice that a search makes. Each changes how long it takes, and never what it finds.
+
+The choices are the filter, whether a segment gets a screen, and whether a search of the data
+against itself runs as a self-join. All three weigh the same costs, with the counts from one trial.
+"""
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from halftile import _core, cpu
+from halftile.arrays import F32, Array
+from halftile.gemm import policy
+from halftile.search import filters, inputs
+from halftile.search.call import SearchCall
+from halftile.search.filters import Filter
+from halftile.search.queries import Queries
+from halftile.search.results import empty_neighbors
+
+
+@dataclass(frozen=True)
+class Options:
+    """What `overriding` can fix, for checks and benchmarks. None leaves a choice to the planner."""
+
+    filter: Filter | None = None
+    screen: bool | None = None
+    self_join: bool | None = None
+    margin_width: float = 1.0  # below 1, the filter may lose neighbours
+    piece_bytes: int = 56 << 20  # `knn` prepares this much of the data at a time
+    late_screen_bytes: int = 16 << 20  # a larger screen may not be added during a search
+    fits_per_search: float = 25  # a search must be this much dearer than a fit that may be in vain
+
+
+_DEFAULTS = Options()
+_options = ContextVar("halftile.search.options", default=_DEFAULTS)
+
+
+@contextlib.contextmanager
+def overriding(**changes: Any) -> Iterator[None]:
+    """Replace some `Options` within a block, for this thread or task alone."""
+    token = _options.set(dataclasses.replace(_options.get(), **changes))
+    try:
+        yield
+    finally:
+        _options.reset(token)
+
+
+# Rough seconds on one core. A factor of two is near enough.
+_HIT = 25e-9
+_READ_PER_VALUE = 0.6e-9
+_BUILD_PER_VALUE = 1.2e-9
+
+
+def _pair_seconds(kernel: Filter, columns: int) -> float:
+    return columns / cpu.rate(kernel) + 0.3e-9
+
+
+def _exact_seconds(columns: int) -> float:
+    return 60e-9 + columns * 0.4e-9
+
+
+_DIRECT_QUERIES = 4  # up to here, measuring every pair is faster than quantizing the rows
+_FEW_QUERIES = 100  # these repay neither a trial nor a screen
+_FEWEST_TRIAL_ROWS = 1024
+
+_WIDEST_SCREENED = 4096
+_TERMS_BYTES = 16  # for each row, beside its codes
+_MARKED_PANEL = 1.5  # what a panel costs when it comes alone, with ragged tiles
+
+_FEW_COLUMNS = 8  # up to here the boxes rule out far more than a self-join's half of the pairs
+_FEWEST_JOINED_ROWS = 4096  # or the trial would be too much of the search
+_MOST_JOINED_ROWS = 1 << 20  # in a segment, since each takes 24 bytes
+
+
+@dataclass(frozen=True)
+class Work:
+    """What segments are to be asked: the `k` nearest rows, or all within a `radius`."""
+
+    queries: Queries
+    k: int = 10
+    radius: float | None = None
+    repeats: float = 1  # times that a query meets a row: a half in a triangle, infinity in an index
+
+    @property
+    def count(self) -> float:
+        return len(self.queries) * self.repeats
+
+
+class _Trial(NamedTuple):
+    """A search for some of the queries. The counts are the means for one."""
+
+    queries: Array
+    limits: Array  # the highest cost that each wants
+    pairs: float
+    hits: float
+    survivors: float
+
+
+@dataclass
+class _Findings:
+    """What samples have shown of a segment, under one k or radius."""
+
+    asked: tuple[int, float | None]
+    trial: _Trial | None = None
+    concentration: float | None = None
+    reached: float | None = None  # the share of the panels that the boxes leave
+    passed: float | None = None  # the share that a screen would leave
+
+
+class Segment(_core.Segment):
+    """A segment that remembers its samples, so that later searches need not repeat them."""
+
+    reason = ""  # for its filter
+    _findings: _Findings | None = None
+
+    def findings(self, work: Work) -> _Findings:
+        findings, asked = self._findings, (work.k, work.radius)
+        if findings is None or findings.asked != asked:
+            findings = self._findings = _Findings(asked)
+        return findings
+
+
+class Planner:
+    """Makes the choices of one call, for rows of some width, and notes them in its record."""
+
+    def __init__(self, call: SearchCall, metric: int, columns: int) -> None:
+        self.call, self.options = call, _options.get()
+        self._metric, self._columns = metric, columns
+        self.filters, self._note = filters.candidates(columns, call.settings)
+        if self.options.filter:
+            self.filters, self._note = (self.options.filter,), ""
+
+    def measures_directly(self, work: Work) -> bool:
+        return work.count <= _DIRECT_QUERIES
+
+    def build(self, rows_for: Callable[[Filter], Array], first_id: int, work: Work) -> Segment:
+        """A segment with the best filter, starting from the one that served the last segment.
+
+        The fastest is tried first, and a finer one only if that could pay. `rows_for` gives the
+        rows, and may give fewer for a filter whose copy is larger.
+        """
+        coarser: tuple[Filter, float] | None = None
+        why = "the fastest here"
+        while True:
+            kernel, *finer = self.filters
+            segment = Segment(
+                kernel,
+                self._metric,
+                rows_for(kernel),
+                first_id,
+                self.options.margin_width,
+                self.call.threads,
+            )
+            too_small = segment.shape[0] < _FEWEST_TRIAL_ROWS or work.count <= _FEW_QUERIES
+            if too_small or not (finer or coarser):
+                break
+            sweep, waste = self._seconds_per_row(segment, work)
+            if coarser and sweep + waste > 1.2 * coarser[1]:
+                self.filters, coarser = (coarser[0],), None
+                why = "a finer one ruled out too little more"
+            elif finer and 0.75 * waste > self._cost_of_refining(sweep, kernel, finer[0], work):
+                self.filters, coarser = tuple(finer), (kernel, sweep + waste)
+                why = f"the {filters.describe(kernel)} let too many rows through in a sample"
+            else:
+                break
+            del segment  # never hold two
+        segment.reason = f"{self._note}{filters.describe(kernel)}, {why}"
+        self.call.ran_on(kernel.name, segment.reason)
+        return segment
+
+    def screen_early(self, segment: Segment, work: Work) -> None:
+        """Consider now a screen that would take a later search past its memory."""
+        if _screen_bytes(segment) > self.options.late_screen_bytes:
+            self.prepare([segment], work)
+
+    def prepare(self, segments: Sequence[Segment], work: Work) -> None:
+        """Before a search: give each segment a screen if this work would repay it."""
+        call = self.call
+        for segment in segments:
+            call.ran_on(segment.filter.name, segment.reason)
+            if self._screen_may_pay(segment, work):
+                try:
+                    with call.zone("build"):
+                        self._try_screen(segment, work)
+                except MemoryError:
+                    call.note("no memory for a screen")
+            if segment.screen_columns:
+                call.note(f"screened on {segment.screen_columns} principal columns")
+
+    def joins_itself(self, segment: Segment, work: Work, data: Sequence[Array]) -> bool:
+        """Whether to run a self-join of `data`, which starts with this segment.
+
+        It halves the products, but measures more rows exactly, and no box rules any out.
+        """
+        (rows, columns), forced = segment.shape, self.options.self_join
+        fewest = max(_FEWEST_JOINED_ROWS, 16 * work.k)
+        promising = columns > _FEW_COLUMNS and fewest <= rows <= _MOST_JOINED_ROWS
+        if not (promising if forced is None else forced):
+            return False
+        if inputs.METRICS[self._metric] == "dot" or not work.queries.equal(data):
+            return False
+        if forced:
+            return True
+        trial, pair = self._trial(segment, work), _pair_seconds(segment.filter, columns)
+        if segment.screen_columns:
+            screening = rows * _pair_seconds(segment.filter, segment.screen_columns)
+            # A panel is marked if any one of its rows wants the query, so the filter saves little.
+            saved = (self._reached(segment, work) - 0.5) * screening + 0.15 * trial.pairs * pair
+        else:
+            saved = (trial.pairs - 0.5 * rows) * pair
+        return saved > trial.hits * _HIT + trial.survivors * _exact_seconds(columns)
+
+    def _trial(self, segment: Segment, work: Work) -> _Trial:
+        findings = segment.findings(work)
+        if findings.trial is None:
+            sample = work.queries.sample()
+            found = empty_neighbors(len(sample), min(work.k + work.queries.own, segment.shape[0]))
+            counts = _core.nearest(
+                [segment], sample, *found, False, -1, None, self.call.threads, None
+            )
+            limits = found.distances[:, -1].copy()
+            if work.radius is not None:
+                limits.fill(work.radius)
+            findings.trial = _Trial(sample, limits, *(count / len(sample) for count in counts))
+        return findings.trial
+
+    def _reached(self, segment: Segment, work: Work) -> float:
+        findings = segment.findings(work)
+        if findings.reached is None:
+            findings.reached = segment.share_met(None, *self._trial(segment, work)[:2])
+        return findings.reached
+
+    def _seconds_per_row(self, segment: Segment, work: Work) -> tuple[float, float]:
+        """Of one query: the sweep, and what a perfect filter would save."""
+        (rows, columns), trial = segment.shape, self._trial(segment, work)
+        k = min(work.k + work.queries.own, rows)
+        # Even a perfect filter passes each row that is among the best so far.
+        waste = max(trial.hits - k * (1 + math.log(rows / k)), 0) * _HIT
+        waste += (trial.survivors - k) * _exact_seconds(columns)
+        return trial.pairs * columns / cpu.rate(segment.filter) / rows, waste / rows
+
+    def _cost_of_refining(self, sweep: float, kernel: Filter, finer: Filter, work: Work) -> float:
+        slower = cpu.rate(kernel) / cpu.rate(finer) - 1
+        larger = 0.25 * (filters.code_size(finer) > filters.code_size(kernel))
+        return sweep * (slower + larger) + self._columns * _BUILD_PER_VALUE / work.count
+
+    def _screen_may_pay(self, segment: Segment, work: Work) -> bool:
+        """What the shapes alone can tell."""
+        (rows, columns), forced = segment.shape, self.options.screen
+        if segment.screen_columns or inputs.METRICS[self._metric] == "dot" or not work.count:
+            return False
+        if forced is not None:
+            return forced
+        return (
+            work.count > _FEW_QUERIES
+            and columns <= _WIDEST_SCREENED
+            and 6 * _screen_bytes(segment) <= rows * columns * filters.code_size(segment.filter)
+            and self._repays_fit(segment, _sweep_seconds(segment, work))
+        )
+
+    def _repays_fit(self, segment: Segment, seconds: float) -> bool:
+        """A fit is some products on a sample, and serial work during which other threads wait."""
+        width, columns = _screen_width(segment), self._columns
+        serial = columns * (3000 * _READ_PER_VALUE + width**2 * 1e-9)
+        fit = 5000 * columns * width / cpu.rate(self._multiplier()) + self.call.threads * serial
+        return seconds > self.options.fits_per_search * fit
+
+    def _multiplier(self) -> _core.MatmulKernel:
+        return policy.fma_kernel(F32, self.call.settings.max_isa)
+
+    def _try_screen(self, segment: Segment, work: Work) -> None:
+        """The checks go from the cheapest to the dearest."""
+        call, findings = self.call, segment.findings(work)
+        (rows, columns), width = segment.shape, _screen_width(segment)
+
+        def fit() -> _core.Projection:
+            return _core.Projection(segment, width, self._multiplier(), call.threads)
+
+        if self.options.screen:
+            return segment.add_screen(fit(), 1, call.threads)
+        if findings.concentration is None:
+            findings.concentration = segment.concentration()
+        if width * findings.concentration < 0.5**2:  # so they hold under half the variance
+            return call.note("no screen: the rows vary in too many directions")
+        reached, whole = self._reached(segment, work), _sweep_seconds(segment, work)
+        if not self._repays_fit(segment, reached * whole):
+            return call.note("no screen: the boxes rule out enough")
+
+        projection = None
+        if findings.passed is None:
+            projection = fit()
+            findings.passed = segment.share_met(projection, *self._trial(segment, work)[:2])
+        per_value = _READ_PER_VALUE + width / cpu.rate(self._multiplier())
+        making = (rows + work.count) * columns * per_value
+        screening = reached * work.count * rows * _pair_seconds(segment.filter, width)
+        if making + screening + _MARKED_PANEL * findings.passed * whole >= 0.8 * reached * whole:
+            return call.note("no screen: it would save too little, by a sample")
+        return segment.add_screen(projection or fit(), 1 / _MARKED_PANEL, call.threads)
+
+
+def _sweep_seconds(segment: Segment, work: Work) -> float:
+    rows, columns = segment.shape
+    return work.count * rows * _pair_seconds(segment.filter, columns)
+
+
+def _screen_width(segment: Segment) -> int:
+    """About a sixteenth of the columns. The time changes little from half that to twice."""
+    step = math.lcm(16, segment.filter.k_step)
+    return step * max(round(min(segment.shape[1] / 16, 128) / step), 1)
+
+
+def _screen_bytes(segment: Segment) -> int:
+    codes = _screen_width(segment) * filters.code_size(segment.filter)
+    return segment.shape[0] * (codes + _TERMS_BYTES)
