@@ -4,13 +4,10 @@ import argparse
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from halftile.cli.commands import positive as positive
 from halftile_bench.contender import Contender
-
-if TYPE_CHECKING:  # It loads the library, which --help should not wait for.
-    from halftile_bench.race import Schedule
+from halftile_bench.race import Schedule
 
 
 def add_names(parser: argparse.ArgumentParser, flag: str, names: Iterable[str], what: str) -> None:
@@ -61,7 +58,7 @@ def add_common(
     )
 
 
-def adjust(schedule: "Schedule", args: argparse.Namespace) -> "Schedule":
+def adjust(schedule: Schedule, args: argparse.Namespace) -> Schedule:
     """Apply ``--rounds`` and ``--patience`` to a benchmark's own schedule."""
     if args.rounds:
         schedule = replace(schedule, rounds=args.rounds, budget=float("inf"))

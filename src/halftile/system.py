@@ -1,13 +1,15 @@
 """What the operating system allows this process: CPUs, memory, huge pages and caches."""
 
+import ctypes
 import functools
 import math
 import os
 import platform
+import re
 import resource
+import sys
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -25,19 +27,19 @@ def _read(path: Path) -> str:
         return ""
 
 
-def _cpu_cgroups(root: Path) -> Iterator[Path]:
-    """The folders of this process's CPU cgroups and their ancestors, in versions 1 and 2."""
+def _cgroups(root: Path, controller: str) -> Iterator[Path]:
+    """The folders of this process's cgroups and their ancestors, in versions 1 and 2."""
     groups = {}
     for line in _read(root / "proc/self/cgroup").splitlines():
         controllers, _, path = line.partition(":")[2].partition(":")
-        if not controllers or "cpu" in controllers.split(","):
+        if not controllers or controller in controllers.split(","):
             groups["cgroup" if controllers else "cgroup2"] = PurePosixPath(path)
     for line in _read(root / "proc/self/mountinfo").splitlines():
         if " - cgroup" not in line:
             continue
         mount, _, filesystem = (part.split() for part in line.partition(" - "))
         kind, options = filesystem[0], filesystem[-1].split(",")
-        if kind not in groups or (kind == "cgroup" and "cpu" not in options):
+        if kind not in groups or (kind == "cgroup" and controller not in options):
             continue
         top, group = root / mount[4].lstrip("/"), groups[kind]
         inside = group.relative_to(mount[3]) if group.is_relative_to(mount[3]) else PurePosixPath()
@@ -47,7 +49,7 @@ def _cpu_cgroups(root: Path) -> Iterator[Path]:
 def cgroup_quota(root: Path = _ROOT) -> int | None:
     """The tightest CPU quota on this process, rounded up to whole CPUs."""
     quotas = []
-    for folder in _cpu_cgroups(root):
+    for folder in _cgroups(root, "cpu"):
         fields = _read(folder / "cpu.max").split() or [
             _read(folder / "cpu.cfs_quota_us"),
             _read(folder / "cpu.cfs_period_us"),
@@ -91,31 +93,34 @@ limits = _Limits()
 os.register_at_fork(after_in_child=limits.reset)
 
 
-def _cgroup_limits(root: Path) -> Iterator[Path]:
-    """Yield the files that may limit this process's cgroups and their ancestors."""
-    with suppress(OSError):
-        for line in (root / "proc/self/cgroup").read_text().splitlines():
-            _, controller, group = line.split(":", 2)
-            if controller in ("", "memory"):
-                name = "memory.limit_in_bytes" if controller else "memory.max"
-                inside = Path(group.lstrip("/"))
-                for folder in (inside, *inside.parents):
-                    yield root / "sys/fs/cgroup" / controller / folder / name
+def _figures(path: Path) -> dict[str, int]:
+    """The named numbers of a file such as /proc/meminfo or a cgroup's memory.stat."""
+    return {name: int(n) for name, n in re.findall(r"^(\w+):?\s+(\d+)", _read(path), re.MULTILINE)}
+
+
+def _cgroup_room(folder: Path) -> int | None:
+    """The bytes left under a cgroup's limit. Its file cache gives way, and counts as free."""
+    limit = _read(folder / "memory.max") or _read(folder / "memory.limit_in_bytes")
+    if not limit.isdecimal():
+        return None
+    used = _read(folder / "memory.current") or _read(folder / "memory.usage_in_bytes") or "0"
+    stat = _figures(folder / "memory.stat")
+    cache = sum(stat.get(f"total_{n}", stat.get(n, 0)) for n in ("active_file", "inactive_file"))
+    return int(limit) - max(int(used) - cache, 0)
 
 
 def available_memory(root: Path = _ROOT) -> int:
-    """Return the least that the system, the process's cgroups and its own limit allow, in bytes."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    with suppress(OSError, IndexError):
-        free = (root / "proc/meminfo").read_text().split("MemAvailable:")[1]
-        limits.append(int(free.split()[0]) << 10)
-    for path in _cgroup_limits(root):
-        with suppress(OSError, ValueError):  # A cgroup with no limit says "max".
-            limits.append(int(path.read_text()))
+    """The fewest bytes that are left of the system's memory, a cgroup's or the address space."""
+    rooms = [
+        room for group in _cgroups(root, "memory") if (room := _cgroup_room(group)) is not None
+    ]
+    free = _figures(root / "proc/meminfo").get("MemAvailable")
+    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    rooms.append(total if free is None else free << 10)
     address_space, _ = resource.getrlimit(resource.RLIMIT_AS)
     if address_space != resource.RLIM_INFINITY:
-        limits.append(address_space)
-    return min(limits)
+        rooms.append(address_space - (_figures(root / "proc/self/status").get("VmSize", 0) << 10))
+    return max(min(rooms), 0)
 
 
 class Caches(NamedTuple):
@@ -130,11 +135,34 @@ class Caches(NamedTuple):
 def caches() -> Caches:
     """This CPU's caches, or modest ones where the system does not say."""
     sizes = {"1": 32 << 10, "2": 512 << 10, "3": 32 << 20}
+    if sys.platform == "darwin":
+        sizes |= {level: size for level, size in zip("123", _macos_caches(), strict=True) if size}
     for folder in (_ROOT / "sys/devices/system/cpu/cpu0/cache").glob("index*"):
         kib = _read(folder / "size").removesuffix("K")
         if kib.isdecimal() and int(kib) > 0 and _read(folder / "type") != "Instruction":
             sizes[_read(folder / "level")] = int(kib) << 10
     return Caches(sizes["1"], sizes["2"], sizes["3"])
+
+
+def _sysctl(name: str) -> int:
+    """One of macOS's numbers, or 0 if it has none of that name."""
+    value, size = ctypes.c_uint64(), ctypes.c_size_t(8)
+    pointers = ctypes.byref(value), ctypes.byref(size)
+    ctypes.CDLL(None).sysctlbyname(name.encode(), *pointers, None, ctypes.c_size_t())
+    return value.value
+
+
+def _macos_caches() -> Caches:
+    l1, l2, l3 = (
+        _sysctl(f"hw.perflevel0.{name}cachesize") or _sysctl(f"hw.{name}cachesize")
+        for name in ("l1d", "l2", "l3")
+    )
+    # Apple's own cores have no L3. A cluster of them shares its L2, so each can count on a part.
+    return (
+        Caches(l1, l2, l3)
+        if l3
+        else Caches(l1, l2 // (_sysctl("hw.perflevel0.cpusperl2") or 1), l2)
+    )
 
 
 def huge_pages() -> str:

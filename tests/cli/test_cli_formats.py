@@ -191,7 +191,7 @@ def test_no_pickle_is_loaded(cli):
         (np.array([["a"]]), "<U1"),
         (np.ones(2, "u1,u1"), "records"),
         (np.array([[1, 2], [3, np.nan]]), "a.npy, row 1, column 2: nan is not a finite number"),
-        (np.array([[1], [2**53 + 1]]), "a.npy has 9007199254740993 in row 1"),
+        (np.array([[1], [2**53 + 1]]), "row 1, column 1: float64 would round 9007199254740993"),
     ],
 )
 def test_arrays_that_are_not_vectors(array, message, cli):

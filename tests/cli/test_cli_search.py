@@ -15,8 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import halftile as ht
 from halftile import cli as program
 from halftile.cli import limits, writers
-from halftile.cli.search import index_files, options
-from halftile.search.inputs import METRICS
+from halftile.cli.search import index_files
 
 # Whole numbers, so that the float64 reference below has no rounding before its square root.
 ROWS = np.random.default_rng(0).integers(-9, 10, (40, 3)).astype(float)
@@ -121,7 +120,7 @@ def test_the_librarys_own_index_is_searched_by_radius(cli):
 def test_a_damaged_index_is_refused(cli):
     cli("index build rows.csv --id-column name -o a.index")
     content = Path("a.index").read_bytes()
-    at = content.index(b'"table": "') + 30
+    at = content.index(b'"table":"') + 30
     for damaged in (content[:-1], content[:-1] + b"?", content[:at] + b"AAAA" + content[at + 4 :]):
         Path("b.index").write_bytes(damaged)
         assert "b.index is " in cli.error("index search b.index")
@@ -255,24 +254,6 @@ def test_a_result_too_large_for_memory_is_refused(cli, monkeypatch):
     assert cli.table("pairs many.npy --radius 0.001")["i"]
 
 
-@pytest.mark.parametrize(
-    ("groups", "file"),
-    [("0::/a/b\n", "a/memory.max"), ("3:cpu:/\n2:memory:/a\n", "memory/memory.limit_in_bytes")],
-)
-def test_available_memory_follows_the_cgroup(groups, file, tmp_path):
-    for name, text in {
-        "proc/meminfo": "MemTotal: 9000 kB\nMemAvailable: 5000 kB\n",
-        "proc/self/cgroup": groups,
-        "sys/fs/cgroup/a/b/memory.max": "max\n",
-    }.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert limits.available_memory(tmp_path) == 5000 << 10
-    (tmp_path / "sys/fs/cgroup/memory").mkdir()
-    (tmp_path / "sys/fs/cgroup" / file).write_text("4096\n")
-    assert limits.available_memory(tmp_path) == 4096
-
-
 def test_progress_goes_to_standard_error(cli):
     quiet = cli("knn queries.csv -k 1")
     ht.set_config(progress=True)
@@ -305,20 +286,11 @@ def test_help_has_examples_that_parse(name, capsys):
         assert program._parser().parse_args(example[1:]).run
 
 
-def test_help_loads_no_arrays_and_the_command_still_finds_every_public_name():
-    script = """if True:
-        import contextlib, sys
-        sys.orig_argv, sys.argv = ["python", "/bin/halftile", "--help"], ["/bin/halftile", "--help"]
-        import halftile.cli
-        files = "knn", "dbscan", "pairs", "index build", "index search"
-        for name in ("", *files, "info", "check", "tune", "bench", "bench model", "bench plot"):
-            with contextlib.suppress(SystemExit):
-                halftile.cli.main([*name.split(), "--help"])
-        assert "numpy" not in sys.modules
-        assert all(getattr(halftile, name).__name__ == name for name in halftile.__all__)
-    """
-    subprocess.run([sys.executable, "-c", script], check=True, stdout=subprocess.DEVNULL)
-    assert options.METRICS == METRICS
+def test_the_library_and_its_commands_leave_the_benchmarks_unloaded():
+    script = "import sys, halftile.cli; halftile.cli.main(['knn', 'rows.npy']); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "halftile.cli.search.knn" in loaded
+    assert "halftile_bench" not in loaded
 
 
 def test_the_base_install_reads_standard_input_and_writes_utf8_in_any_locale():

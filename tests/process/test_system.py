@@ -22,21 +22,77 @@ V1 = """\
 
 
 @pytest.fixture
-def quota(tmp_path):
-    """The quota on a mock system, given the process's groups, the mounts and the groups' files."""
+def mock_root(tmp_path):
+    """A mock system's root, given the process's groups, the mounts and the groups' files."""
 
-    def read(groups, mounts, files):
+    def make(groups, mounts, files):
         texts = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
         for name, text in {
             "proc/self/cgroup": groups,
             "proc/self/mountinfo": mounts,
+            "proc/meminfo": "MemTotal: 9000 kB\nMemAvailable:   5000 kB",
             **texts,
         }.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text + "\n")
-        return system.cgroup_quota(tmp_path)
+        return tmp_path
 
-    return read
+    return make
+
+
+@pytest.fixture
+def quota(mock_root):
+    return lambda *parts: system.cgroup_quota(mock_root(*parts))
+
+
+@pytest.mark.parametrize(
+    ("files", "room"),
+    [
+        ({"a/b/memory.max": "max", "a/b/memory.current": "900"}, 5000 << 10),
+        ({"a/memory.max": "4096", "a/memory.current": "1000", "a/b/memory.max": "4000"}, 3096),
+        ({"memory.max": "4096", "memory.current": "5000"}, 0),
+        (
+            {"memory.max": "4096", "memory.current": "4000"}
+            | {"memory.stat": "anon 1000\ninactive_file 2500\nactive_file 500"},
+            3096,
+        ),
+    ],
+)
+def test_available_memory_is_what_the_cgroups_have_left(mock_root, files, room):
+    assert system.available_memory(mock_root("0::/a/b", V2.format("/"), files)) == room
+
+
+def test_available_memory_in_a_v1_cgroup(mock_root):
+    mounts = "31 25 0:27 / /sys/fs/cgroup/memory rw - cgroup cgroup rw,memory"
+    files = {
+        "memory/a/memory.limit_in_bytes": "4096",
+        "memory/a/memory.usage_in_bytes": "3000",
+        "memory/a/memory.stat": "inactive_file 1\ntotal_inactive_file 2000",
+    }
+    assert system.available_memory(mock_root("3:cpu:/\n2:memory:/a", mounts, files)) == 3096
+
+
+@pytest.mark.parametrize(
+    ("numbers", "kib"),
+    [
+        ({"l1dcachesize": 48, "l2cachesize": 256, "l3cachesize": 12288}, (48, 256, 12288)),
+        (
+            {"l1dcachesize": 64, "l2cachesize": 4096, "perflevel0.cpusperl2": 4}
+            | {"perflevel0.l1dcachesize": 128, "perflevel0.l2cachesize": 12288},
+            (128, 3072, 12288),
+        ),
+        ({}, (32, 512, 32768)),
+    ],
+    ids=["Intel", "Apple", "silent"],
+)
+def test_the_caches_on_macos(monkeypatch, tmp_path, numbers, kib):
+    def sysctl(name):
+        return numbers.get(name.removeprefix("hw."), 0) << 10 * name.endswith("size")
+
+    monkeypatch.setattr(system, "_sysctl", sysctl)
+    monkeypatch.setattr(system, "_ROOT", tmp_path)
+    monkeypatch.setattr(sys, "platform", "darwin")
+    assert system.caches.__wrapped__() == tuple(size << 10 for size in kib)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from samples import normal
 
 import halftile as ht
 from halftile.search import progress
+from halftile.search.call import SearchCall
 
 DATA = normal((300, 20))
 CALLS = {
@@ -53,7 +54,13 @@ def test_on_request_each_search_draws_one_bar_to_the_end(capsys, name):
 def test_by_default_only_a_long_call_on_a_terminal(monkeypatch, setting, stream, long, shown):
     monkeypatch.setattr(progress, "_PATIENCE_SECONDS", 0 if long else 3600)
     ht.set_config(progress=setting)
-    text = written(monkeypatch, stream(), CALLS["pairwise_distances"])
+
+    def half_done():
+        with SearchCall("knn", ()) as call:
+            if advance := call.progress():
+                advance(0.5)
+
+    text = written(monkeypatch, stream(), half_done)
     assert bool(text) == shown
     assert "\n" not in text  # it leaves no line behind
 

@@ -18,7 +18,6 @@ from search.hard_data import METRICS, each_stored_dtype
 from search.oracle import Oracle, assert_identical
 
 import halftile as ht
-from halftile.search import storage
 
 DATA = normal((40, 20))
 
@@ -121,6 +120,7 @@ def test_damage_to_any_byte_is_found(path, mmap):
     ("change", "message"),
     [
         ({"version": "2"}, "format version 2, and this halftile reads version 1; upgrade"),
+        ({"version": "0"}, "damaged: it has no format version"),
         ({"version": ""}, "damaged: it has no format version"),
         ({"metric": "manhattan"}, "damaged: its header"),
         ({"crc32": "0"}, "damaged: its rows do not match their checksum"),
@@ -202,12 +202,12 @@ def test_a_mapped_file_may_be_replaced(path):
 
 @each_load
 def test_a_save_during_a_load(path, monkeypatch, mmap):
-    read_header = storage._read_header
+    safe_open = safetensors.safe_open
 
-    def save_first(name):
-        monkeypatch.setattr(storage, "_read_header", read_header)
+    def save_first(name, *options):
+        monkeypatch.setattr(safetensors, "safe_open", safe_open)
         ht.Index(DATA[9:]).save(path)
-        return read_header(name)
+        return safe_open(name, *options)
 
-    monkeypatch.setattr(storage, "_read_header", save_first)
+    monkeypatch.setattr(safetensors, "safe_open", save_first)
     assert_holds(ht.Index.load(path, mmap=mmap), DATA[9:])

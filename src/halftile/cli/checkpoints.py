@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (registers bfloat16 with NumPy, which safetensors relies on)
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
@@ -30,7 +29,7 @@ class StoredMatrix:
 
     def read(self) -> NDArray[Any]:
         """Return the values, in the type they are stored in."""
-        with open_safetensors(self.path) as file:
+        with naming_safetensors(self.path), safe_open(self.path, "np") as file:
             values: NDArray[Any] = file.get_tensor(self.name)
         return values
 
@@ -110,7 +109,7 @@ def _download(name: str) -> Path:
 
 
 def _matrices_in(path: Path) -> Iterator[StoredMatrix]:
-    with open_safetensors(path) as file:
+    with naming_safetensors(path), safe_open(path, "np") as file:
         for name in file.keys():  # noqa: SIM118  (the file is not iterable)
             tensor = file.get_slice(name)
             shape = tensor.get_shape()
@@ -119,11 +118,10 @@ def _matrices_in(path: Path) -> Iterator[StoredMatrix]:
 
 
 @contextmanager
-def open_safetensors(path: Path) -> Iterator[Any]:
-    """Open a safetensors file, and turn what goes wrong with it into a `CommandError`."""
+def naming_safetensors(path: Path) -> Iterator[None]:
+    """Turn what goes wrong with a safetensors file into a `CommandError`."""
     try:
-        with safe_open(path, framework="numpy") as file:
-            yield file
+        yield
     except OSError as error:
         raise CommandError(f"cannot read {path}: {first_line(error)}") from error
     except SafetensorError as error:

@@ -1,4 +1,4 @@
-"""Subcommands that are imported only when they are named, so that ``--help`` is instant."""
+"""Subcommands that are imported only when they are named, so that none waits for the others."""
 
 import argparse
 from collections.abc import Callable, Mapping

@@ -2,18 +2,17 @@
 
 import errno
 import os
-import shutil
-import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
+from halftile import files
 from halftile.cli.errors import CommandError, first_line
 
 
 def check_writable(path: Path, inputs: Iterable[Path | None] = ()) -> None:
     """Fail now rather than after the work, and leave the file as it is."""
-    with _naming(path):
+    with naming(path):
         if path.is_dir():
             raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
         if path.exists() and not os.access(path, os.W_OK):
@@ -21,7 +20,7 @@ def check_writable(path: Path, inputs: Iterable[Path | None] = ()) -> None:
         if path.is_file() and any(os.path.exists(p) and path.samefile(p) for p in inputs if p):
             raise CommandError(f"{path} is an input of this command; write to another file")
         if not is_stream(path):
-            _draft_beside(Path(os.path.realpath(path))).unlink()
+            files.draft_beside(path).unlink()
 
 
 def is_stream(path: Path) -> bool:
@@ -32,31 +31,13 @@ def is_stream(path: Path) -> bool:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a file to write, which takes the place of `path` if the block ends well."""
-    with _naming(path):
-        if is_stream(path):
-            yield path
-            return
-        target = Path(os.path.realpath(path))
-        draft = _draft_beside(target)
-        try:
-            yield draft
-            with draft.open("rb") as file:
-                os.fsync(file.fileno())
-            with suppress(FileNotFoundError):
-                shutil.copymode(target, draft)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
-
-
-def _draft_beside(target: Path) -> Path:
-    draft = target.with_name(f".halftile-{uuid.uuid4().hex}.tmp")
-    draft.touch(exist_ok=False)
-    return draft
+    with naming(path), nullcontext(path) if is_stream(path) else files.replacing(path) as draft:
+        yield draft
 
 
 @contextmanager
-def _naming(path: Path) -> Iterator[None]:
+def naming(path: Path) -> Iterator[None]:
+    """Report a failure to write as one of `path`."""
     try:
         yield
     except BrokenPipeError:

@@ -1,4 +1,4 @@
-"""The options of the commands about this machine. Nothing here loads the library."""
+"""The options of the commands about this machine."""
 
 import argparse
 import re

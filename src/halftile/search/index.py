@@ -203,8 +203,8 @@ class Index:
         may then be replaced, as `save` does, but not changed in place. Once `add` has brought
         about half as many rows again, they are all copied to memory.
         """
-        rows, metric = storage.load(path, mmap=mmap)
-        return cls(rows, metric=metric, copy=False)
+        rows, metadata = storage.load(path, mmap=mmap)
+        return cls(rows, metric=metadata["metric"], copy=False)
 
     def __getstate__(self) -> dict[str, Any]:
         return storage.to_state(self._rows(), self.metric)

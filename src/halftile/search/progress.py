@@ -1,7 +1,6 @@
 """The progress bar of a long search."""
 
 import sys
-import time
 from typing import Any
 
 _PATIENCE_SECONDS = 2.0
@@ -19,19 +18,18 @@ class Bar:
 
     def __init__(self, title: str, *, patient: bool) -> None:
         self._title, self._patient = title, patient
-        self._due = time.monotonic() + patient * _PATIENCE_SECONDS
         self._bar: Any = None
 
     def update(self, done: float) -> None:
         if self._bar is None:
-            if time.monotonic() < self._due:
+            if self._patient and done >= 1:
                 return
             from tqdm import tqdm  # slow to import, and most calls never get here
 
             self._bar = tqdm(
                 desc=self._title,
                 total=1.0,
-                initial=done,
+                delay=self._patient * _PATIENCE_SECONDS,
                 leave=not self._patient,
                 bar_format=_FORMAT,
             )

@@ -4,19 +4,18 @@ A file is safetensors with one tensor, "rows". Its metadata has "format", "versi
 "crc32", the checksum of the tensor's bytes.
 """
 
-import contextlib
 import os
-import shutil
-import uuid
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 import safetensors
 import safetensors.numpy
 
-from halftile.arrays import Array, Dtype
+from halftile import files
+from halftile.arrays import Array
 from halftile.search import inputs
 
 FORMAT = "halftile.Index"
@@ -24,9 +23,17 @@ FORMAT_VERSION = 1
 
 PathLike = str | os.PathLike[str]
 
-_DTYPES: dict[str, Dtype] = dict(
-    zip(("F64", "F32", "F16", "BF16", "I8", "U8"), inputs.DTYPES, strict=True)
-)
+
+class FormatError(ValueError):
+    """A file that is not an index that this version can open. `fault` says so, after its name."""
+
+    def __init__(self, what: str, fault: str, remedy: str = "") -> None:
+        super().__init__(what, fault, remedy)
+        self.fault = fault
+
+    def __str__(self) -> str:
+        what, fault, remedy = self.args
+        return f"{what} {fault}; {remedy}" if remedy else f"{what} {fault}"
 
 
 def _checksum(rows: Array) -> str:
@@ -34,17 +41,18 @@ def _checksum(rows: Array) -> str:
 
 
 def _check_version(version: object, what: str) -> None:
-    if not str(version).isdecimal():
-        raise ValueError(f"{what} is damaged: it has no format version")
+    if not str(version).isdecimal() or not str(version).strip("0"):
+        raise FormatError(what, "is damaged: it has no format version")
     if str(version) != str(FORMAT_VERSION):
-        raise ValueError(
-            f"{what} is in format version {version}, and this halftile reads version "
-            f"{FORMAT_VERSION}; upgrade halftile to open it"
+        raise FormatError(
+            what,
+            f"is in format version {version}, and this halftile reads version {FORMAT_VERSION}; "
+            "upgrade halftile to open it",
         )
 
 
-def save(path: PathLike, rows: Array, metric: str) -> None:
-    """Write beside the target and then rename, so that a failure leaves any old file whole."""
+def save(path: PathLike, rows: Array, metric: str, extra: Mapping[str, str] | None = None) -> None:
+    """Save atomically, with any `extra` entries in the metadata."""
     target = Path(os.path.realpath(os.fsdecode(path)))
     if target.is_dir():
         raise IsADirectoryError(f"Index.save: {path} is a folder; give a file's name")
@@ -54,74 +62,46 @@ def save(path: PathLike, rows: Array, metric: str) -> None:
         raise FileNotFoundError(f"Index.save: the folder {target.parent} does not exist")
     rows = np.ascontiguousarray(rows)
     metadata = {
+        **(extra or {}),
         "format": FORMAT,
         "version": str(FORMAT_VERSION),
         "metric": metric,
         "crc32": _checksum(rows),
     }
-    draft = target.with_name(f".halftile-{uuid.uuid4().hex}.tmp")
     try:
-        draft.touch(exist_ok=False)
-        usual_mode = draft.stat().st_mode  # safetensors makes its files private
-        safetensors.numpy.save_file({"rows": rows}, draft, metadata)
-        with draft.open("rb") as file:
-            os.fsync(file.fileno())
-        draft.chmod(usual_mode)
-        with contextlib.suppress(FileNotFoundError):
-            shutil.copymode(target, draft)
-        draft.replace(target)
+        with files.replacing(target) as draft:
+            safetensors.numpy.save_file({"rows": rows}, draft, metadata)
     except safetensors.SafetensorError as error:
         raise OSError(f"Index.save: could not write {path}: {error}") from None
     except OSError as error:  # its own message would name the draft
         raise OSError(error.errno, f"Index.save: {error.strerror}", str(target)) from None
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
 
 
-def load(path: PathLike, *, mmap: bool) -> tuple[Array, str]:
-    """The rows and the metric."""
-    path = os.fsdecode(path)
-    while True:
-        with open(path, "rb") as file:
-            metadata, dtype, shape = _read_header(path)
-            # The header is read by name, so it is another file's if a save came in between.
-            if os.path.samestat(os.fstat(file.fileno()), os.stat(path)):
-                rows = _read_rows(file, dtype, shape, mmap=mmap)
-                break
-    if _checksum(rows) != metadata.get("crc32"):
-        raise ValueError(f"Index.load: {path} is damaged: its rows do not match their checksum")
-    return rows, metadata["metric"]
-
-
-def _read_rows(file: BinaryIO, dtype: Dtype, shape: tuple[int, int], *, mmap: bool) -> Array:
-    offset = 8 + int.from_bytes(file.read(8), "little")
-    file.seek(0)
-    if mmap:
-        return np.asarray(np.memmap(file, dtype, "r", offset, shape))
-    return np.fromfile(file, dtype, shape[0] * shape[1], offset=offset).reshape(shape)
-
-
-def _read_header(path: PathLike) -> tuple[dict[str, str], Dtype, tuple[int, int]]:
+def load(path: PathLike, *, mmap: bool) -> tuple[Array, dict[str, str]]:
+    """The rows and the metadata."""
+    what = f"Index.load: {os.fsdecode(path)}"
     try:
-        with safetensors.safe_open(path, "np") as file:
-            metadata, names = file.metadata() or {}, file.keys()
-            tensor = file.get_slice("rows") if names == ["rows"] else None
-            code, shape = (tensor.get_dtype(), tensor.get_shape()) if tensor else ("", [])
+        with files.open_tensors(os.fsdecode(path)) as (metadata, tensors):
+            _check_header(what, metadata, tensors)
+            rows = tensors["rows"].read(mmap=mmap)
     except safetensors.SafetensorError as error:
-        raise ValueError(
-            f"Index.load: {path} is truncated, or is not a file that Index.save wrote ({error})"
-        ) from None
+        fault = f"is truncated, or is not a file that Index.save wrote ({error})"
+        raise FormatError(what, fault) from None
+    if _checksum(rows) != metadata.get("crc32"):
+        raise FormatError(what, "is damaged: its rows do not match their checksum")
+    return rows, metadata
+
+
+def _check_header(what: str, metadata: dict[str, str], tensors: dict[str, files.Tensor]) -> None:
     if metadata.get("format") != FORMAT:
-        raise ValueError(
-            f"Index.load: {path} is a safetensors file but not an index; to index one of its "
-            "tensors, load it and pass it to Index"
-        )
-    _check_version(metadata.get("version"), f"Index.load: {path}")
-    known = code in _DTYPES and metadata.get("metric") in inputs.METRICS
-    if not known or len(shape) != 2 or 0 in shape:
-        raise ValueError(f"Index.load: {path} is damaged: its header does not describe an index")
-    return metadata, _DTYPES[code], (shape[0], shape[1])
+        remedy = "to index one of its tensors, load it and pass it to Index"
+        raise FormatError(what, "is a safetensors file but not an index", remedy)
+    _check_version(metadata.get("version"), what)
+    if list(tensors) == ["rows"] and metadata.get("metric") in inputs.METRICS:
+        _, _, dtype, shape = tensors["rows"]
+        if dtype is not None and dtype in inputs.DTYPES and len(shape) == 2 and all(shape):
+            return
+    raise FormatError(what, "is damaged: its header does not describe an index")
 
 
 def to_state(rows: Array, metric: str) -> dict[str, Any]:

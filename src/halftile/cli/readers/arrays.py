@@ -1,6 +1,5 @@
 """Read NumPy's files, safetensors, and the ``.fvecs`` family. All but ``.npz`` stay on disk."""
 
-import json
 import lzma
 import tokenize
 import zipfile
@@ -12,8 +11,9 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
-from halftile.arrays import BF16, Array, Dtype
-from halftile.cli.checkpoints import open_safetensors
+from halftile import files
+from halftile.arrays import Array, Dtype
+from halftile.cli.checkpoints import naming_safetensors
 from halftile.cli.errors import CommandError, first_line
 from halftile.cli.limits import require_memory
 from halftile.cli.readers.matrices import TOO_LARGE, Stored, check_size, from_array, from_named
@@ -21,12 +21,6 @@ from halftile.cli.readers.vectors import Request, Vectors
 
 VECS_TYPES = {".fvecs": "<f4", ".bvecs": "u1", ".ivecs": "<i4"}
 
-_TENSOR_TYPES: dict[str, Dtype] = {
-    "BF16": BF16,
-    "BOOL": np.dtype(bool),
-    **{f"F{8 * size}": np.dtype(f"<f{size}") for size in (2, 4, 8)},
-    **{f"{k}{8 * size}": np.dtype(f"<{k.lower()}{size}") for k in "IU" for size in (1, 2, 4, 8)},
-}
 # A password or an unknown compression is a RuntimeError.
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError)
 
@@ -71,21 +65,15 @@ def read_npz(path: Path, request: Request) -> Vectors:
 
 def read_safetensors(path: Path, request: Request) -> Vectors:
     """Map one tensor of a safetensors file."""
-    # The library checks the header against the file, but can only copy a tensor out.
-    with open_safetensors(path) as checked, path.open("rb") as file:
-        keys = checked.keys()
-        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
-        start = file.tell()
 
     def read(key: str) -> Array:
-        tensor = header[key]
-        if tensor["dtype"] not in _TENSOR_TYPES:
-            raise CommandError(f"{path}: {key!r} is {tensor['dtype']}; save it as BF16 or F32")
-        offset = start + tensor["data_offsets"][0]
-        return _mapped(path, _TENSOR_TYPES[tensor["dtype"]], offset, tuple(tensor["shape"]))
+        if tensors[key].dtype is None:
+            raise CommandError(f"{path}: NumPy lacks the type of {key!r}; save it as BF16 or F32")
+        return tensors[key].read(mmap=True)
 
-    stored = {key: Stored(tuple(header[key]["shape"]), partial(read, key)) for key in keys}
-    return from_named(path, stored, request)
+    with naming_safetensors(path), files.open_tensors(path) as (_, tensors):
+        stored = {key: Stored(tensors[key].shape, partial(read, key)) for key in sorted(tensors)}
+        return from_named(path, stored, request)
 
 
 def read_vecs(path: Path, request: Request) -> Vectors:

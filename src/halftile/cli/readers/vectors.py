@@ -9,6 +9,7 @@ import numpy as np
 from halftile.arrays import Array
 from halftile.cli.errors import CommandError
 from halftile.cli.messages import counted, listed
+from halftile.search.inputs import blocks
 
 
 @dataclass(frozen=True)
@@ -95,16 +96,16 @@ class Vectors:
             used += f"; names from column {choice.label(choice.id_column)}"
         return [used, *self.notes]
 
-    def check_finite(self) -> None:
-        """Raise a `CommandError` that says where the first NaN or infinity is, if there is one."""
-        width, features = self.rows.shape[1], self.choice.features
-        step = max(2**20 // width, 1)
-        for start in range(0, len(self.rows), step):
-            block = self.rows[start : start + step]
-            for i, j in np.argwhere(~np.isfinite(block))[:1]:
-                is_list = len(features) != width
+    @np.errstate(all="ignore")
+    def check_values(self) -> None:
+        """Raise a `CommandError` for the first value that no search takes, if there is one."""
+        for start, block in blocks(self.rows):
+            rounded = block.astype(np.float64).astype(block.dtype) != block
+            for i, j in np.argwhere(~np.isfinite(block) | rounded)[:1]:
+                value, features = block[i, j], self.choice.features
+                is_list = len(features) != block.shape[1]
                 column = f"value {j + 1}" if is_list else f"column {self.choice.label(features[j])}"
-                raise CommandError(
-                    f"{self.path}, row {start + i}, {column}: {block[i, j]} is not a finite "
-                    "number; drop the row or fill the value in"
-                )
+                fault = f"{value} is not a finite number; drop the row or fill the value in"
+                if np.isfinite(value):
+                    fault = f"float64 would round {value}; is it a name?"
+                raise CommandError(f"{self.path}, row {start + i}, {column}: {fault}")

@@ -6,8 +6,6 @@ passes over. The entry is JSON, compressed by zlib and then written in base 64.
 
 import base64
 import json
-import os
-import shutil
 import zlib
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -19,11 +17,11 @@ from halftile.cli import outputs
 from halftile.cli.errors import CommandError
 from halftile.cli.limits import available_memory, size
 from halftile.cli.readers.vectors import Choice, Vectors
+from halftile.cli.search.inputs import naming_files
 from halftile.search import storage
 
 _ENTRY = "table"
 _LARGEST_ENTRY = 99_000_000  # safetensors refuses a header above 100 MB.
-_ALIGNMENT = 64
 
 
 @dataclass(frozen=True)
@@ -39,33 +37,24 @@ class SavedIndex:
 def save(path: Path, index: ht.Index, data: Vectors) -> None:
     """Save an index of `data`, atomically."""
     entry = _entry(data)
-    with outputs.replacing(path) as draft:
-        if entry is None:
-            index.save(draft)
-            return
-        plain = draft.with_suffix(".rows.tmp")
-        try:
-            index.save(plain)
-            _copy_with_entry(plain, draft, entry)
-        finally:
-            plain.unlink(missing_ok=True)
+    rows = data.rows.astype(index.dtype, copy=False)
+    with outputs.naming(path):
+        storage.save(path, rows, index.metric, None if entry is None else {_ENTRY: entry})
 
 
 def load(path: Path) -> SavedIndex:
     """Map an index that the command or `Index.save` wrote."""
     try:
-        with path.open("rb") as file:
-            rows, metric = storage.load(path, mmap=True)
-            header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
-            if not os.path.samestat(os.fstat(file.fileno()), path.stat()):
-                return load(path)  # It was replaced meanwhile, so the names are another file's.
-        index = ht.Index(rows, metric=metric, copy=False)
+        rows, metadata = storage.load(path, mmap=True)
     except OSError as error:
         raise CommandError(f"cannot read {path}: {error.strerror or error}") from error
-    except ValueError as error:
-        message = str(error).removeprefix("Index.load: ").partition("; to index")[0]
-        raise CommandError(f"{message}; `halftile index build` makes an index") from error
-    entry = header["__metadata__"].get(_ENTRY)
+    except storage.FormatError as error:
+        raise CommandError(
+            f"{path} {error.fault}; `halftile index build` makes an index"
+        ) from error
+    with naming_files(None):
+        index = ht.Index(rows, metric=metadata["metric"], copy=False)
+    entry = metadata.get(_ENTRY)
     if entry is None:
         return SavedIndex(index, rows, Choice([""] * rows.shape[1], range(rows.shape[1])), None)
     try:
@@ -94,13 +83,3 @@ def _entry(data: Vectors) -> str | None:
             f"room for {size(_LARGEST_ENTRY)}; leave out --id-column, and join on the row numbers"
         )
     return entry
-
-
-def _copy_with_entry(source: Path, target: Path, entry: str) -> None:
-    with source.open("rb") as old, target.open("wb") as new:
-        header = json.loads(old.read(int.from_bytes(old.read(8), "little")))
-        header["__metadata__"][_ENTRY] = entry
-        text = json.dumps(header).encode()
-        text += b" " * (-(8 + len(text)) % _ALIGNMENT)
-        new.write(len(text).to_bytes(8, "little") + text)
-        shutil.copyfileobj(old, new)

@@ -1,7 +1,6 @@
 """Read the files that a search command names, and check its options against them."""
 
 import argparse
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -46,16 +45,13 @@ def check_no_queries(args: argparse.Namespace, *options: str) -> None:
 
 @contextmanager
 def naming_files(data: Vectors | None, queries: Vectors | None = None) -> Iterator[None]:
-    """Restate a search's complaint about its arguments in terms of the files they came from."""
+    """If a search refuses a value, say where in its file that is."""
     try:
         yield
     except ValueError as error:
-        message = re.sub(r"^[\w.]+: |; to round it.*", "", str(error))
-        for name, vectors in (("data", data), ("queries", queries)):
-            if vectors is not None and message.startswith(f"{name} has "):
-                vectors.check_finite()
-                message = f"{vectors.path}{message.removeprefix(name)}"
-        raise CommandError(message) from error
+        for vectors in filter(None, (data, queries)):
+            vectors.check_values()
+        raise CommandError(str(error)) from error
 
 
 def _dialect(args: argparse.Namespace) -> Dialect:

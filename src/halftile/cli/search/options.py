@@ -6,8 +6,9 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
+from halftile.search.inputs import METRICS
+
 FORMATS = ".npy, .npz, .safetensors, .parquet, .fvecs, .bvecs, .hdf5, .csv or .tsv"
-METRICS = ("euclidean", "sqeuclidean", "cosine", "dot")  # The library's list is slow to import.
 
 
 def add_data(parser: argparse.ArgumentParser, metrics: Sequence[str] = METRICS) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from halftile.cli.commands import LazyParser, deferred, positive
 from halftile.cli.search import options
+from halftile.search.inputs import METRICS
 
 _BUILD_EXAMPLES = """
   halftile index build items.npy -o items.index
@@ -44,7 +45,7 @@ def dbscan(parser: argparse.ArgumentParser) -> None:
   halftile dbscan points.csv --eps 0.3 --plot clusters.png -o clusters.csv
   halftile dbscan docs.parquet --id-column url --metric cosine --eps 0.1 --min-samples 10"""
     parser.set_defaults(run=deferred(".search.dbscan:run"))
-    options.add_data(parser, [metric for metric in options.METRICS if metric != "dot"])
+    options.add_data(parser, [metric for metric in METRICS if metric != "dot"])
     parser.add_argument(
         "--eps", type=options.finite, metavar="E", help="the radius of a neighbourhood"
     )
