@@ -7,6 +7,7 @@
 //     query.scale * (p * scales[row]) + query.reach * errors[row] - offsets[row] < query.floor
 //
 // Floating-point codes have no scale, and the kernel takes scales[row] to be 1. They are finite.
+// No reach or error is negative.
 #pragma once
 
 #include "kernels/kernel.h"
@@ -21,8 +22,8 @@ inline constexpr Size kMaxIntegerColumns = 32768;
 
 // A run stops after the panel that brings it to this many hits, so that its caller can tighten the
 // floors. The buffer needs room for one more tile.
-inline constexpr int kEnoughHits = 32;
-inline constexpr int kMaxHits = kEnoughHits + kMaxFilterRows * kMaxFilterColumns;
+[[gnu::always_inline]] constexpr int enough_hits(int queries) { return 24 + 8 * queries; }
+inline constexpr int kMaxHits = enough_hits(kMaxFilterRows) + kMaxFilterRows * kMaxFilterColumns;
 
 // A query, as the kernel sees it.
 struct FilterQuery {
@@ -68,10 +69,10 @@ struct FilterKernel {
   int nr;
   int k_step;
 
-  // Integer codes lie within plus and minus these. A row's are stored unsigned, with b_levels + 1
-  // added.
+  // Integer codes lie within plus and minus these. A row's are stored with `zero_point` added.
   int a_levels;
   int b_levels;
+  int zero_point;
 
   FilterResult (*run)(const FilterRun& run, Hit* hits);
   PeakLoop peak;

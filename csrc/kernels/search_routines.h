@@ -36,6 +36,18 @@ struct Rounded {
   std::int32_t code_sum;
 };
 
+// One panel's sums in memory, for the test of filter.h. All the queries are given the longest of
+// their reaches, which saves a fifth of the arithmetic and rules out a few pairs fewer.
+struct Sieve {
+  alignas(kCacheLine) std::int32_t sums[kMaxFilterRows][kSiftColumns];  // or the bits of floats
+  std::uint16_t ruled_out[kMaxFilterRows][kSiftColumns / 16];           // a bit for each row
+  const FilterQuery* queries;
+  float reach;
+  const float* scales;
+  const float* errors;
+  const float* offsets;
+};
+
 struct SearchRoutines {
   RowRoutines rows[6];  // by Dtype
 
@@ -56,10 +68,12 @@ struct SearchRoutines {
   void (*fold)(const float* z, const float* signs, Size count, float* sketch);
   void (*pack_transposing)(const PanelCopy& copy);
 
-  // The test of filter.h, on kSiftColumns sums for each query, those of the rows from `first` on.
-  // Integer sums have no bias yet. Lists the hits, and returns their count.
-  int (*sift_floats)(const FilterRun& run, const char* sums, int first, Hit* hits);
-  int (*sift_integers)(const FilterRun& run, const char* sums, int first, Hit* hits);
+  // Puts x in its place among `count` ascending values, and drops the highest.
+  void (*insert_sorted)(double* sorted, Size count, double x);
+
+  // Fills in `ruled_out` for queries [first, last).
+  void (*sift_floats)(Sieve& sieve, int first, int last);
+  void (*sift_integers)(Sieve& sieve, int first, int last);
 };
 
 // Those of the widest vectors that this machine has.

@@ -14,7 +14,7 @@ float largest_of(const float* z, Size count) {
 Margins::Margins(const Metric& metric, const FilterKernel& kernel, double width)
     : metric_(metric),
       query_coding_{kernel.a, kernel.a_levels, 0},
-      row_coding_{kernel.b, kernel.b_levels, kernel.b_levels + 1},
+      row_coding_{kernel.b, kernel.b_levels, kernel.zero_point},
       width_(width),
       absolute_((metric.columns() + 8) * 0x1p-123),
       underflow_(std::sqrt(metric.columns()) * 0x1p-536),

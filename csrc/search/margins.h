@@ -174,7 +174,7 @@ class Margins {
   double relative_;   // G
   double absolute_;   // A
   double underflow_;  // what squares too small for float64 can add to a distance
-  std::vector<double> origin_;
+  AlignedVector<double> origin_;
 };
 
 }  // namespace halftile

@@ -10,6 +10,7 @@
 
 #include "base/matrix.h"
 #include "kernels/search_routines.h"
+#include "search/aligned.h"
 
 namespace halftile {
 
@@ -93,7 +94,7 @@ class Points {
   double* spare() { return values_.data(); }
 
  private:
-  std::vector<double> values_;
+  AlignedVector<double> values_;
   std::vector<Point> points_;
 };
 
@@ -113,16 +114,12 @@ inline double unit_scale(double magnitude, int limit) {
 // How far ahead to prefetch scattered rows.
 inline Size rows_ahead(Size row_bytes) { return std::clamp<Size>(4096 / row_bytes, 2, 16); }
 
-// Visits each item, while the rows of the next few are fetched. row_of(item) gives a pointer to a
-// matrix, and a row in it.
+// Visits each item, while the rows of the next few are fetched.
 template <class Items, class RowOf, class Visit>
-void for_fetched(const Items& items, Size columns, const RowOf& row_of, const Visit& visit) {
-  const Size ahead = rows_ahead(columns * sizeof(float));
+void for_fetched(const Matrix& rows, const Items& items, const RowOf& row_of, const Visit& visit) {
+  const Size ahead = rows_ahead(rows.cols * size_of(rows.dtype));
   for (Size i = -ahead; i < std::ssize(items); ++i) {
-    if (i + ahead < std::ssize(items)) {
-      const auto [rows, row] = row_of(items[i + ahead]);
-      prefetch_row(*rows, row);
-    }
+    if (i + ahead < std::ssize(items)) prefetch_row(rows, row_of(items[i + ahead]));
     if (i >= 0) visit(items[i]);
   }
 }

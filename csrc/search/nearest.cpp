@@ -6,8 +6,8 @@ namespace halftile {
 namespace {
 
 // A masked row gets the offset of padding, so the kernel itself drops it.
-std::vector<float> masked_offsets(const Segment& segment, const bool* mask, Executor& executor) {
-  std::vector<float> offsets(mask ? segment.positions() : 0);
+AlignedVector<float> masked_offsets(const Segment& segment, const bool* mask, Executor& executor) {
+  AlignedVector<float> offsets(mask ? segment.positions() : 0);
   const auto* allowed = reinterpret_cast<const unsigned char*>(mask);
   executor.run_ranges(offsets.size(), 1 << 15, [&](Size begin, Size end, const Worker&) {
     for (Size at = begin; at < end; ++at) {
@@ -29,7 +29,7 @@ Counts find_nearest(Segments segments, const NearestRequest& request, Executor& 
   Sweepers<TopK, TopK::Context> sweepers(metric, capacity, context, executor);
 
   executor.stage(0, 0);
-  std::vector<std::vector<float>> offsets;
+  std::vector<AlignedVector<float>> offsets;
   for (const Segment* segment : segments) {
     offsets.push_back(masked_offsets(*segment, request.mask, executor));
   }

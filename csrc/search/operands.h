@@ -17,8 +17,8 @@ struct Thresholds {
 class Operands {
  public:
   struct Query {
-    int region = -1;  // that it is rounded for
-    double limit;     // that `tested` is for
+    const Scaler* scaler = nullptr;  // that it is rounded for
+    double limit;                    // that `tested` is for
     QueryTerms terms;
     FilterQuery tested;
   };
@@ -26,8 +26,8 @@ class Operands {
   void reset(const QuantizedRows& rows, const Margins& margins, Size queries) {
     rows_ = &rows;
     margins_ = &margins;
-    stride_ = rows.room * size_of(rows.filter.a);
-    if (stride_ % 512 == 0) stride_ += kCacheLine;  // or a tile's rows share cache sets
+    stride_ = round_up(rows.room * size_of(rows.filter.a), kCacheLine);
+    if (stride_ % 256 == 0) stride_ += kCacheLine;  // or a tile's rows share cache sets
     codes_.reserve(queries * stride_);
     queries_.assign(queries, {});
   }
@@ -37,11 +37,11 @@ class Operands {
 
   // Calls round(codes), which returns the query's terms.
   template <class Round>
-  void set_query(int q, int region, const Round& round) {
+  void set_query(int q, const Scaler* scaler, const Round& round) {
     char* const codes = codes_.data() + q * stride_;
     const Size written = margins_->metric().padded() * size_of(rows_->filter.a);
     std::fill(codes + written, codes + rows_->room * size_of(rows_->filter.a), 0);
-    queries_[q] = {region, NAN, round(codes), {}};
+    queries_[q] = {scaler, NAN, round(codes), {}};
   }
 
   // A query as the kernel sees it, for a limit. make(terms, codes) is called when the limit has
@@ -86,7 +86,7 @@ class Operands {
   const Node* leaf_ = nullptr;
   double inverse_unit_ = 1;
   std::vector<float> reaches_;
-  std::vector<float> widened_;
+  AlignedVector<float> widened_;
 };
 
 }  // namespace halftile

@@ -66,8 +66,8 @@ class Projector {
   void multiply(Size count);
 
   const Projection& projection_;
-  std::vector<float> shifted_;
-  std::vector<float> images_;
+  AlignedVector<float> shifted_;
+  AlignedVector<float> images_;
   double errors_[kBatch];
 };
 

@@ -25,7 +25,7 @@ class QuantizedRows {
   template <class Round>
   void fill(const Node& leaf, const Round& round) {
     const Size stride = room * size_of(filter.b);
-    std::vector<char> plain(filter.nr * stride);
+    AlignedVector<char> plain(filter.nr * stride);
     for (Size first = leaf.begin; first < leaf.end; first += filter.nr) {
       for (Size at = first; at < std::min<Size>(first + filter.nr, leaf.end); ++at) {
         const RowTerms terms = round(at, &plain[(at - first) * stride]);
@@ -55,7 +55,7 @@ class QuantizedRows {
   const Size panel_stride;
 
   // RowTerms, by position. Padding has an infinite offset, so it is never a hit.
-  std::vector<float> scales, errors, offsets, squares;
+  AlignedVector<float> scales, errors, offsets, squares;
 
  private:
   Buffer panels_;

@@ -12,7 +12,7 @@ namespace halftile {
 // Says what each query wants, and takes the hits.
 template <class R>
 concept Reducer = requires(R reducer, int q, int node, double low, const Candidate& hit) {
-  // The highest cost that the query still wants. It may fall during a sweep, and never rises.
+  // The highest cost that the query still wants. It is asked again and again during a sweep.
   { reducer.limit(q) } -> std::same_as<double>;
   // False skips a node, whatever its box.
   { reducer.wants(q, node) } -> std::same_as<bool>;

@@ -21,13 +21,13 @@ Scaler Scaler::fit(const Metric& metric, const Matrix& rows, Size count,
 
   // Medians of three, three deep: nearly as robust as the median, with no sorting.
   Size next = 0;
-  const auto median = [&](const auto& self, int level) -> std::vector<double> {
+  const auto median = [&](const auto& self, int level) -> AlignedVector<double> {
     if (level == 0) {
       const double* x = sample(next++);
       return {x, x + width};
     }
-    std::vector<double> a = self(self, level - 1), b = self(self, level - 1),
-                        c = self(self, level - 1);
+    AlignedVector<double> a = self(self, level - 1), b = self(self, level - 1),
+                          c = self(self, level - 1);
     for (Size j = 0; j < width; ++j) a[j] = median_of(a[j], b[j], c[j]);
     return a;
   };
@@ -37,17 +37,26 @@ Scaler Scaler::fit(const Metric& metric, const Matrix& rows, Size count,
   for (double value : scaler.centre) largest = std::max(largest, std::abs(value));
   scaler.centre_norm = largest * std::sqrt(width);
 
+  const double typical = scaler.spread(metric, rows, count, row_at);
+  scaler.scale = unit_scale(typical > 0 ? typical : largest, kLargestScale);
+  return scaler;
+}
+
+double Scaler::spread(const Metric& metric, const Matrix& rows, Size count,
+                      const std::function<Size(Size)>& row_at) const {
+  constexpr Size kSpreads = 15;
+  Points points(metric, 1);
   std::vector<double> spreads;
-  for (Size i = 0; i < kSamples; i += 3) {
-    const double* x = sample(i);
+  for (Size i = 0; i < kSpreads; ++i) {
+    metric.read(rows, row_at(sample_at(i, kSpreads, count)), points[0]);
     double spread = 0;
-    for (Size j = 0; j < width; ++j) spread = std::max(spread, std::abs(x[j] - scaler.centre[j]));
+    for (Size j = 0; j < metric.columns(); ++j) {
+      spread = std::max(spread, std::abs(points[0].embedded[j] - centre[j]));
+    }
     if (spread > 0) spreads.push_back(spread);
   }
   std::ranges::sort(spreads);
-  const double typical = spreads.empty() ? largest : spreads[(spreads.size() - 1) / 2];
-  scaler.scale = unit_scale(typical, kLargestScale);
-  return scaler;
+  return spreads.empty() ? 0 : spreads[(spreads.size() - 1) / 2];
 }
 
 }  // namespace halftile

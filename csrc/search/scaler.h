@@ -10,14 +10,18 @@
 namespace halftile {
 
 struct Scaler {
-  std::vector<double> centre;  // padded
-  double scale = 1;            // a power of two
-  double centre_norm = 0;      // an upper bound
+  AlignedVector<double> centre;  // padded
+  double scale = 1;              // a power of two
+  double centre_norm = 0;        // an upper bound
 
   // From a sample of the `count` rows that `row_at` numbers. Medians, since one outlier ruins a
   // mean. Any scaler gives right answers; a poor one lets more pairs through the filter.
   static Scaler fit(const Metric& metric, const Matrix& rows, Size count,
                     const std::function<Size(Size)>& row_at);
+
+  // The median of some rows' largest distances from the centre along an axis. Zeros do not count.
+  double spread(const Metric& metric, const Matrix& rows, Size count,
+                const std::function<Size(Size)>& row_at) const;
 
   float shift(const Metric& metric, const Point& point, float* z) const {
     return metric.routines().shift(point.embedded, centre.data(), scale, metric.padded(), z);

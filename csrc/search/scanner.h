@@ -45,7 +45,7 @@ class Scanner {
 
  private:
   // How much of the filter's copy stays in L2 while the batch's tiles pass over it.
-  static constexpr Size kRunBytes = 96 << 10;
+  static constexpr Size kRunBytes = 192 << 10;
 
   // Consecutive panels.
   struct Run {
@@ -78,7 +78,8 @@ class Scanner {
       const Size count = std::min(Projector::kBatch, batch_.size() - first);
       projector.project(count, [&](Size i) -> const Point& { return batch_.points[first + i]; });
       for (Size i = 0; i < count; ++i) {
-        images_.set_query(first + i, 0, [&](char* to) { return projector.round_query(i, to); });
+        images_.set_query(first + i, nullptr,
+                          [&](char* to) { return projector.round_query(i, to); });
       }
     }
   }
@@ -89,7 +90,7 @@ class Scanner {
       for (int i = 0; i < leaf_->rows; ++i) {
         distances_[i] = margins_->distance_at(reducer_.row_limit(leaf_->begin + i));
       }
-      whole_.set_reaches(*leaf_, distances_, 1 / segment_->scalers[leaf_->region].scale);
+      whole_.set_reaches(*leaf_, distances_, 1 / segment_->scaler(*leaf_).scale);
       if (screen_) images_.set_reaches(*leaf_, distances_, screen_->projection.unit());
     }
   }
@@ -162,10 +163,11 @@ class Scanner {
 
   void filter(std::span<const int> queries, const Run& run) {
     const Segment& segment = *segment_;
+    const Scaler& scaler = segment.scaler(*leaf_);
     const auto query_of = [&](int q, double limit) {
-      if (const int region = leaf_->region; whole_.query(q).region != region) {
-        whole_.set_query(q, region, [&](char* to) {
-          return margins_->round_query(batch_.points[q], segment.scalers[region], z_.data(), to);
+      if (whole_.query(q).scaler != &scaler) {
+        whole_.set_query(q, &scaler, [&](char* to) {
+          return margins_->round_query(batch_.points[q], scaler, z_.data(), to);
         });
       }
       return whole_.filter_query(q, limit, [&](const QueryTerms& terms, const char* codes) {
@@ -271,7 +273,7 @@ class Scanner {
   int failures_ = 0;
   int resting_ = 0;  // leaves until the screen is tried again
 
-  std::vector<float> z_;
+  AlignedVector<float> z_;
   std::vector<double> distances_;
   Hit hits_[kMaxHits];
 };

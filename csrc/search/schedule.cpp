@@ -5,8 +5,8 @@ namespace {
 
 // Each batch reads the filter's whole copy, and this many queries make that cheap beside their
 // arithmetic.
-constexpr Size kFullBatch = 384;
-constexpr Size kBatchesPerThread = 8;
+constexpr Size kFullBatch = 640;
+constexpr Size kBatchesPerThread = 4;
 constexpr Size kSmallestShared = 48;
 
 // For all the threads' batches together.
@@ -24,7 +24,7 @@ std::vector<Routed> route(const Segment& segment, const Matrix& queries, Size fi
   executor.run_ranges(
       last - first, ceil_div(1 << 15, metric.padded()), [&](Size begin, Size end, const Worker&) {
         Points points(metric, 1);
-        std::vector<float> z(metric.padded());
+        AlignedVector<float> z(metric.padded());
         for (Size i = begin; i < end; ++i) {
           metric.read(queries, first + i, points[0]);
           homes[i] = segment.tree.home(segment.tree.sketch(metric, points[0], z.data()), home_rows);
@@ -75,7 +75,7 @@ std::vector<Shard> shards_for(Segments segments, Size queries, Size batch, int t
   std::vector<Shard> shards;
   if (threads == 1 || ceil_div(queries, batch) >= threads || rows <= fewest) return shards;
 
-  const Size most = std::max(fewest, rows / (2 * kBatchesPerThread * threads));
+  const Size most = std::max(fewest, rows / (16 * threads));
   const auto cut = [&](const auto& self, Size segment, int index) -> void {
     const Node& node = segments[segment]->tree.nodes[index];
     if (node.is_leaf() || node.rows <= most) return shards.push_back({segment, index});

@@ -12,14 +12,10 @@ Segment::Segment(const Matrix& rows, Size first_id, MetricType type, const Filte
       metric(type, rows.cols, *filter.routines),
       margins(metric, filter, margin_width),
       tree(metric, rows, filter.nr, executor),
-      scalers(tree.regions.size()),
       quantized(filter, metric, positions()),
+      scalers_(tree.regions.size()),
       boxes_(tree.nodes.size() * 2 * rows.cols) {
-  executor.run(std::ssize(scalers), [&](Size region, const Worker&) {
-    const Node& top = tree.nodes[tree.regions[region]];
-    scalers[region] =
-        Scaler::fit(metric, rows, top.rows, [&](Size i) { return tree.order[top.begin + i]; });
-  });
+  executor.run(std::ssize(scalers_), [&](Size region, const Worker&) { fit_region(region); });
 
   const std::vector<int> leaves = tree.leaves();
   executor.run(std::ssize(leaves), [&](Size i, const Worker&) { encode_leaf(leaves[i]); });
@@ -48,6 +44,18 @@ void Segment::read(Size position, Point& point) const {
   metric.read(rows, tree.order[position], point);
 }
 
+// Queries are quantized again for each scaler, so a region has its own only if that shrinks errors.
+void Segment::fit_region(Size region) {
+  const Node& top = tree.nodes[tree.regions[region]];
+  const auto row_at = [&](Size i) { return tree.order[top.begin + i]; };
+  Scaler own = Scaler::fit(metric, rows, top.rows, row_at);
+  const double shared = tree.scaler().spread(metric, rows, top.rows, row_at);
+  const bool in_range = std::abs(std::ilogb(own.scale) - std::ilogb(tree.scaler().scale)) < 8;
+  if (!in_range || own.spread(metric, rows, top.rows, row_at) < 0.7 * shared) {
+    scalers_[region] = std::move(own);
+  }
+}
+
 void Segment::encode_leaf(Size node) {
   const Node& leaf = tree.nodes[node];
   const Size d = rows.cols;
@@ -56,18 +64,18 @@ void Segment::encode_leaf(Size node) {
   std::fill_n(own_box + d, d, -kInfinity);
 
   Points points(metric, 1);
-  std::vector<float> z(metric.padded());
+  AlignedVector<float> z(metric.padded());
   quantized.fill(leaf, [&](Size position, char* to) {
     read(position, points[0]);
     metric.routines().extend_box(points[0].embedded, d, own_box);
-    return margins.round_row(points[0], scalers[leaf.region], z.data(), to);
+    return margins.round_row(points[0], scaler(leaf), z.data(), to);
   });
 }
 
 Size Segment::bytes() const {
   const Screen* const extra = screen();
   return quantized.bytes() + tree.bytes() + (extra ? extra->bytes() : 0) +
-         (boxes_.size() + scalers.size() * metric.padded()) * sizeof(double);
+         (boxes_.size() + scalers_.size() * metric.padded()) * sizeof(double);
 }
 
 }  // namespace halftile

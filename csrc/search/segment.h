@@ -3,6 +3,7 @@
 #pragma once
 
 #include <atomic>
+#include <optional>
 
 #include "search/quantized_rows.h"
 
@@ -25,6 +26,11 @@ class Segment {
   // Reads the row at a position, and starts to fetch one that comes soon after.
   void read(Size position, Point& point) const;
 
+  // The one that a leaf's rows are quantized with.
+  const Scaler& scaler(const Node& leaf) const {
+    return scalers_[leaf.region] ? *scalers_[leaf.region] : tree.scaler();
+  }
+
   Size positions() const { return std::ssize(tree.order); }
   Size bytes() const;
   const double* box(Size node) const { return boxes_.data() + node * 2 * metric.columns(); }
@@ -35,13 +41,14 @@ class Segment {
   const Metric metric;
   const Margins margins;
   const Tree tree;
-  std::vector<Scaler> scalers;  // by region
   QuantizedRows quantized;
 
  private:
+  void fit_region(Size region);
   void encode_leaf(Size node);
 
-  std::vector<double> boxes_;
+  std::vector<std::optional<Scaler>> scalers_;  // by region
+  AlignedVector<double> boxes_;
   std::atomic<const Screen*> screen_ = nullptr;
 };
 

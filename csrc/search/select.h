@@ -4,9 +4,8 @@
 
 #include <algorithm>
 #include <span>
-#include <type_traits>
 
-#include "base/types.h"
+#include "search/metric.h"
 
 namespace halftile {
 
@@ -60,13 +59,6 @@ class Lowest {
       items_[size_] = item;
       size_ += item < bound_;
       if (size_ == room(k_)) settle();
-    } else if constexpr (std::is_floating_point_v<T>) {
-      for (T& held : std::span(items_, k_)) {
-        const T lower = std::min(held, item);
-        item = std::max(held, item);
-        held = lower;
-      }
-      bound_ = items_[k_ - 1];
     } else if (item < bound_) {
       Size at = k_ - 1;
       for (; at > 0 && item < items_[at - 1]; --at) items_[at] = items_[at - 1];
@@ -98,6 +90,38 @@ class Lowest {
   Size k_ = 0;
   Size size_ = 0;
   T bound_{};
+};
+
+// The k-th lowest of a stream of numbers, in memory that the caller owns.
+class KthLowest {
+ public:
+  static Size room(Size k) {
+    return round_up(k <= kSorted ? k : Lowest<double>::room(k), kSumLanes);
+  }
+
+  KthLowest() = default;
+  KthLowest(double* items, Size k) : items_(items), k_(k) {
+    if (k <= kSorted) std::fill_n(items, room(k), kInfinity);
+    if (k > kSorted) many_ = {items, k, kInfinity};
+  }
+
+  // Infinite until k numbers have come. It may lag a little when k is large.
+  double bound() const { return bound_; }
+
+  void offer(double x, const SearchRoutines& routines) {
+    if (!(x < bound_)) return;
+    k_ <= kSorted ? routines.insert_sorted(items_, room(k_), x) : many_.offer(x);
+    bound_ = k_ <= kSorted ? items_[k_ - 1] : many_.bound();
+  }
+
+ private:
+  // Up to here, shifting them all in vectors is faster than selecting in batches.
+  static constexpr Size kSorted = 256;
+
+  double bound_ = kInfinity;
+  double* items_ = nullptr;
+  Size k_ = 0;
+  Lowest<double> many_;
 };
 
 }  // namespace halftile

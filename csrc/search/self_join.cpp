@@ -142,8 +142,7 @@ class SelfJoin {
     };
     const std::span wanted(all.begin(), std::remove_if(all.begin(), all.end(), unwanted));
     for_fetched(
-        wanted, rows.cols,
-        [&](const Pending::Hit& hit) { return std::pair(&rows, served.row(hit.position)); },
+        rows, wanted, [&](const Pending::Hit& hit) { return served.row(hit.position); },
         [&](Pending::Hit& hit) {
           hit.low = batch_.exact_cost(q, rows, served.row(hit.position));
           if (hit.low <= served.limit(hit.position)) served.prefetch(hit.position);

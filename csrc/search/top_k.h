@@ -1,6 +1,8 @@
 // The reducer that keeps each query's k nearest rows.
 #pragma once
 
+#include <bit>
+
 #include "search/neighbours.h"
 #include "search/select.h"
 
@@ -22,7 +24,7 @@ class TopK {
   };
 
   static Size bytes_per_query(Size k) {
-    return Lowest<double>::room(k) * (sizeof(Neighbour) + sizeof(double)) +
+    return Lowest<Neighbour>::room(k) * sizeof(Neighbour) + KthLowest::room(k) * sizeof(double) +
            room(k) * sizeof(Waiting);
   }
 
@@ -31,7 +33,7 @@ class TopK {
         context_(context),
         k_(context.request.k),
         best_(context.capacity * Lowest<Neighbour>::room(k_) * sizeof(Neighbour)),
-        highs_(context.capacity * Lowest<double>::room(k_) * sizeof(double)),
+        highs_(context.capacity * KthLowest::room(k_) * sizeof(double)),
         waiting_(context.capacity * room(k_) * sizeof(Waiting)),
         states_(context.capacity) {}
 
@@ -50,6 +52,12 @@ class TopK {
 
   // Which segment the sweep is in, and whether it has been through the queries' homes there.
   void enter(const Segment& segment, bool homes_done) {
+    for (int q = 0; segment_ != &segment && q < batch_.size(); ++q) {
+      batch_.checkpoint();
+      if (states_[q].count == 0) continue;
+      measure_waiting(q, 0);
+      restart_highs(q);
+    }
     segment_ = &segment;
     homes_done_ = homes_done;
   }
@@ -88,28 +96,29 @@ class TopK {
 
   void hold(int q, const Candidate& hit, Bounds bounds) {
     State& state = states_[q];
-    state.waiting[state.count++] = {bounds.low, &hit.segment, hit.row()};
-    state.highs.offer(bounds.high);
-    if (state.count < room(k_)) return;
-    // A crowd that the bounds cannot tell apart is thinned by measuring, so that the list stays
-    // bounded.
-    drop_above(state, limit(q));
-    if (state.count <= room(k_) / 2) return;
-    measure_waiting(q, room(k_) / 2);
-    restart_highs(q);
+    state.waiting[state.count++] = waiting_at(bounds.low, hit.row());
+    __builtin_prefetch(state.waiting + state.count + kCacheLine / sizeof(Waiting), 1);
+    state.highs.offer(bounds.high, batch_.metric.routines());
+    if (state.count == room(k_)) thin(q);
   }
 
  private:
-  struct Waiting {
-    double low;
-    const Segment* segment;
-    int row;
+  // A hit in the current segment, in bits that sort by its lower bound and then by its row. The
+  // bound is rounded down to 20 bits of mantissa, so that a batch's lists fit in the cache.
+  using Waiting = std::uint64_t;
 
-    bool operator<(const Waiting& other) const { return low < other.low; }
-  };
+  static Waiting waiting_at(double low, std::uint32_t row) {
+    const auto bits = std::bit_cast<std::int64_t>(std::max(-DBL_MAX, low + 0.0));
+    return ((bits ^ (bits >> 63 | INT64_MIN)) & -(std::int64_t{1} << 32)) | row;
+  }
+  static double low_of(Waiting hit) {
+    const std::int64_t bits = hit >> 32 << 32;
+    return std::bit_cast<double>(bits ^ (~bits >> 63 | INT64_MIN));
+  }
+  static int row_of(Waiting hit) { return static_cast<std::int32_t>(hit); }
 
   struct State {
-    Lowest<double> highs{};  // upper bounds, on measured and waiting rows
+    KthLowest highs{};  // upper bounds, on measured and waiting rows
     Size self = -1;
     Waiting* waiting = nullptr;
     Size count = 0;
@@ -120,32 +129,38 @@ class TopK {
 
   void restart_highs(int q) {
     State& state = states_[q];
-    state.highs = {highs_.data<double>() + q * Lowest<double>::room(k_), k_, kInfinity};
+    state.highs = {highs_.data<double>() + q * KthLowest::room(k_), k_};
     for (const Neighbour& found : state.best.settle()) {
-      if (found.cost < kInfinity) state.highs.offer(found.cost);
+      state.highs.offer(found.cost, batch_.metric.routines());
     }
-    state.highs.settle();
+  }
+
+  // Keeps the list bounded. A crowd that the bounds cannot tell apart is thinned by measuring.
+  [[gnu::noinline]] void thin(int q) {
+    drop_above(states_[q], limit(q));
+    if (states_[q].count <= room(k_) / 2) return;
+    measure_waiting(q, room(k_) / 2);
+    restart_highs(q);
   }
 
   static void drop_above(State& state, double limit, Size first = 0) {
-    Size kept = 0;
-    for (const Waiting entry : std::span(state.waiting, state.count).subspan(first)) {
-      state.waiting[kept] = entry;
-      kept += entry.low <= limit;
+    const Waiting last = waiting_at(limit, UINT32_MAX);
+    Waiting* kept = state.waiting;
+    for (const Waiting hit : std::span(state.waiting, state.count).subspan(first)) {
+      *kept = hit;
+      kept += hit <= last;
     }
-    state.count = kept;
+    state.count = kept - state.waiting;
   }
 
   void measure(int q, std::span<const Waiting> list) {
     Lowest<Neighbour>& best = states_[q].best;
-    for_fetched(
-        list, batch_.metric.columns(),
-        [](const Waiting& hit) { return std::pair(&hit.segment->rows, hit.row); },
-        [&](const Waiting& hit) {
-          const Size id = hit.segment->first_id + hit.row;
-          if (Neighbour{hit.low, id} < best.bound())
-            best.offer({batch_.exact_cost(q, hit.segment->rows, hit.row), id});
-        });
+    const Matrix& rows = segment_->rows;
+    for_fetched(rows, list, row_of, [&](Waiting hit) {
+      const Size id = segment_->first_id + row_of(hit);
+      if (Neighbour{low_of(hit), id} < best.bound())
+        best.offer({batch_.exact_cost(q, rows, row_of(hit)), id});
+    });
     best.settle();
   }
 
@@ -153,7 +168,6 @@ class TopK {
   // the upper bounds were, and spares many of the rest.
   void measure_waiting(int q, Size may_remain) {
     State& state = states_[q];
-    state.highs.settle();
     drop_above(state, limit(q));
     for (Size round = k_ + k_ / 4; state.count > may_remain; round *= 2) {
       const std::span list(state.waiting, state.count);

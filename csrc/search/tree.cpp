@@ -69,7 +69,7 @@ class Tree::Builder {
     executor.run_ranges(rows.rows, ceil_div(1 << 17, metric.padded()),
                         [&](Size begin, Size end, const Worker&) {
                           Points points(metric, 1);
-                          std::vector<float> z(metric.padded());
+                          AlignedVector<float> z(metric.padded());
                           for (Size i = begin; i < end; ++i) {
                             if (i + 4 < end) prefetch_row(rows, i + 4);
                             metric.read(rows, i, points[0]);

@@ -1,8 +1,8 @@
 // Orders rows by recursive splits, so that near rows lie together and whole blocks can be skipped.
 //
 // The top of the tree cuts the rows into regions, in the gaps between clusters where there are any.
-// Each region has its own scaler, so rounding errors scale with a region and not with all the data.
-// Below that, splits are even and fall between panels.
+// Each region may have its own scaler, so rounding errors scale with a region and not with all the
+// data. Below that, splits are even and fall between panels.
 //
 // The splits see only a sketch of each row: the row itself up to 16 columns, and beyond that a
 // random projection to 16. The tree decides how fast a search is, never what it finds.
@@ -56,7 +56,8 @@ class Tree {
   // The smallest node on the sketch's path that has at least `rows` rows, or else the root.
   int home(const Sketch& sketch, Size rows) const;
 
-  std::vector<int> leaves() const;  // in the order of their positions
+  std::vector<int> leaves() const;                  // in the order of their positions
+  const Scaler& scaler() const { return scaler_; }  // of all the rows
   Size bytes() const;
 
   std::vector<Node> nodes;            // a parent comes before its children; the root is first
@@ -67,7 +68,7 @@ class Tree {
   class Builder;
 
   Scaler scaler_;
-  std::vector<float> signs_;
+  AlignedVector<float> signs_;
   std::vector<Plane> splits_;  // by node
 };
 

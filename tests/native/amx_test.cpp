@@ -224,7 +224,7 @@ TEST_CASE("filters survive another library's configuration, and release their ow
   for_each_kernel(filters(), [&](const Filter& kernel) {
     if (!(kernel.needs & feature::amx)) return;
     for (int queries : {4, 16, 29}) {
-      const Trial trial(kernel, queries, 2, 76, Edge::back,
+      const Trial trial(kernel, queries, 2, 2 * kernel.k_step, Edge::back,
                         [&](Size, Size) { return random.signed_unit(); });
       trial.set_floors(1);
       between_other_libraries([&] { trial.require_hits(); });

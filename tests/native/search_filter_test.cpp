@@ -45,7 +45,7 @@ TEST_CASE("the hits are the pairs at or above the floor, up to the panel that br
         CAPTURE(steps);
         CAPTURE(panels);
         const Trial trial(kernel, queries, panels, steps * kernel.k_step, edge, any);
-        for (const int hits : {0, 1, 4, kEnoughHits - 1, kEnoughHits, 1000}) {
+        for (const int hits : {0, 1, 4, enough_hits(1) - 1, enough_hits(1), 1000}) {
           CAPTURE(hits);
           trial.set_floors(hits);
           trial.require_hits();

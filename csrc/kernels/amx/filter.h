@@ -9,27 +9,13 @@ namespace halftile {
 namespace {
 
 // The queries' codes as rows at one stride, which is all that a tile can load.
-//
-// A depth that is no whole number of steps ends with a step that reaches back over the one before.
-// Its queries have zeros there, and codes are finite, so the panel needs neither padding nor a
-// copy.
 class QueryRows {
  public:
-  QueryRows(const FilterRun& run, Size bytes, Size step_bytes)
-      : run_(run), steps_(bytes / step_bytes), step_bytes_(step_bytes) {
+  QueryRows(const FilterRun& run, Size steps) : run_(run), steps_(steps) {
     const auto address = [&](int r) { return reinterpret_cast<Size>(run.queries[r].codes); };
-    const Size tail = bytes % step_bytes;
     stride_ = address(run.rows > 1) - address(0);
-    for (int r = 0; r < run.rows; ++r) {
-      evenly_spaced_ &= address(r) == address(0) + r * stride_;
-      if (tail == 0) continue;
-      __builtin_memcpy(tail_[r], run.queries[r].codes + bytes - kTileRowBytes, kTileRowBytes);
-      __builtin_memset(tail_[r], 0, kTileRowBytes - tail);
-    }
+    for (int r = 0; r < run.rows; ++r) evenly_spaced_ &= address(r) == address(0) + r * stride_;
   }
-
-  Size steps() const { return steps_; }
-  Source tail() const { return {tail_[0], kTileRowBytes}; }
 
   // Neighbouring queries of a batch are read where they lie.
   HALFTILE_INLINE Source at(Size step) {
@@ -46,10 +32,6 @@ class QueryRows {
     const Size first = part * kGatheredSteps, count = lesser(kGatheredSteps, steps_ - first);
     for (int r = 0; r < run_.rows; ++r) {
       const char* const from = run_.queries[r].codes + first * kTileRowBytes;
-      if (step_bytes_ < kTileRowBytes) {
-        __builtin_memcpy(codes_[0][r], from, step_bytes_);
-        continue;
-      }
       for (Size i = 0; i < count; ++i) {
         __builtin_memcpy(codes_[i][r], from + i * kTileRowBytes, kTileRowBytes);
       }
@@ -59,45 +41,104 @@ class QueryRows {
 
   const FilterRun& run_;
   const Size steps_;
-  const Size step_bytes_;
   Size stride_;
   bool evenly_spaced_ = true;
   Size gathered_ = -1;
-  alignas(kCacheLine) char tail_[kMaxFilterRows][kTileRowBytes];
   alignas(kCacheLine) char codes_[kGatheredSteps][kMaxFilterRows][kTileRowBytes];
 };
+
+// C += A B. Bytes are signed on both sides, so that the sums need no bias.
+template <Dtype kType, Tmm kC, Tmm kA, Tmm kB>
+HALFTILE_INLINE void add_codes() {
+  if constexpr (kType == Dtype::int8) {
+    asm volatile("tdpbssd %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(+kC), "i"(+kA), "i"(+kB));
+  } else {
+    add_product<kType, kC, kA, kB>();
+  }
+}
+
+// One step along K. The queries stay in L1, and the panels stream past them. The lower tiles start
+// at query `lower`, and are left out unless that is positive.
+template <Dtype kType>
+HALFTILE_INLINE void add_filter_step(Source queries, Size lower, Source panel) {
+  load_tile<kA0>(queries);
+  stream_tile<kB0>(panel);
+  add_codes<kType, kC0, kA0, kB0>();
+  stream_tile<kB1>(panel.at(0, kTileRowBytes));
+  add_codes<kType, kC1, kA0, kB1>();
+  if (lower <= 0) return;
+  load_tile<kA1>(queries.at(lower, 0));
+  add_codes<kType, kC2, kA1, kB0>();
+  add_codes<kType, kC3, kA1, kB1>();
+}
+
+// Gives the pairs that a sieve has left the test of filter.h, and lists those that pass.
+template <Dtype kType>
+HALFTILE_INLINE Hit* list_sifted(Sieve& sieve, int first_row, Hit* hit) {
+  std::uint32_t active = 0;
+  HALFTILE_UNROLL
+  for (int q = 0; q < kMaxFilterRows; q += kLanes) {
+    active |= less_bits(Floats{}, convert<Floats>(-(load<Ints>(sieve.ruled_out[q]) != -1))) << q;
+  }
+  // Each round takes one pair from each query that has any, so no step waits for the one before.
+  while (active) {
+    std::uint32_t still_active = 0;
+    for (; active; active &= active - 1) {
+      const int q = __builtin_ctz(active);
+      const auto out = load<std::uint32_t>(sieve.ruled_out[q]), rest = out | (out + 1);
+      const int row = __builtin_ctz(~out);
+      store(sieve.ruled_out[q], rest);
+      still_active |= std::uint32_t{rest != ~0u} << q;
+
+      const FilterQuery& query = sieve.queries[q];
+      const std::int32_t sum = sieve.sums[q][row];
+      const float product = kType == Dtype::int8 ? sum * sieve.scales[row] : as<float>(sum);
+      const float slack = __builtin_fmaf(query.reach, sieve.errors[row], -sieve.offsets[row]);
+      *hit = {q, first_row + row, product};
+      hit += !(__builtin_fmaf(query.scale, product, slack) < query.floor);
+    }
+    active = still_active;
+  }
+  return hit;
+}
 
 template <Dtype kType>
 FilterResult filter_on_tiles(const FilterRun& run, Hit* hits) {
   static_assert(kSiftColumns == 2 * kTileWords);
-  constexpr Size kWordRow = 4 * kSiftColumns;
-  // Fewer than 16 words make one step, on shallower tiles.
-  const Size words = run.depth * size_of(kType) / 4, step_words = lesser<Size>(words, kTileWords);
-  configure_tiles(lesser(run.rows, kTileRows), step_words);
-  QueryRows queries(run, 4 * words, 4 * step_words);
+  constexpr Size kWordRow = 4 * kSiftColumns, kStepBytes = kTileWords * kWordRow;
+  const Size steps = run.depth * size_of(kType) / kTileRowBytes;
+  configure_tiles(lesser(run.rows, kTileRows), kTileWords);
+  QueryRows queries(run, steps);
+
+  Sieve sieve;
+  sieve.queries = run.queries;
+  sieve.reach = 0;
+  for (int q = 0; q < run.rows; ++q) sieve.reach = greater(sieve.reach, run.queries[q].reach);
+  __builtin_memset(sieve.ruled_out, -1, sizeof sieve.ruled_out);
+  const SearchRoutines& routines = widest_search_routines();
+  const auto sift = kType == Dtype::int8 ? routines.sift_integers : routines.sift_floats;
+  const int sifted_per_step = round_up(ceil_div(kMaxFilterRows, steps), 8);
 
   // The lower tiles end at the last query, so they may repeat some of the upper ones'.
   const Size lower = run.rows - kTileRows;
-  Prefetcher prefetcher(run.ahead + step_words * kWordRow, run.ahead_step);
-  const auto step = [&](Source a, Source b) {
-    prefetcher.on_reading(step_words * kWordRow);
-    if (lower > 0) return add_square<kType>(a, lower, b);
-    load_tile<kA0>(a);
-    add_pair<kType, kC0, kC1>(b);
-  };
-  const auto multiply = [&](Size panel) {
+  const Target sums{reinterpret_cast<char*>(sieve.sums), kWordRow};
+  Prefetcher prefetcher(run.ahead + kStepBytes, run.ahead_step);
+  // The vector units sift the last panel's sums between the steps of this one.
+  const auto multiply = [&](Size panel, int sifted) {
     const Source b{run.b + panel * run.panel_stride, kWordRow};
     zero_sums();
-    for (Size i = 0; i < queries.steps(); ++i) step(queries.at(i), b.at(i * kTileWords, 0));
-    if (words % step_words) step(queries.tail(), b.at(words - kTileWords, 0));
+    for (Size i = 0; i < steps; ++i) {
+      add_filter_step<kType>(queries.at(i), lower, b.at(i * kTileWords, 0));
+      prefetcher.on_reading(kStepBytes);
+      if (sifted >= run.rows) continue;
+      sift(sieve, sifted, lesser(sifted + sifted_per_step, run.rows));
+      sifted += sifted_per_step;
+    }
   };
 
-  const SearchRoutines& routines = widest_search_routines();
-  const auto sift = kType == Dtype::int8 ? routines.sift_integers : routines.sift_floats;
-  alignas(kCacheLine) char stored[kMaxFilterRows * kWordRow];
-  const Target sums{stored, kWordRow};
-  FilterResult result{0, 0};
-  multiply(0);
+  int panels = 0;
+  Hit* next = hits;
+  multiply(0, run.rows);
   do {
     store_tile<kC0>(sums);
     store_tile<kC1>(sums.at(0, kTileRowBytes));
@@ -105,12 +146,14 @@ FilterResult filter_on_tiles(const FilterRun& run, Hit* hits) {
       store_tile<kC2>(sums.at(lower, 0));
       store_tile<kC3>(sums.at(lower, kTileRowBytes));
     }
-    const int first = result.panels++ * kSiftColumns;
-    // The tile unit works on the next panel while the vector units test this one.
-    if (result.panels < run.panels) multiply(result.panels);
-    result.hits += sift(run, stored, first, hits + result.hits);
-  } while (result.panels < run.panels && result.hits < kEnoughHits);
-  return result;
+    const int first = panels++ * kSiftColumns;
+    sieve.scales = run.scales + first;
+    sieve.errors = run.errors + first;
+    sieve.offsets = run.offsets + first;
+    panels < run.panels ? multiply(panels, 0) : sift(sieve, 0, run.rows);
+    next = list_sifted<kType>(sieve, first, next);
+  } while (panels < run.panels && next - hits < enough_hits(run.rows));
+  return {panels, static_cast<int>(next - hits)};
 }
 
 template <Dtype kType>
@@ -122,9 +165,10 @@ constexpr FilterKernel tile_filter_kernel(const char* name) {
           .b = kType,
           .mr = 2 * kTileRows,
           .nr = kSiftColumns,
-          .k_step = 4 / size_of(kType),
+          .k_step = kTileRowBytes / size_of(kType),
           .a_levels = kLevels,
           .b_levels = kLevels,
+          .zero_point = 0,
           .run = filter_on_tiles<kType>,
           .peak = tile_peak<kType>,
           .leave = release_tiles};

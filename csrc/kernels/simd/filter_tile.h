@@ -64,10 +64,10 @@ template <class Product, int kRows, int kVectors>
   };
 
   constexpr std::uint64_t kAllRows = ~std::uint64_t{0} >> (64 - kVectors * kLanes);
-  Strip<kVectors> strips[kEnoughHits + kRows];
+  Strip<kVectors> strips[enough_hits(kRows) + kRows];
   Strip<kVectors>* strip = strips;
   FilterResult result{0, 0};
-  while (result.panels < run.panels && result.hits < kEnoughHits) {
+  while (result.panels < run.panels && result.hits < enough_hits(kRows)) {
     const int first = result.panels * kVectors * kLanes;
     // Read anew for each panel: hoisted out of the loop, these would crowd the sums' registers.
     const auto* queries =
@@ -128,11 +128,13 @@ constexpr FilterKernel filter_kernel(const char* name) {
                       .k_step = Product::kDepth,
                       .a_levels = 0,
                       .b_levels = 0,
+                      .zero_point = 0,
                       .run = filter<Product, kRows, kColumns / kLanes>,
                       .peak = peak_loop<Product>};
   if constexpr (Product::kB == Dtype::int8) {
     kernel.a_levels = Product::kLevelsA;
     kernel.b_levels = Product::kLevelsB;
+    kernel.zero_point = Product::kLevelsB + 1;
   }
   return kernel;
 }

@@ -94,6 +94,17 @@ void fold_row(const float* z, const float* signs, Size count, float* sketch) {
   }
 }
 
+void insert_sorted(double* sorted, Size count, double x) {
+  Doubles before = splat<Doubles>(-__builtin_inf());
+  for (Size i = 0; i < count; i += kDoubleLanes) {
+    const Doubles held = load<Doubles>(sorted + i);
+    const Doubles moved =
+        shuffle<kDoubleLanes, [](int j) { return kDoubleLanes - 1 + j; }>(before, held);
+    store(sorted + i, lesser(greater(splat<Doubles>(x), moved), held));
+    before = held;
+  }
+}
+
 constexpr SearchRoutines kSearchRoutines = {
     .rows = {kRowRoutines<Dtype::float64>, kRowRoutines<Dtype::float32>,
              kRowRoutines<Dtype::float16>, kRowRoutines<Dtype::bfloat16>, kRowRoutines<Dtype::int8>,
@@ -106,6 +117,7 @@ constexpr SearchRoutines kSearchRoutines = {
     .round = round_row,
     .fold = fold_row,
     .pack_transposing = pack_transposing,
+    .insert_sorted = insert_sorted,
     .sift_floats = sift<false>,
     .sift_integers = sift<true>,
 };

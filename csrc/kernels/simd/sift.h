@@ -1,47 +1,42 @@
-// The test of filter.h on sums in memory, for kernels whose products are not in vector registers.
+// The first look at a tile's sums in memory, for kernels whose products are not in vector
+// registers.
 #pragma once
 
 #include "kernels/search_routines.h"
-#include "kernels/simd/filter_tile.h"
+#include "kernels/simd/vector.h"
 
 namespace halftile {
 namespace {
 
 template <bool kInteger>
-int sift(const FilterRun& run, const char* sums, int first, Hit* hits) {
+void sift(Sieve& sieve, int first, int last) {
   constexpr int kVectors = kSiftColumns / kLanes;
-  // Copies, which the stores to the strips cannot alias, and so may stay in registers.
-  float scales[kSiftColumns], errors[kSiftColumns], offsets[kSiftColumns];
+  Floats scales[kVectors], slacks[kVectors];
   HALFTILE_UNROLL
-  for (int i = 0; i < kSiftColumns; i += kLanes) {
-    if constexpr (kInteger) store(scales + i, load<Floats>(run.scales + first + i));
-    store(errors + i, load<Floats>(run.errors + first + i));
-    store(offsets + i, load<Floats>(run.offsets + first + i));
+  for (int v = 0; v < kVectors; ++v) {
+    if constexpr (kInteger) scales[v] = load<Floats>(sieve.scales + v * kLanes);
+    slacks[v] = multiply_add(splat<Floats>(sieve.reach), load<Floats>(sieve.errors + v * kLanes),
+                             -load<Floats>(sieve.offsets + v * kLanes));
   }
-
-  Strip<kVectors> strips[kMaxFilterRows];
-  Strip<kVectors>* strip = strips;
-  int count = 0;
-  for (int r = 0; r < run.rows; ++r, sums += 4 * kSiftColumns) {
-    const FilterQuery query = run.queries[r];
-    std::uint64_t in = ~std::uint64_t{0} >> (64 - kSiftColumns);
+  const FilterQuery* const queries = sieve.queries;
+#pragma GCC unroll 4
+  for (int q = first; q < last; ++q) {
+    const Floats scale = splat<Floats>(queries[q].scale), floor = splat<Floats>(queries[q].floor);
+    std::uint32_t out = 0;
     HALFTILE_UNROLL
-    for (int i = 0; i < kSiftColumns; i += kLanes) {
-      Floats product = load<Floats>(sums + 4 * i);
-      if constexpr (kInteger) {
-        product = convert<Floats>(as<Ints>(product) + query.bias) * load<Floats>(scales + i);
+    for (int v = 0; v < kVectors; ++v) {
+      Floats product = load<Floats>(&sieve.sums[q][v * kLanes]);
+      if constexpr (kInteger) product = convert<Floats>(as<Ints>(product)) * scales[v];
+      const unsigned bits = less_bits(multiply_add(scale, product, slacks[v]), floor);
+      // A store straight from the mask register takes no vector port.
+      if constexpr (kLanes == 16) {
+        static_cast<volatile std::uint16_t&>(sieve.ruled_out[q][v]) = bits;
+      } else {
+        out |= bits << v * kLanes;
       }
-      in ^= ruled_out(query, product, errors + i, offsets + i) << i;
-      strip->products[i / kLanes] = product;
     }
-    strip->hits = in;
-    strip->query = r;
-    strip->first = first;
-    strip += in != 0;
-    count += __builtin_popcountll(in);
+    if constexpr (kLanes < 16) store(sieve.ruled_out[q], out);
   }
-  list_hits(strips, hits, count);
-  return count;
 }
 
 }  // namespace

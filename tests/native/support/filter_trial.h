@@ -47,7 +47,7 @@ class Trial {
         offsets_(rows_ * sizeof(float), edge),
         hits_(kMaxHits * sizeof(Hit), edge) {
     const bool integer = kernel.b == Dtype::int8;
-    const int zero_point = integer ? kernel.b_levels + 1 : 0;
+    const int zero_point = kernel.zero_point;
     const Size item = size_of(kernel.b), per_word = 4 / item;
     std::vector<int> a(count_ * depth), b(depth);
     for (int q = 0; q < count_; ++q) {
@@ -125,7 +125,7 @@ class Trial {
                                             items<Hit>(hits_));
     std::vector<Found> expected, found;
     int row = 0;
-    for (; row < rows_ && (row % kernel_.nr || std::ssize(expected) < kEnoughHits); ++row) {
+    for (; row < rows_ && (row % kernel_.nr || std::ssize(expected) < enough_hits(count_)); ++row) {
       for (int q = 0; q < count_; ++q) {
         if (score(q, row) < query(q).floor) continue;
         expected.emplace_back(row, q, products_[row * count_ + q]);
