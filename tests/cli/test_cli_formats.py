@@ -31,6 +31,10 @@ def save_vecs(path, rows):
     Path(path).write_bytes(np.hstack([counts.view(np.uint8), rows.view(np.uint8)]).tobytes())
 
 
+def save_bin(path, rows):
+    Path(path).write_bytes(np.array(rows.shape, "<u4").tobytes() + rows.tobytes())
+
+
 def save_hdf5(path, **arrays):
     with h5py.File(path, "w") as file:
         file.update(arrays)
@@ -53,6 +57,9 @@ SAVERS = {
     "a.fvecs": lambda path: save_vecs(path, ROWS),
     "a.bvecs": lambda path: save_vecs(path, ROWS.astype(np.uint8)),
     "a.ivecs": lambda path: save_vecs(path, ROWS.astype(np.int32)),
+    "a.fbin": lambda path: save_bin(path, ROWS),
+    "a.u8bin": lambda path: save_bin(path, ROWS.astype(np.uint8)),
+    "a.i8bin": lambda path: save_bin(path, ROWS.astype(np.int8)),
     "a.hdf5": lambda path: save_hdf5(path, train=ROWS, test=ROWS[:2], neighbors=np.ones((2, 4))),
     "nested.H5": lambda path: save_hdf5(path, **{"group/x": ROWS}),
     "columns.parquet": lambda path: pd.DataFrame(
@@ -89,7 +96,7 @@ def test_every_format_gives_the_saved_values(name, cli):
     assert cli(f"knn {name} -k 2") == cli("knn plain.npy -k 2")
 
 
-@pytest.mark.parametrize("name", ["a.npy", "bf16.npy", "a.safetensors", "a.fvecs"])
+@pytest.mark.parametrize("name", ["a.npy", "bf16.npy", "a.safetensors", "a.fvecs", "a.fbin"])
 def test_large_formats_are_mapped_and_need_no_memory(name, cli, monkeypatch):
     SAVERS[name](name)
     monkeypatch.setattr(limits, "available_memory", lambda: 0)
@@ -150,7 +157,9 @@ def test_headers_that_promise_more_than_the_file_holds(cli):
             dataset = file.create_dataset("x", (10**9, 128), "f4", chunks=chunks)
             if chunks:
                 dataset[0] = 1
-    for name in ("a.npy", "a.npz", "a.fvecs", "a.h5", "chunked.h5"):
+    Path("a.fbin").write_bytes(b"\xff" * 512)
+    assert "a.npy is truncated" in cli.error("knn a.npy")
+    for name in ("a.npz", "a.fvecs", "a.fbin", "a.h5", "chunked.h5"):
         assert " promises " in cli.error(f"knn {name}")
 
 
@@ -197,6 +206,11 @@ def test_no_pickle_is_loaded(cli):
 def test_arrays_that_are_not_vectors(array, message, cli):
     np.save("a.npy", array)
     assert message in cli.error("knn a.npy -k 1")
+
+
+def test_a_value_too_large_for_dot_is_blamed_on_its_column(cli):
+    Path("a.csv").write_text("name,x,y\na,1,2\nb,3,1e200\n")
+    assert "row 1, column y: 1e+200 is too large" in cli.error("knn a.csv -k 1 --metric dot")
 
 
 def test_rows_of_different_lengths_in_fvecs(cli):
@@ -270,6 +284,6 @@ def test_paths_that_are_not_data(cli):
     Path("a.xlsx").touch()
     Path("a.bin").touch()
     assert "cannot read absent.npy: No such file" in cli.error("knn absent.npy")
-    assert "is a folder" in cli.error("knn .")
+    assert "is a folder with no" in cli.error("knn .")
     assert "save the sheet as CSV" in cli.error("knn a.xlsx")
     assert ".npy, .npz" in cli.error("knn a.bin")

@@ -94,7 +94,30 @@ def test_dbscan(cli):
     found = cli.table("dbscan line.csv --eps 4 --min-samples 4")
     assert found["cluster"] == [*"000001111", "-1"]
     assert found["core"] == list("1111011110")
-    assert "Found 2 clusters, 1 row of noise" in cli.err
+    assert "Found 2 clusters, 1 row of noise; the largest cluster has 50% of the rows" in cli.err
+    assert "--eps" not in cli.err
+
+
+@pytest.mark.parametrize(("eps", "advice"), [(99, "a smaller --eps"), (0, "a larger --eps")])
+def test_dbscan_says_what_to_try_when_eps_looks_wrong(eps, advice, cli):
+    cli(f"dbscan rows.npy --eps {eps}")
+    assert advice in cli.err
+
+
+@pytest.mark.parametrize("name", ["a.index", "a", "a.npy"])
+def test_an_index_given_as_data_points_to_its_own_command(name, cli):
+    ht.Index(ROWS).save(name)
+    assert f"use `halftile index search {name}`" in cli.error(f"knn {name}")
+
+
+@pytest.mark.parametrize(
+    ("earlier", "later"), [("-k 5", "-k 2"), ("--no-header", "--header"), ("-o a.csv", "-o -")]
+)
+def test_an_option_that_overrides_itself_is_pointed_out(earlier, later, cli):
+    expected = cli(f"knn rows.csv --id-column 1 {later} {later}")
+    assert "warning" not in cli.err
+    assert cli(f"knn rows.csv --id-column 1 {earlier} {later}") == expected
+    assert f"warning: {later.split()[0]} overrides an earlier" in cli.err
 
 
 def test_an_index_keeps_names_columns_and_metric(cli):
@@ -165,7 +188,7 @@ def test_names_stay_text_and_never_become_formulas(cli):
     pd.DataFrame({"name": formulas + plain, "x": range(12)}).to_csv("t.csv", index=False)
     line = "dbscan t.csv --eps 1 --id-column name"
     assert cli.table(line)["id"] == ["'" + name for name in formulas] + plain
-    assert "4 names as a formula" in cli.err
+    assert "4 texts as a formula" in cli.err
     assert '"x;=1"' in cli.out
     cli(f"{line} -o out.parquet")
     assert pd.read_parquet("out.parquet")["id"].tolist() == formulas + plain

@@ -36,6 +36,7 @@ FORMS = {
     "utf-8 mark": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
     "utf-16 big-endian": ("\ufeff" + CLEAN).encode("utf-16-be"),
+    "utf-16 with no mark": CLEAN.encode("utf-16-le"),
     "utf-32": CLEAN.encode("utf-32"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
@@ -131,10 +132,9 @@ def test_pandas_index_is_never_a_feature_of_the_queries(name, cli):
     assert "2 columns of numbers, but the data has 3" in cli.error(f"knn data.npy {name} -k 1")
 
 
-@pytest.mark.parametrize("index", [True, False])
-def test_pandas_numbered_titles_are_not_a_row(index, cli):
+def test_pandas_numbered_titles_are_not_a_row(cli):
     values = np.random.default_rng(0).normal(size=(5, 3))
-    pd.DataFrame(values).to_csv("t.csv", index=index)
+    pd.DataFrame(values).to_csv("t.csv")
     assert_array_equal(cli.rows("t.csv"), values)
 
 
@@ -198,7 +198,7 @@ def test_nothing_is_dropped_or_retyped_silently(form, note, cli):
         ("1\n1,2\n3,4\n", "line 1, column 2: the row has 1 cell"),
         ("code,x\n007,1\n010,2\n", "line 2, column 1 (code): '007' looks like a name"),
         ("x,größe\n1,2\n".encode("cp1252"), "line 1, column 2: the title cannot be decoded"),
-        (CLEAN.encode("utf-16-le"), "line 1: this is not plain text"),
+        (b"abc\xff\0\1\2", "line 1: this is not plain text"),
     ],
 )
 def test_a_fault_is_named_by_file_line_and_column(content, message, cli):
@@ -217,6 +217,9 @@ def test_a_fault_is_named_by_file_line_and_column(content, message, cli):
         ("a,b\nx,y\n1,5\n2,5\n", "--skip-lines 1", [[1, 5], [2, 5]]),
         ("0,1\n5,6\n7,8\n", "--header", [[5, 6], [7, 8]]),
         ("0,1\n5,6\n7,8\n", "--no-header", [[0, 1], [5, 6], [7, 8]]),
+        ("0,1,2\n.5,.5,.5\n", "--header", [[0.5, 0.5, 0.5]]),
+        ("0,1,2\n.5,.5,.5\n", "--no-header", [[0, 1, 2], [0.5, 0.5, 0.5]]),
+        ("a,2021,2022,2023\nb,.5,.5,.5\n", "--no-header", [[2021, 2022, 2023], [0.5, 0.5, 0.5]]),
         ("0\n1.5\n2.5\n", "--header", [[1.5], [2.5]]),
         ("word,0\na,1.5\nb,2.5\n", "--no-header", [[0], [1.5], [2.5]]),
         ("2023,2024\n5,6\n7,8\n", "--header", [[5, 6], [7, 8]]),

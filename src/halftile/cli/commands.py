@@ -5,12 +5,34 @@ from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any
 
+from halftile.cli.messages import say
+
+
+class _Store(argparse.Action):
+    """Keeps an option's last value, as argparse does, but says so if it replaces another."""
+
+    _is_given = False
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option: str | None = None) -> None:
+        if self._is_given and values != getattr(namespace, self.dest):
+            say(f"halftile: warning: {option} overrides an earlier {'/'.join(self.option_strings)}")
+        self._is_given = True
+        setattr(namespace, self.dest, values)
+
+
+class OnOrOff(_Store, argparse.BooleanOptionalAction):
+    """A flag and its ``--no-`` form."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option: str | None = None) -> None:
+        super().__call__(parser, namespace, not str(option).startswith("--no-"), option)
+
 
 class LazyParser(argparse.ArgumentParser):
     """A parser that a function, given by name, fills in when there are arguments to parse."""
 
     def __init__(self, *, configure: str | None = None, **options: Any) -> None:
         super().__init__(formatter_class=argparse.RawDescriptionHelpFormatter, **options)
+        self.register("action", None, _Store)
         self._configure = configure
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:

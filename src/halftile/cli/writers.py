@@ -1,10 +1,11 @@
 """Write a result as CSV, Parquet or ``.npz``."""
 
+import csv
 import io
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -15,11 +16,11 @@ from halftile.cli import outputs
 from halftile.cli.errors import CommandError, import_extra
 from halftile.cli.limits import require_memory
 from halftile.cli.messages import counted, progress_bar, say
+from halftile.cli.readers.gather import as_text
 
 _BLOCK_ROWS = 1 << 17
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _FORMULA = re.compile(r"(?!-[0-9.]+\Z)\s*[-+=@]|[\t\r]")
-_NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')  # Some spreadsheets split a CSV file at semicolons.
 
 
 @dataclass(frozen=True)
@@ -31,23 +32,38 @@ class Field:
     title : str
     values : callable
         Given the numbers of some of the result's rows, returns their values.
-    names : sequence of str or None
-        If given, the values are places in this list, and the column holds the names there.
+    labels : array or None
+        If given, the values are places in this array, and the column holds what is there.
+    is_carried : bool
+        Whether the title comes from the user's file, and so gives way to one that is the same.
     """
 
     title: str
     values: Callable[[Array], Array]
-    names: Sequence[str] | None = None
+    labels: Array | None = None
+    is_carried: bool = False
 
 
 @dataclass(frozen=True)
 class Result:
-    """A result in both its forms: a table of `length` rows, and the arrays and names of an npz."""
+    """A result in both its forms: a table of `length` rows, and the named arrays of an npz."""
 
     length: int
     fields: Sequence[Field]
-    arrays: Mapping[str, Array]
-    names: Mapping[str, Sequence[str] | None]
+    arrays: Sequence[tuple[str, Array]]
+
+    def titles(self) -> list[str]:
+        """Return the columns' titles, no two of them the same."""
+        taken = {field.title for field in self.fields if not field.is_carried}
+        return [unused(f.title, taken) if f.is_carried else f.title for f in self.fields]
+
+
+def unused(title: str, taken: set[str]) -> str:
+    """Add underscores to a title until it is not in `taken`, and then put it there."""
+    while title in taken:
+        title += "_"
+    taken.add(title)
+    return title
 
 
 class Destination:
@@ -92,58 +108,64 @@ def _blocks(result: Result, advance: Callable[[float], None]) -> Iterator[list[A
     for start in range(0, total, _BLOCK_ROWS):
         advance(start / total)
         rows = np.arange(start, min(start + _BLOCK_ROWS, result.length))
-        yield [field.values(rows) for field in result.fields]
+        yield [
+            field.values(rows) if field.labels is None else field.labels[field.values(rows)]
+            for field in result.fields
+        ]
 
 
 def _write_csv(
     result: Result, file: TextIO, separator: str, advance: Callable[[float], None]
 ) -> None:
-    lists = {id(field.names): field.names for field in result.fields if field.names is not None}
-    cells = {key: np.array(list(map(_as_cell, names)), object) for key, names in lists.items()}
-    if formulas := sum(bool(_FORMULA.match(name)) for names in lists.values() for name in names):
+    labels = {id(f.labels): f.labels for f in result.fields if f.labels is not None}
+    texts = {
+        key: list(map(as_text, cells)) for key, cells in labels.items() if cells.dtype == object
+    }
+    titles = result.titles()
+    every = [*titles, *(text for column in texts.values() for text in column)]
+    if formulas := sum(bool(_FORMULA.match(text)) for text in every):
         say(
-            f"A spreadsheet would run {counted(formulas, 'name')} as a formula, so the CSV puts an "
-            "apostrophe in front. Parquet and .npz keep names as they are."
+            f"A spreadsheet would run {counted(formulas, 'text')} as a formula, so the CSV puts an "
+            "apostrophe in front. Parquet and .npz keep texts as they are."
         )
-    file.write(separator.join(field.title for field in result.fields) + "\n")
-    line = separator.join(["%s"] * len(result.fields)) + "\n"
-    for block in _blocks(result, advance):
-        columns = (
-            (values if field.names is None else cells[id(field.names)][values]).tolist()
-            for field, values in zip(result.fields, block, strict=True)
-        )
-        file.write("".join(map(line.__mod__, zip(*columns, strict=True))))
+    safe = {key: np.array(list(map(_disarmed, column)), object) for key, column in texts.items()}
+    fields = [replace(f, labels=safe.get(id(f.labels), f.labels)) for f in result.fields]
+
+    # A spreadsheet may split at any of these, whichever the file's own separator is.
+    others = re.compile("[,;\t\r]".replace(separator, ""))
+    quoting: Any = csv.QUOTE_NONNUMERIC if any(map(others.search, every)) else csv.QUOTE_MINIMAL
+    writer = csv.writer(file, delimiter=separator, lineterminator="\n", quoting=quoting)
+    writer.writerow(map(_disarmed, titles))
+    for block in _blocks(replace(result, fields=fields), advance):
+        writer.writerows(zip(*(values.tolist() for values in block), strict=True))
 
 
-def _as_cell(name: str) -> str:
-    if _FORMULA.match(name):
-        name = "'" + name
-    return '"' + name.replace('"', '""') + '"' if _NEEDS_QUOTES.search(name) else name
+def _disarmed(text: str) -> str:
+    return "'" + text if _FORMULA.match(text) else text
 
 
 def _write_parquet(result: Result, path: Path, advance: Callable[[float], None]) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    titles = [field.title for field in result.fields]
-    names = [None if f.names is None else pa.array(f.names, pa.string()) for f in result.fields]
-    tables = (
-        pa.table([v if n is None else n.take(v) for n, v in zip(names, block, strict=True)], titles)
-        for block in _blocks(result, advance)
-    )
-    first = next(tables)
-    with path.open("wb") as file, pq.ParquetWriter(file, first.schema) as writer:
-        writer.write_table(first)
-        for table in tables:
-            writer.write_table(table)
+    samples = [f.values(np.arange(0)) if f.labels is None else f.labels for f in result.fields]
+    types = [
+        pa.infer_type(a) if a.dtype == object else pa.from_numpy_dtype(a.dtype) for a in samples
+    ]
+    schema = pa.schema(zip(result.titles(), types, strict=True))
+    with path.open("wb") as file, pq.ParquetWriter(file, schema) as writer:
+        for block in _blocks(result, advance):
+            writer.write_table(pa.table(block, schema=schema))
 
 
 def _write_npz(result: Result, path: Path) -> None:
-    arrays: dict[str, Any] = dict(result.arrays)
-    for key, names in result.names.items():
-        if names is not None:
-            nbytes = 4 * len(names) * max(map(len, names))
-            require_memory(nbytes, "the names, padded to the longest,", "write Parquet or CSV")
-            arrays[key] = np.array(names, np.str_)
+    arrays: dict[str, Any] = {}
+    for key, array in result.arrays:
+        if array.dtype == object:
+            texts = list(map(as_text, array))
+            nbytes = 4 * len(texts) * max(map(len, texts))
+            require_memory(nbytes, f"{key}, padded to the longest,", "write Parquet or CSV")
+            array = np.array(texts, np.str_)
+        arrays[unused(key, set(arrays))] = array
     with path.open("wb") as file:
         np.savez(file, **arrays)

@@ -13,7 +13,7 @@ from halftile.arrays import BF16, F32, F64, Array, Dtype, as_array
 METRICS = ("euclidean", "sqeuclidean", "cosine", "dot")  # in the order of the core's Metric
 DTYPES = (F64, F32, np.dtype(np.float16), BF16, np.dtype(np.int8), np.dtype(np.uint8))
 
-_LARGEST_FOR_DOT = 2.0**480
+LARGEST_FOR_DOT = 2.0**480
 _VALUES_AT_ONCE = 1 << 20
 _CONVERTED_BYTES = 16 << 20
 
@@ -117,7 +117,7 @@ def blocks(rows: Array) -> Iterator[tuple[int, Array]]:
 
 
 def check_values(op: str, name: str, rows: Array, metric: str, first_row: int = 0) -> None:
-    limit = _LARGEST_FOR_DOT if metric == "dot" else np.finfo(F64).max
+    limit = LARGEST_FOR_DOT if metric == "dot" else np.finfo(F64).max
     for start, block in blocks(rows):
         with np.errstate(all="ignore"):
             values = block.astype(F64)

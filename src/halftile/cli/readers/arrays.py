@@ -1,66 +1,72 @@
-"""Read NumPy's files, safetensors, and the ``.fvecs`` family. All but ``.npz`` stay on disk."""
+"""Read NumPy's files, safetensors, and the ``.fvecs`` and ``.fbin`` families.
+
+All but ``.npz`` stay on disk.
+"""
 
 import lzma
 import tokenize
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 from numpy.lib import format as npy
 
 from halftile import files
-from halftile.arrays import Array, Dtype
+from halftile.arrays import Array
 from halftile.cli.checkpoints import naming_safetensors
 from halftile.cli.errors import CommandError, first_line
 from halftile.cli.limits import require_memory
-from halftile.cli.readers.matrices import TOO_LARGE, Stored, check_size, from_array, from_named
+from halftile.cli.readers.gather import TOO_LARGE
+from halftile.cli.readers.matrices import Stored, check_size, from_array, from_named
 from halftile.cli.readers.vectors import Request, Vectors
 
 VECS_TYPES = {".fvecs": "<f4", ".bvecs": "u1", ".ivecs": "<i4"}
+BIN_TYPES = {".fbin": "<f4", ".u8bin": "u1", ".i8bin": "i1"}
 
-# A password or an unknown compression is a RuntimeError.
-_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError)
+# NumPy parses a header as Python. In an archive, a password is a RuntimeError.
+_DAMAGE = (
+    *(ValueError, TypeError, OverflowError, SyntaxError, tokenize.TokenError, EOFError),
+    *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, RuntimeError),
+)
 
 
 def read_npy(path: Path, request: Request) -> Vectors:
     """Map a ``.npy`` file."""
-    with path.open("rb") as file:
-        shape, fortran, dtype = _npy_header(file, str(path))
-        offset = file.tell()
-    _check_npy(str(path), shape, dtype, path.stat().st_size - offset)
-    return from_array(path, _mapped(path, dtype, offset, shape, fortran), request)
+    with _naming_damage(path):
+        array = npy.open_memmap(path, "r")
+    check_size(str(path), array.shape, array.itemsize, path.stat().st_size - array.offset)
+    return from_array(path, np.asarray(array), request)
 
 
 def read_npz(path: Path, request: Request) -> Vectors:
-    """Read one array of a ``.npz`` file, and one of names if asked."""
+    """Read one array of a ``.npz`` file, and any of labels. The others stay unread."""
 
-    def read(member: zipfile.ZipInfo) -> Array:
-        what = f"{member.filename} in {path}"
+    def stored(member: zipfile.ZipInfo) -> Stored:
         with archive.open(member) as file:
-            shape, _, dtype = _npy_header(file, what)
-            _check_npy(what, shape, dtype, member.file_size - file.tell())
-            require_memory(member.file_size, what, TOO_LARGE)
-            file.seek(0)
-            return npy.read_array(file, allow_pickle=False)
+            is_first = npy.read_magic(file) == (1, 0)
+            header = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
+            (shape, _, dtype), held = header(file), member.file_size - file.tell()
 
-    try:
-        with zipfile.ZipFile(path) as archive:
-            stored = {}
-            for member in archive.infolist():
-                if member.filename.endswith(".npy"):
-                    with archive.open(member) as file:
-                        shape, _, _ = _npy_header(file, f"{member.filename} in {path}")
-                    stored[member.filename[:-4]] = Stored(shape, partial(read, member))
-            if {"indices", "indptr", "format"} <= stored.keys():
-                raise CommandError(f"{path} holds a sparse matrix; save its toarray()")
-            return from_named(path, stored, request)
-    except _ZIP_ERRORS as error:
-        raise CommandError(
-            f"{path} is damaged or is not a .npz file ({first_line(error)})"
-        ) from error
+        def read() -> Array:
+            what = f"{member.filename} in {path}"
+            if not dtype.hasobject:
+                check_size(what, shape, dtype.itemsize, held)
+            require_memory(held, what, TOO_LARGE)
+            with archive.open(member) as file:
+                return npy.read_array(file, allow_pickle=False)
+
+        return Stored(shape, read)
+
+    with _naming_damage(path), zipfile.ZipFile(path) as archive:
+        members = (member for member in archive.infolist() if member.filename.endswith(".npy"))
+        arrays = {member.filename[:-4]: stored(member) for member in members}
+        if {"indices", "indptr", "format"} <= arrays.keys():
+            raise CommandError(f"{path} holds a sparse matrix; save its toarray()")
+        return from_named(path, arrays, request)
 
 
 def read_safetensors(path: Path, request: Request) -> Vectors:
@@ -93,30 +99,22 @@ def read_vecs(path: Path, request: Request) -> Vectors:
     return from_array(path, records[:, 4:].view(dtype), request)
 
 
-def _npy_header(file: IO[bytes], what: str) -> tuple[tuple[int, ...], bool, Dtype]:
+def read_bin(path: Path, request: Request) -> Vectors:
+    """Map a file that has its rows and columns as 32-bit counts, and then the values."""
+    dtype, content = np.dtype(BIN_TYPES[path.suffix.lower()]), np.memmap(path, np.uint8, "r")
+    if len(content) < 8:
+        raise CommandError(f"{path} is truncated: it has no whole header")
+    shape = content[:8].view("<u4").tolist()
+    check_size(str(path), shape, dtype.itemsize, len(content) - 8)
+    return from_array(path, np.asarray(content[8:]).view(dtype).reshape(shape), request)
+
+
+@contextmanager
+def _naming_damage(path: Path) -> Iterator[None]:
     try:
-        is_first = npy.read_magic(file) == (1, 0)
-        return (npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0)(file)
-    except (ValueError, TypeError, SyntaxError, tokenize.TokenError) as error:
+        yield
+    except _DAMAGE as error:
         raise CommandError(
-            f"{what} is damaged or is not a .npy file ({first_line(error)})"
+            f"{path} is truncated, is not a {path.suffix} file, or holds pickled objects, which "
+            f"are never loaded ({first_line(error)})"
         ) from error
-
-
-def _check_npy(what: str, shape: tuple[int, ...], dtype: Dtype, held: int) -> None:
-    if dtype.hasobject:
-        raise CommandError(
-            f"{what} holds pickled objects, which can run code when they are loaded; save numbers "
-            "as floats, and names with astype(str)"
-        )
-    check_size(what, shape, dtype.itemsize, held)
-    if held == 0:
-        raise CommandError(f"{what} has shape {shape}, and no values")
-
-
-def _mapped(
-    path: Path, dtype: Dtype, offset: int, shape: tuple[int, ...], fortran: bool = False
-) -> Array:
-    if 0 in shape:
-        raise CommandError(f"{path} has shape {shape}, and no values")
-    return np.asarray(np.memmap(path, dtype, "r", offset, shape, "F" if fortran else "C"))

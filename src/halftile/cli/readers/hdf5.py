@@ -12,7 +12,8 @@ from halftile.arrays import Array
 from halftile.cli.errors import CommandError, first_line, import_extra
 from halftile.cli.limits import require_memory
 from halftile.cli.messages import quoted
-from halftile.cli.readers.matrices import TOO_LARGE, Stored, from_named
+from halftile.cli.readers.gather import TOO_LARGE
+from halftile.cli.readers.matrices import Stored, from_named
 from halftile.cli.readers.vectors import Request, Vectors
 
 

@@ -5,16 +5,18 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
 from halftile.cli.errors import CommandError
 from halftile.cli.messages import quoted
-from halftile.cli.readers.columns import UNNAMED, comparable
+from halftile.cli.readers.columns import LISTS_AS_TEXT, UNNAMED, comparable
+from halftile.cli.readers.lists import are_lists, is_list
 from halftile.cli.readers.numbers import is_meant_as_number, is_missing, is_number
 
 SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
+SAMPLE_LINES = 200
 
 _LONGEST_CELL = 1 << 24
 
@@ -69,9 +71,20 @@ def records(
                 empty.append(line)
             line = first_line + reader.line_num
     except csv.Error as error:
+        advice = "; if these are word vectors, end the file's name in .vec" * (separator == " ")
         raise CommandError(
-            f"{path}, line {line}: a quotation mark is not closed where its cell ends ({error})"
+            f"{path}, line {line}: a quotation mark is not closed where its cell ends, or the cell "
+            f"is too long ({error}){advice}"
         ) from error
+
+
+def first_records(path: Path, lines: Sequence[str], separator: str) -> list[Record]:
+    """Split a file's first lines as far as they go, and strip the cells."""
+    rows = []
+    with suppress(CommandError):  # A real fault is met again when the rows are read.
+        for row in records(path, lines, separator, 1, []):
+            rows.append(_stripped(row))
+    return rows
 
 
 def _check_no_row_is_quoted(path: Path, row: Record) -> None:
@@ -87,6 +100,11 @@ def _check_no_row_is_quoted(path: Path, row: Record) -> None:
 
 def find_separator(path: Path, lines: Sequence[str], decimal: str | None) -> str:
     """Return the separator that gives the most rows one width, with numbers in them."""
+    if any("[" in line or "{" in line for line in lines):
+        for separator in "\t;|,":  # The commas or spaces in lists would give even rows too.
+            if _list_columns(first_records(path, lines, separator)):
+                return separator
+    lines = lines[:SAMPLE_LINES]
     filled = [line.strip() for line in lines if line.strip() and not line.startswith("#")]
     if decimal == "," and all(map(is_number, filled[len(filled) // 2 :])):
         return ";"  # There is one column, and its commas are decimal marks.
@@ -94,10 +112,7 @@ def find_separator(path: Path, lines: Sequence[str], decimal: str | None) -> str
     for separator in SEPARATORS:
         if separator == " " and 2 * max(agreeing.values(), default=0) >= len(filled):
             break
-        rows = []
-        with suppress(CommandError):  # A real fault is met again when the rows are read.
-            for row in records(path, lines, separator, 1, []):
-                rows.append(_stripped(row))
+        rows = first_records(path, lines, separator)
         width, numeric = _shape(rows)
         if width > 1 and numeric:
             if separator not in ", " and _has_decimal_commas(rows[len(rows) // 2 :], width):
@@ -132,12 +147,14 @@ def find_layout(
         raise CommandError(f"{path} has a header on line {rows[-1].line}, but no rows of data")
     titles = [""] * table.width if at is None else table.titles(rows[at])
 
-    unfit = {}
+    unfit, has_lists = {}, bool(_list_columns(data))
     for place, title in enumerate(titles):
         cells = [row.cells[place] for row in data if place < len(row.cells) and row.cells[place]]
         if not cells and not title:
             unfit[place] = "empty"
-        elif _is_text(cells):
+        elif are_lists(cells):
+            unfit[place] = LISTS_AS_TEXT
+        elif _is_text(cells, has_lists):
             unfit[place] = "text"
         elif UNNAMED.fullmatch(title) or (not title and any(titles)):
             unfit[place] = "no title"
@@ -161,7 +178,9 @@ def _shape(rows: Sequence[Record]) -> tuple[int, list[int]]:
 
     They are judged by the later rows that have numbers, which no title reaches.
     """
-    body = [row.cells for row in rows if not _is_comment(row) and any(map(_is_value, row.cells))]
+    body = [
+        row.cells for row in rows if not _is_comment(row) and any(map(_is_data_cell, row.cells))
+    ]
     body = body or [row.cells for row in rows]
     later = body[len(body) // 2 :]
     widths, overall = Counter(map(len, later)), Counter(len(row.cells) for row in rows)
@@ -173,17 +192,32 @@ def _shape(rows: Sequence[Record]) -> tuple[int, list[int]]:
         [cell for cell in cells if cell]
         for cells in zip(*full[len(full) // 2 :][-20:], strict=True)
     )
-    return width, [place for place, cells in enumerate(columns) if cells and not _is_text(cells)]
+    has_lists = bool(_list_columns(rows))
+    return width, [
+        place for place, cells in enumerate(columns) if cells and not _is_text(cells, has_lists)
+    ]
+
+
+def _list_columns(rows: Sequence[Record]) -> list[int]:
+    later = [row.cells for row in rows[len(rows) // 2 :][-20:]]
+    return [p for p, cells in enumerate(zip_longest(*later, fillvalue="-")) if are_lists(cells)]
+
+
+def _is_data_cell(cell: str) -> bool:
+    return _is_value(cell) or is_list(cell)
 
 
 def _is_value(cell: str) -> bool:
     return is_meant_as_number(cell) or is_missing(cell)
 
 
-def _is_text(cells: Sequence[str]) -> bool:
-    """Whether a column's cells are text. If a tenth of them are numbers, the rest are faults."""
-    numbers = sum(map(is_meant_as_number, cells))
-    return numbers < len(cells) and sum(not _is_value(cell) for cell in cells) > 9 * numbers
+def _is_text(cells: Sequence[str], beside_lists: bool) -> bool:
+    """Whether a column's cells are text. If a tenth of them are numbers, the rest are faults.
+
+    Beside a column of lists, which is likely to hold the vectors, it takes half.
+    """
+    numbers, words = sum(map(is_meant_as_number, cells)), sum(not _is_value(c) for c in cells)
+    return numbers < len(cells) and words > (1 if beside_lists else 9) * numbers
 
 
 def _is_comment(row: Record) -> bool:
@@ -204,7 +238,8 @@ class _Table:
     ) -> None:
         self._path, self._rows, self._separator = path, rows, separator
         self._wanted = {comparable(title) for title in wanted if not _is_value(title)}
-        self.width, self._numeric = _shape(rows)
+        self.width, numeric = _shape(rows)
+        self._numeric = numeric or [place for place in _list_columns(rows) if place < self.width]
         self._last = next(row.cells for row in reversed(rows) if len(row.cells) == self.width)
 
     def titles(self, row: Record) -> list[str]:
@@ -288,7 +323,9 @@ class _Table:
         return numbers[:1] in (["0"], ["1"]) and _counts_up(numbers)
 
     def _is_data(self, row: Record) -> bool:
-        return len(row.cells) == self.width and all(_is_value(row.cells[p]) for p in self._numeric)
+        return len(row.cells) == self.width and all(
+            _is_data_cell(row.cells[p]) for p in self._numeric
+        )
 
     def _is_header(self, row: Record, may_be_numbers: bool) -> bool:
         titles = self.titles(row)
@@ -302,7 +339,10 @@ class _Table:
             return True
         over_numbers = [titles[place] for place in self._numeric if titles[place]]
         numbers = [title for title in over_numbers if is_number(title)]
-        has_words = not all(map(_is_value, over_numbers))
+        has_words = not all(map(_is_data_cell, over_numbers))
+        if self._numeric and not over_numbers:  # The only numbers are in an index with no title.
+            below = next((other for other in self._rows if other.line > row.line), row)
+            return may_be_numbers and self._is_data(below) and not any(map(is_list, titles))
         if not numbers:
             return has_words or not self._numeric
         return may_be_numbers and self._is_numbered_header(row, numbers, has_words)
@@ -317,8 +357,6 @@ class _Table:
         fractions = sum(not cell.lstrip("-").isdecimal() for cells in below for cell in cells)
         is_usual = int(numbers[0]) == 0 or 1800 <= int(numbers[0]) <= 2100
         if is_usual and (has_words or (not row.cells[0] and self._last[0])):
-            return True
-        if is_usual and len(numbers) > 2 and fractions >= len(numbers):
             return True
         if is_usual or (len(numbers) > 2 and fractions >= len(numbers)):
             raise CommandError(

@@ -12,9 +12,8 @@ from halftile.cli.errors import CommandError
 from halftile.cli.limits import require_memory
 from halftile.cli.messages import listed, quoted
 from halftile.cli.readers import columns
-from halftile.cli.readers.vectors import Request, Vectors
-
-TOO_LARGE = "save it as .npy, which is read in place"
+from halftile.cli.readers.gather import joined
+from halftile.cli.readers.vectors import Labels, NoRows, Request, Vectors
 
 _MOST_COLUMNS = 1 << 24
 
@@ -28,27 +27,33 @@ class Stored:
 
 
 def from_named(path: Path, stored: Mapping[str, Stored], request: Request) -> Vectors:
-    """Read the array that was asked for or the only matrix, and the array of names if any."""
+    """Read the array that was asked for or the only matrix, and any arrays of labels."""
     key = request.key if request.key is not None else _usual_key(path, stored, request)
     matrix = _look_up(path, stored, key).read()
-    vectors = from_array(path, matrix, replace(request, id_column=None, key=None))
+    vectors = from_array(path, matrix, replace(request, id_column=None, key=None, carry=None))
+
+    def labels(key: str) -> Array:
+        array = _look_up(path, stored, key).read()
+        return _labels(f"{path}: {quoted(key)}", array, len(vectors.rows))
+
     notes, names = [f"used the array {quoted(key)}", *vectors.notes], None
     if request.id_column is not None:
-        array = _look_up(path, stored, request.id_column).read()
-        names = _names(f"{path}: {quoted(request.id_column)}", array, len(vectors.rows))
+        names = labels(request.id_column)
         notes.append(f"names from the array {quoted(request.id_column)}")
-    return replace(vectors, names=names, notes=notes)
+    keys = (key for pick in request.carry or () for key in pick.split(","))
+    return replace(vectors, labels=Labels(names, {key: labels(key) for key in keys}), notes=notes)
 
 
 def from_array(path: Path, array: Array, request: Request) -> Vectors:
     """Check an array, and take the columns that were asked for."""
     if request.key is not None:
         raise CommandError(f"{path} holds one array, so {request.prefix}key does not apply")
-    if request.id_column is not None:
-        raise CommandError(
-            f"{path} holds only numbers, so {request.prefix}id-column does not apply; keep names "
-            "in CSV, Parquet, .npz or HDF5"
-        )
+    for option, value in ("id-column", request.id_column), ("carry", request.carry):
+        if value is not None:
+            raise CommandError(
+                f"{path} holds only numbers, so {request.prefix}{option} does not apply; keep "
+                "labels in CSV, Parquet, .npz or HDF5"
+            )
     notes = []
     if array.dtype == np.dtype("V2"):
         array = array.view(BF16)
@@ -59,13 +64,13 @@ def from_array(path: Path, array: Array, request: Request) -> Vectors:
     if array.ndim == 1 and request.queries:
         array = array[np.newaxis]
     if array.ndim != 2 or array.size == 0 or array.shape[1] > _MOST_COLUMNS:
-        raise CommandError(
+        raise (NoRows if array.shape[:1] == (0,) else CommandError)(
             f"{path} has shape {array.shape}; it must be (rows, columns), with at least one of "
             f"each and at most {_MOST_COLUMNS:,} columns"
         )
 
     like = request.like
-    if like is not None and (any(like.titles) or like.id_column is not None):
+    if like is not None and (any(like.titles) or like.labelled or len(like.titles) == 1):
         request = replace(request, like=None)  # An array has a table's features, and no more.
     choice, left_out = columns.choose(path, [""] * array.shape[1], {}, request)
     first, count = choice.features[0], len(choice.features)
@@ -110,13 +115,13 @@ def _contents(stored: Mapping[str, Stored]) -> str:
     return listed([f"{quoted(key)} {array.shape}" for key, array in stored.items()]) or "no arrays"
 
 
-def _names(what: str, array: Array, count: int) -> list[str]:
-    if array.shape != (count,) or array.dtype.kind not in "iuUSO":
+def _labels(what: str, array: Array, count: int) -> Array:
+    if array.shape != (count,) or array.dtype.kind not in "biufUSO":
         raise CommandError(
-            f"{what} is {array.dtype} of shape {array.shape}; names must be {count:,} texts or "
-            "whole numbers, one for each row"
+            f"{what} is {array.dtype} of shape {array.shape}; labels must be {count:,} texts or "
+            "numbers, one for each row"
         )
     try:
-        return [name.decode() if isinstance(name, bytes) else str(name) for name in array.tolist()]
+        return joined([array.astype(array.dtype.newbyteorder("="))])
     except UnicodeDecodeError as error:
-        raise CommandError(f"{what} has a name that is not UTF-8: {error.object!r}") from error
+        raise CommandError(f"{what} has a text that is not UTF-8: {error.object!r}") from error

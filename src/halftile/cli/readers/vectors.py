@@ -1,15 +1,22 @@
 """What a reader is asked for, and what it returns."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
 from halftile.arrays import Array
 from halftile.cli.errors import CommandError
 from halftile.cli.messages import counted, listed
-from halftile.search.inputs import blocks
+from halftile.search.inputs import LARGEST_FOR_DOT, blocks
+
+NOT_FINITE = "is not a finite number; drop the row or fill the value in"
+
+
+class NoRows(CommandError):
+    """A file that is sound, but empty."""
 
 
 @dataclass(frozen=True)
@@ -35,11 +42,19 @@ class Choice:
         The places of the columns that make up the vectors, in their order.
     id_column : int or None
         The place of the column of names.
+    carried : sequence of int
+        The places of the further columns that go into the result.
     """
 
     titles: Sequence[str]
     features: Sequence[int]
     id_column: int | None = None
+    carried: Sequence[int] = ()
+
+    @property
+    def labelled(self) -> list[int]:
+        """The places of the names and of the carried columns."""
+        return [place for place in (self.id_column, *self.carried) if place is not None]
 
     def label(self, place: int) -> str:
         """Return a column's title, or else its number as the user counts."""
@@ -58,6 +73,8 @@ class Request:
         The features, by title, number, range or pattern. None takes all that hold numbers.
     key : str or None
         The array, in a file that has several.
+    carry : sequence of str or None
+        Further columns, or arrays, to take into the result.
     dialect : Dialect
     queries : bool
         Whether the file holds queries.
@@ -70,20 +87,36 @@ class Request:
     id_column: str | None = None
     columns: Sequence[str] | None = None
     key: str | None = None
+    carry: Sequence[str] | None = None
     dialect: Dialect = Dialect()
     queries: bool = False
     like: Choice | None = None
     prefix: str = "--"
 
+    def named_by(self, column: str | None) -> Self:
+        """Return the request with this column of names, unless the user has given one."""
+        return self if self.id_column is not None else replace(self, id_column=column)
+
+
+@dataclass(frozen=True)
+class Labels:
+    """What a file says about each row besides its vector: its name, and any carried columns.
+
+    Each is an array of numbers, or of objects of one type and None.
+    """
+
+    names: Array | None = None
+    carried: Mapping[str, Array] = field(default_factory=dict)
+
 
 @dataclass(frozen=True)
 class Vectors:
-    """A file's rows, their names if any, and notes on all that was left out or interpreted."""
+    """A file's rows, their labels, and notes on all that was left out or interpreted."""
 
     path: Path
     rows: Array
     choice: Choice
-    names: Sequence[str] | None = None
+    labels: Labels = Labels()
     notes: Sequence[str] = ()
 
     def description(self) -> list[str]:
@@ -94,18 +127,30 @@ class Vectors:
             used += f": {listed([choice.label(place) for place in choice.features])}"
         if choice.id_column is not None:
             used += f"; names from column {choice.label(choice.id_column)}"
+        if self.labels.carried:
+            used += f"; carrying {listed(list(self.labels.carried))}"
         return [used, *self.notes]
 
     @np.errstate(all="ignore")
-    def check_values(self) -> None:
-        """Raise a `CommandError` for the first value that no search takes, if there is one."""
+    def check_values(self, metric: str = "euclidean") -> None:
+        """Raise a `CommandError` for the first value that a search refuses, if there is one."""
+        limit = LARGEST_FOR_DOT if metric == "dot" else np.finfo(np.float64).max
         for start, block in blocks(self.rows):
-            rounded = block.astype(np.float64).astype(block.dtype) != block
-            for i, j in np.argwhere(~np.isfinite(block) | rounded)[:1]:
-                value, features = block[i, j], self.choice.features
-                is_list = len(features) != block.shape[1]
-                column = f"value {j + 1}" if is_list else f"column {self.choice.label(features[j])}"
-                fault = f"{value} is not a finite number; drop the row or fill the value in"
-                if np.isfinite(value):
+            wide = block.astype(np.float64)
+            for i, j in np.argwhere(~(abs(wide) <= limit) | (wide.astype(block.dtype) != block))[
+                :1
+            ]:
+                value = block[i, j]
+                if not np.isfinite(value):
+                    fault = f"{value} {NOT_FINITE}"
+                elif abs(wide[i, j]) > limit:
+                    fault = f"{value} is too large for {metric}; scale the rows down"
+                else:
                     fault = f"float64 would round {value}; is it a name?"
-                raise CommandError(f"{self.path}, row {start + i}, {column}: {fault}")
+                raise CommandError(f"{self.path}, row {start + i}, {self._column(j)}: {fault}")
+
+    def _column(self, at: int) -> str:
+        features = self.choice.features
+        if len(features) == self.rows.shape[1]:
+            return f"column {self.choice.label(features[at])}"
+        return f"value {at + 1} of {listed([self.choice.label(place) for place in features])}"

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from halftile.arrays import Array
 from halftile.cli.errors import CommandError
 from halftile.cli.messages import counted, say
 from halftile.cli.plots import clusters, k_distance
@@ -33,11 +34,9 @@ def run(args: argparse.Namespace) -> int:
     destination = Destination(args.output, [args.data])
     data = inputs.read_data(args)
     sizes.check_filter(data)
-    with inputs.naming_files(data):
+    with inputs.naming_files(args.metric, data):
         found = dbscan(data.rows, args.eps, args.min_samples, metric=args.metric)
-    noise = int(np.count_nonzero(found.labels < 0))
-    summary = f"{counted(int(found.labels.max()) + 1, 'cluster')}, {counted(noise, 'row')} of noise"
-    say(f"Found {summary}")
+    summary = _summarise(found.labels)
     with ExitStack() as stack:
         if picture is not None:
             title = f"{data.path.name}: {summary} at eps = {args.eps:g}"
@@ -47,8 +46,25 @@ def run(args: argparse.Namespace) -> int:
             stack.enter_context(picture.saving())
             if destination.path is None:
                 stack.close()
-        destination.write(results.of_clusters(found, data.names))
+        destination.write(results.of_clusters(found, data.labels))
     return 0
+
+
+def _summarise(labels: Array) -> str:
+    """Say what was found, and what to try if ``eps`` looks wrong. Return the counts in words."""
+    noise, *clusters = np.bincount(labels + 1).tolist()
+    summary = f"{counted(len(clusters), 'cluster')}, {counted(noise, 'row')} of noise"
+    largest = max(clusters, default=0)
+    share = f"; the largest cluster has {largest / len(labels):.0%} of the rows" if clusters else ""
+    say(f"Found {summary}{share}")
+    if 2 * largest > len(labels):
+        say(
+            "Most of the rows are in one cluster. If you expected several, try a smaller --eps or "
+            "a larger --min-samples."
+        )
+    elif 2 * noise > len(labels):
+        say("Most of the rows are noise. Try a larger --eps or a smaller --min-samples.")
+    return summary
 
 
 def _suggest(data: Vectors, args: argparse.Namespace, picture: Picture | None) -> None:
@@ -58,7 +74,7 @@ def _suggest(data: Vectors, args: argparse.Namespace, picture: Picture | None) -
             f"{data.path} has {counted(len(data.rows), 'row')}, too few to suggest an eps for "
             f"--min-samples {args.min_samples}"
         )
-    with inputs.naming_files(data):
+    with inputs.naming_files(args.metric, data):
         curve = k_distance.measure(data, k, args.metric)
     if picture is None:
         say(k_distance.as_text(curve))

@@ -5,7 +5,7 @@ import argparse
 import halftile as ht
 from halftile.cli import outputs
 from halftile.cli.errors import CommandError
-from halftile.cli.messages import counted, say
+from halftile.cli.messages import counted, listed, say
 from halftile.cli.search import index_files, inputs, results, sizes
 from halftile.cli.writers import Destination
 from halftile.search.results import Neighbors, RadiusNeighbors
@@ -18,7 +18,7 @@ def build(args: argparse.Namespace) -> int:
     outputs.check_writable(args.output, [args.data])
     data = inputs.read_data(args)
     sizes.check_filter(data, dense=True)
-    with inputs.naming_files(data):
+    with inputs.naming_files(args.metric, data):
         index = ht.Index(data.rows, metric=args.metric, copy=False)
     index_files.save(args.output, index, data)
     say(f"Wrote {args.output}")
@@ -27,17 +27,19 @@ def build(args: argparse.Namespace) -> int:
 
 def search(args: argparse.Namespace) -> int:
     """Search, and write the result."""
-    inputs.check_no_queries(args, "--id-column", "--columns", "--key")
+    inputs.check_no_queries(args, "--id-column", "--columns", "--key", "--carry")
     destination = Destination(args.output, [args.index, args.queries])
     saved = index_files.load(args.index)
     index, (count, width) = saved.index, saved.index.shape
     shape = f"{counted(count, 'row')} of {counted(width, 'column')}"
-    say(f"{args.index}: {shape}, {index.metric}{'' if saved.names is None else ', with names'}")
+    named = "" if saved.labels.names is None else ", with names"
+    carried = f", carrying {listed(list(saved.labels.carried))}" if saved.labels.carried else ""
+    say(f"{args.index}: {shape}, {index.metric}{named}{carried}")
     queries = None if args.queries is None else inputs.read_queries(args, saved.choice, width)
     asked = None if queries is None else queries.rows
 
     found: Neighbors | RadiusNeighbors
-    with inputs.naming_files(None, queries):
+    with inputs.naming_files(index.metric, queries):
         if args.radius is None:
             k = args.k or 10
             sizes.check_neighbors(k, count, None if asked is None else len(asked), args.index)
@@ -46,5 +48,5 @@ def search(args: argparse.Namespace) -> int:
             inputs.check_radius("--radius", args.radius, index.metric)
             sizes.check_matches(index, saved.rows if asked is None else asked, args.radius)
             found = index.search_radius(asked, args.radius)
-    destination.write(results.of_neighbors(found, (queries or saved).names, saved.names))
+    destination.write(results.of_neighbors(found, (queries or saved).labels, saved.labels))
     return 0

@@ -18,14 +18,17 @@ def check_radius(option: str, radius: float, metric: str) -> None:
 
 def read_data(args: argparse.Namespace) -> Vectors:
     """Read the file of data."""
-    return read_vectors(args.data, Request(args.id_column, args.columns, args.key, _dialect(args)))
+    request = Request(args.id_column, args.columns, args.key, args.carry, dialect_of(args))
+    return read_vectors(args.data, request)
 
 
 def read_queries(args: argparse.Namespace, like: Choice, width: int, prefix: str = "--") -> Vectors:
     """Read the file of queries by the options that begin with `prefix`, and else like the data."""
     stem = prefix.removeprefix("--").replace("-", "_")
-    id_column, columns, key = (getattr(args, stem + n) for n in ("id_column", "columns", "key"))
-    request = Request(id_column, columns, key, _dialect(args), True, like, prefix)
+    id_column, columns, key, carry = (
+        getattr(args, stem + name) for name in ("id_column", "columns", "key", "carry")
+    )
+    request = Request(id_column, columns, key, carry, dialect_of(args), True, like, prefix)
     queries = read_vectors(args.queries, request)
     if queries.rows.shape[1] != width:
         titles = listed([like.titles[place] for place in like.features if like.titles[place]])
@@ -44,15 +47,16 @@ def check_no_queries(args: argparse.Namespace, *options: str) -> None:
 
 
 @contextmanager
-def naming_files(data: Vectors | None, queries: Vectors | None = None) -> Iterator[None]:
+def naming_files(metric: str, *files: Vectors | None) -> Iterator[None]:
     """If a search refuses a value, say where in its file that is."""
     try:
         yield
     except ValueError as error:
-        for vectors in filter(None, (data, queries)):
-            vectors.check_values()
+        for vectors in filter(None, files):
+            vectors.check_values(metric)
         raise CommandError(str(error)) from error
 
 
-def _dialect(args: argparse.Namespace) -> Dialect:
+def dialect_of(args: argparse.Namespace) -> Dialect:
+    """Return what the options say about a text file."""
     return Dialect(args.separator, args.decimal, args.header, args.skip_lines, args.encoding)

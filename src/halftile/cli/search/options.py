@@ -6,15 +6,19 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
+from halftile.cli.commands import OnOrOff
 from halftile.search.inputs import METRICS
 
-FORMATS = ".npy, .npz, .safetensors, .parquet, .fvecs, .bvecs, .hdf5, .csv or .tsv"
+FORMATS = ".npy, .npz, .safetensors, .parquet, .jsonl, .fvecs, .fbin, .hdf5, .vec, .csv or .tsv"
 
 
 def add_data(parser: argparse.ArgumentParser, metrics: Sequence[str] = METRICS) -> None:
     """Add the file of data, the metric, and the options that say how to read the file."""
     parser.add_argument(
-        "data", type=Path, metavar="DATA", help=f"a {FORMATS} file; - is standard input"
+        "data",
+        type=Path,
+        metavar="DATA",
+        help=f"a {FORMATS} file, a folder of .parquet or .npy files, or - for standard input",
     )
     parser.add_argument("--metric", choices=metrics, default="euclidean", help="default: euclidean")
     add_reading(parser)
@@ -39,14 +43,15 @@ def add_query_reading(parser: argparse.ArgumentParser) -> None:
         "--query-columns", nargs="+", action="extend", metavar="COLUMN", help="their features"
     )
     group.add_argument("--query-key", metavar="NAME", help="their array")
+    group.add_argument(
+        "--query-carry", nargs="+", action="extend", metavar="COLUMN", help="their further columns"
+    )
 
 
 def add_reading(parser: argparse.ArgumentParser) -> None:
     """Add the options that choose columns, and those that settle an ambiguous text file."""
     group = parser.add_argument_group("what to read")
-    group.add_argument(
-        "--id-column", metavar="COLUMN", help="carry this column's names into the result"
-    )
+    add_labels(group)
     group.add_argument(
         "--columns",
         nargs="+",
@@ -55,17 +60,32 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
         help="the features, as in x,y or 2-5 or 'dim_*' (default: all that hold numbers)",
     )
     group.add_argument("--key", metavar="NAME", help="the array, in a file that has several")
+    text = add_dialect(parser)
+    text.add_argument("--decimal", choices=(".", ","), metavar="MARK", help=". or ,")
 
+
+def add_labels(group: argparse._ArgumentGroup) -> None:
+    """Add the options that take columns of the input into the result."""
+    group.add_argument("--id-column", metavar="COLUMN", help="the column that names the rows")
+    group.add_argument(
+        "--carry",
+        nargs="+",
+        action="extend",
+        metavar="COLUMN",
+        help="further columns to copy into the result",
+    )
+
+
+def add_dialect(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+    """Add the options that say how a text file is written, and return their group."""
     group = parser.add_argument_group("CSV and TSV, where the file does not show it")
     group.add_argument("--separator", type=_separator, metavar="C", help="a character, or tab")
-    group.add_argument("--decimal", choices=(".", ","), metavar="MARK", help=". or ,")
-    group.add_argument(
-        "--header", action=argparse.BooleanOptionalAction, help="whether the first row has titles"
-    )
+    group.add_argument("--header", action=OnOrOff, help="whether the first row has titles")
     group.add_argument(
         "--skip-lines", type=_count, default=0, metavar="N", help="ignore the first N lines"
     )
     group.add_argument("--encoding", type=_encoding, metavar="NAME", help="default: UTF-8")
+    return group
 
 
 def add_output(parser: argparse.ArgumentParser) -> None:

@@ -75,7 +75,8 @@ def pairs(parser: argparse.ArgumentParser) -> None:
     )
     parser.epilog = """examples:
   halftile pairs rows.csv --radius 0                    # exact duplicates
-  halftile pairs docs.parquet --id-column url --metric cosine --radius 0.02 -o near.csv"""
+  halftile pairs docs.parquet --id-column url --metric cosine --radius 0.02 -o near.csv
+  halftile pairs docs.parquet --metric cosine --radius 0.05 --groups --carry text"""
     parser.set_defaults(run=deferred(".search.pairs:run"))
     options.add_data(parser)
     parser.add_argument(
@@ -84,6 +85,12 @@ def pairs(parser: argparse.ArgumentParser) -> None:
         required=True,
         metavar="R",
         help="the greatest distance to keep, or under dot the least product",
+    )
+    parser.add_argument(
+        "--groups",
+        action="store_true",
+        help="list the rows that pairs connect, in the columns row, group and keep, which is 1 for "
+        "the first row of each group",
     )
     options.add_output(parser)
 

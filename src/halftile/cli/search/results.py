@@ -1,18 +1,17 @@
-"""Each search's answer as a `Result`. Rows are given by number, and by name as well if named."""
+"""Each search's answer as a `Result`. A row is given by its number, and then by any labels."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
 from halftile.arrays import Array
+from halftile.cli.readers.vectors import Labels
 from halftile.cli.writers import Field, Result
 from halftile.search.dbscan import Clusters
 from halftile.search.results import Neighbors, Pairs, RadiusNeighbors
 
-Names = Sequence[str] | None
 
-
-def of_neighbors(found: Neighbors | RadiusNeighbors, query_names: Names, names: Names) -> Result:
+def of_neighbors(found: Neighbors | RadiusNeighbors, queries: Labels, data: Labels) -> Result:
     """One row for each neighbour of each query, nearest first."""
     if isinstance(found, RadiusNeighbors):
         offsets = found.offsets
@@ -23,36 +22,54 @@ def of_neighbors(found: Neighbors | RadiusNeighbors, query_names: Names, names: 
         return np.searchsorted(offsets, rows, "right") - 1
 
     fields = [
-        *_rows("query", "query_id", query, query_names),
+        *_rows("query", "query_", query, queries),
         Field("rank", lambda rows: rows - offsets[query(rows)] + 1),
-        *_rows("neighbor", "neighbor_id", found.indices.take, names),
+        *_rows("neighbor", "neighbor_", found.indices.take, data),
         Field("distance", found.distances.take),
     ]
-    named = {"query_ids": query_names, "ids": names}
-    return Result(found.indices.size, fields, found._asdict(), named)
+    arrays = [*found._asdict().items(), *_arrays(queries, "query_ids", "query_"), *_arrays(data)]
+    return Result(found.indices.size, fields, arrays)
 
 
-def of_pairs(found: Pairs, names: Names) -> Result:
+def of_pairs(found: Pairs, data: Labels) -> Result:
     """One row for each pair."""
     fields = [
-        *_rows("i", "i_id", found.i.take, names),
-        *_rows("j", "j_id", found.j.take, names),
+        *_rows("i", "i_", found.i.take, data),
+        *_rows("j", "j_", found.j.take, data),
         Field("distance", found.distances.take),
     ]
-    return Result(len(found.i), fields, found._asdict(), {"ids": names})
+    return Result(len(found.i), fields, [*found._asdict().items(), *_arrays(data)])
 
 
-def of_clusters(found: Clusters, names: Names) -> Result:
+def of_groups(rows: Array, groups: Array, keep: Array, data: Labels) -> Result:
+    """One row for each of the data's `rows` that is in a group."""
+    fields = [
+        *_rows("row", "", rows.take, data),
+        Field("group", groups.take),
+        Field("keep", keep.view(np.int8).take),
+    ]
+    arrays = [("rows", rows), ("groups", groups), ("keep", keep), *_arrays(data)]
+    return Result(len(rows), fields, arrays)
+
+
+def of_clusters(found: Clusters, data: Labels) -> Result:
     """One row for each row of the data."""
     fields = [
-        *_rows("row", "id", lambda rows: rows, names),
+        *_rows("row", "", lambda rows: rows, data),
         Field("cluster", found.labels.take),
         Field("core", found.core.view(np.int8).take),
     ]
-    return Result(len(found.labels), fields, found._asdict(), {"ids": names})
+    return Result(len(found.labels), fields, [*found._asdict().items(), *_arrays(data)])
 
 
 def _rows(
-    title: str, id_title: str, numbers: Callable[[Array], Array], names: Names
+    title: str, prefix: str, numbers: Callable[[Array], Array], labels: Labels
 ) -> list[Field]:
-    return [Field(title, numbers), *([] if names is None else [Field(id_title, numbers, names)])]
+    named = [] if labels.names is None else [Field(f"{prefix}id", numbers, labels.names)]
+    carried = [Field(prefix + t, numbers, cells, True) for t, cells in labels.carried.items()]
+    return [Field(title, numbers), *named, *carried]
+
+
+def _arrays(labels: Labels, key: str = "ids", prefix: str = "data_") -> list[tuple[str, Array]]:
+    named = [] if labels.names is None else [(key, labels.names)]
+    return named + [(prefix + title, cells) for title, cells in labels.carried.items()]

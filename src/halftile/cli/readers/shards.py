@@ -1,0 +1,70 @@
+"""Read a folder of Parquet or ``.npy`` files as one table."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from halftile.cli.errors import CommandError
+from halftile.cli.messages import counted, listed
+from halftile.cli.readers import parquet
+from halftile.cli.readers.gather import RowGatherer, joined
+from halftile.cli.readers.vectors import Labels, NoRows, Request, Vectors
+
+_SUFFIXES = (parquet.SUFFIXES, (".npy",))
+
+
+def _find_shards(folder: Path) -> list[Path]:
+    """List the shards at any depth, by name, with ``part-2`` before ``part-10``."""
+    paths = [
+        path
+        for path in folder.rglob("*")
+        if not any(part.startswith((".", "_")) for part in path.relative_to(folder).parts)
+        and not path.is_dir()
+    ]
+    kinds = [
+        found for kind in _SUFFIXES if (found := [p for p in paths if p.suffix.lower() in kind])
+    ]
+    if len(kinds) != 1:
+        held = "both Parquet and .npy files" if kinds else "no Parquet or .npy files"
+        raise CommandError(f"{folder} is a folder with {held}; name a file, or a folder of shards")
+    return sorted(kinds[0], key=_natural_order)
+
+
+def read(read_file: Callable[[Path, Request], Vectors], folder: Path, request: Request) -> Vectors:
+    """Read every shard into memory. The later ones' columns follow the first's."""
+    paths, rows = _find_shards(folder), RowGatherer(folder)
+    parts: list[Vectors] = []
+    for path in paths:
+        try:
+            shard = read_file(path, request)
+        except NoRows:
+            continue
+        shard.check_values()
+        if parts:
+            _check_alike(shard, parts[0])
+        elif any(shard.choice.titles):
+            request = replace(request, like=shard.choice, columns=None)
+        rows.add(shard.rows)
+        parts.append(replace(shard, rows=shard.rows[:0].copy()))
+
+    matrix, first = rows.finish(), parts[0]
+    names = None if first.labels.names is None else joined([p.labels.names for p in parts])
+    carried = {t: joined([p.labels.carried[t] for p in parts]) for t in first.labels.carried}
+    order = listed([str(path.relative_to(folder)) for path in paths], most=4)
+    notes = [f"read {counted(len(paths), 'file')}, in the order {order}", *first.notes]
+    return Vectors(folder, matrix, first.choice, Labels(names, carried), notes)
+
+
+def _check_alike(shard: Vectors, first: Vectors) -> None:
+    ours, theirs = shard.rows.shape[1], first.rows.shape[1]
+    if ours != theirs:
+        raise CommandError(f"{shard.path} has rows of {ours:,} values, and {first.path} {theirs:,}")
+    if shard.labels.carried.keys() != first.labels.carried.keys() or (
+        (shard.labels.names is None) != (first.labels.names is None)
+    ):
+        raise CommandError(f"{shard.path} and {first.path} differ in their columns of labels")
+
+
+def _natural_order(path: Path) -> list[str | int]:
+    return [int(p) if at % 2 else p for at, p in enumerate(re.split("([0-9]+)", str(path)))]
