@@ -25,6 +25,13 @@ Margins::Margins(const Metric& metric, const FilterKernel& kernel, double width)
   // Integer products are exact. Others err by one such sum, and their norms by less than half of
   // one.
   relative_ = width * (kernel.b == Dtype::int8 ? 0 : 1.5 * float_sum_) + 0x1p-19;
+  if (metric.type() == MetricType::cosine) {
+    square_factor_ = 0.5;
+    square_shift_ = kOutward * (4 * metric.rounding());
+  } else {
+    stretch_ += kOutward * metric.rounding();
+    shift_ = kOutward * underflow_;
+  }
 }
 
 Margins::Measured Margins::round(float* z, float largest, double prior_error, Coding coding,

@@ -124,9 +124,14 @@ class Margins {
       return {middle - margin, middle + margin};
     }
     const double s = squares - 2 * p, m = relative_ * squares + absolute_, e = query.error + error;
-    const double low = std::max(0.0, std::sqrt(std::max(0.0, s - m)) - e) * query.unit;
-    const double high = (std::sqrt(std::max(0.0, s + m)) + e) * query.unit;
-    return costs_between(low, high);
+    const Ends sums = at_least_zero(s + kOutward * m);
+    const Ends roots{std::sqrt(sums[0]), std::sqrt(sums[1])};
+    // From true distances between embeddings to the costs that the exact routine may compute.
+    Ends ends = at_least_zero((roots + kOutward * e) * query.unit * stretch_ + shift_);
+    ends = ends > kOverflow ? Ends{kOverflow, kInfinity} : ends;
+    if (metric_.type() != MetricType::euclidean)
+      ends = ends * ends * square_factor_ + square_shift_;
+    return {ends[0], ends[1]};
   }
 
   const Metric& metric() const { return metric_; }
@@ -147,16 +152,10 @@ class Margins {
     return static_cast<float>(std::clamp<double>(lower, -FLT_MAX, FLT_MAX));
   }
 
-  // From true distances between embeddings to the costs that the exact routine may compute.
-  Bounds costs_between(double low, double high) const {
-    const double g = metric_.rounding();
-    if (metric_.type() == MetricType::cosine)
-      return {low * low / 2 - 4 * g, high * high / 2 + 4 * g};
-    low = std::clamp(low * (1 - g) - underflow_, 0.0, kOverflow);
-    high = high > kOverflow ? kInfinity : high * (1 + g) + underflow_;
-    return metric_.type() == MetricType::euclidean ? Bounds{low, high}
-                                                   : Bounds{low * low, high * high};
-  }
+  // The two ends of an interval, worked out together and without branches.
+  using Ends [[gnu::vector_size(16)]] = double;
+  static constexpr Ends kOutward{-1, 1};
+  static Ends at_least_zero(Ends x) { return x > 0 ? x : Ends{}; }
 
   struct Measured {
     Rounded rounded;
@@ -170,10 +169,13 @@ class Margins {
   Coding query_coding_;
   Coding row_coding_;
   double width_;
-  double float_sum_;  // the relative error of a float32 sum over the columns
-  double relative_;   // G
-  double absolute_;   // A
-  double underflow_;  // what squares too small for float64 can add to a distance
+  double float_sum_;              // the relative error of a float32 sum over the columns
+  double relative_;               // G
+  double absolute_;               // A
+  double underflow_;              // what squares too small for float64 can add to a distance
+  Ends stretch_{1, 1}, shift_{};  // the exact routine's rounding, on a distance
+  Ends square_shift_{};           // or on a cosine
+  double square_factor_ = 1;
   AlignedVector<double> origin_;
 };
 

@@ -22,6 +22,10 @@ concept Reducer = requires(R reducer, int q, int node, double low, const Candida
   reducer.take(q, hit);
 };
 
+// A reducer may put off part of its work on hits until the kernel's whole list has been taken.
+template <class R>
+concept Defers = Reducer<R> && requires(R reducer) { reducer.catch_up(); };
+
 // In a self-join the rows want neighbours too, and a pair is a hit if either end wants it.
 template <class R>
 concept ServesRows = Reducer<R> && requires(const R reducer, int position) {

@@ -36,8 +36,10 @@ class Scanner {
     if (serves_rows()) std::ranges::sort(queries, {}, [&](int q) { return reducer_.limit(q); });
   }
 
-  void scan(const Node& leaf, std::span<const int> queries) {
+  // `next` is the leaf that will probably follow, whose rows are fetched meanwhile.
+  void scan(const Node& leaf, const Node& next, std::span<const int> queries) {
     leaf_ = &leaf;
+    next_leaf_ = &next;
     if (serves_rows()) read_row_limits();
     if (screen_ && screen(queries)) return filter_marked(queries);
     for_runs(whole_, [&](const Run& run) { filter(queries, run); });
@@ -51,7 +53,7 @@ class Scanner {
   struct Run {
     Size position;
     Size panels;
-    Size next;  // how many panels after its start the next run begins
+    Size next;  // the position of the run after it
   };
 
   bool serves_rows() const {
@@ -61,13 +63,18 @@ class Scanner {
 
   Size leaf_panels() const { return ceil_div(leaf_->rows, segment_->filter.nr); }
 
+  // Of a panel of the leaf. After the last one comes the next leaf.
+  Size position_of(Size panel) const {
+    return panel < leaf_panels() ? leaf_->begin + panel * segment_->filter.nr : next_leaf_->begin;
+  }
+
   template <class Body>
   void for_runs(const Operands& operands, const Body& body) const {
     const Size panels = leaf_panels();
     const Size most = ceil_div(panels, ceil_div(panels * operands.rows().panel_stride, kRunBytes));
     for (Size done = 0; done < panels; done += most) {
       const Size count = std::min(most, panels - done);
-      body(Run{leaf_->begin + done * segment_->filter.nr, count, count});
+      body(Run{position_of(done), count, position_of(done + count)});
     }
   }
 
@@ -156,8 +163,7 @@ class Scanner {
         chosen_[chosen] = queries[i];
         chosen += marks[i];
       }
-      filter(std::span(chosen_).first(chosen),
-             {leaf_->begin + panel * segment_->filter.nr, 1, next - panel});
+      filter(std::span(chosen_).first(chosen), {position_of(panel), 1, position_of(next)});
     }
   }
 
@@ -198,7 +204,8 @@ class Scanner {
       return std::min(tile * fewest + std::min(tile, taller), count);
     };
     // One tile streams its rows. Several share the prefetching of the next run.
-    const Size lead = tiles == 1 && run.next == run.panels ? 2048 : run.next * rows.panel_stride;
+    const bool streams = tiles == 1 && run.panels > 1;
+    const Size lead = streams ? 4096 : rows.panel_at(run.next) - rows.panel_at(run.position);
     const Size share = bytes / tiles, step = ceil_div(kCacheLine, tiles);
     // Tiles enough to repay widening the rows' thresholds for them.
     const Size group = std::max<Size>(2, 4096 / (rows.depth * kernel.mr));
@@ -242,6 +249,7 @@ class Scanner {
         for (const Hit& hit : std::span(hits_, result.hits)) {
           take(from + hit.query, position + hit.row, hit.product);
         }
+        if constexpr (Defers<R>) reducer_.catch_up();
         hits += result.hits;
         done += result.panels;
       }
@@ -263,6 +271,7 @@ class Scanner {
   const float* offsets_ = nullptr;
   const Screen* screen_ = nullptr;
   const Node* leaf_ = nullptr;
+  const Node* next_leaf_ = nullptr;
   Size load_ = 0;
   Operands whole_;
   Operands images_;

@@ -16,20 +16,16 @@ constexpr Size kBatchBudget = 24 << 20;
 
 std::vector<Routed> route(const Segment& segment, const Matrix& queries, Size first, Size last,
                           Size home_rows, Executor& executor) {
-  const Metric& metric = segment.metric;
   const std::vector<Node>& nodes = segment.tree.nodes;
   const double from = 1.0 * first / queries.rows, to = 1.0 * last / queries.rows;
   executor.stage(from, from);
   std::vector<int> homes(last - first);
-  executor.run_ranges(
-      last - first, ceil_div(1 << 15, metric.padded()), [&](Size begin, Size end, const Worker&) {
-        Points points(metric, 1);
-        AlignedVector<float> z(metric.padded());
-        for (Size i = begin; i < end; ++i) {
-          metric.read(queries, first + i, points[0]);
-          homes[i] = segment.tree.home(segment.tree.sketch(metric, points[0], z.data()), home_rows);
-        }
-      });
+  const auto find_home = [&](Size i, const Sketch& sketch) {
+    homes[i - first] = segment.tree.home(sketch, home_rows);
+  };
+  executor.run_ranges(last - first, 256, [&](Size begin, Size end, const Worker&) {
+    segment.tree.sketcher.sketch(queries, first + begin, first + end, find_home);
+  });
   executor.stage(from, to);
 
   std::vector<Routed> routed(last - first);

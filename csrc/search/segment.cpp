@@ -49,8 +49,8 @@ void Segment::fit_region(Size region) {
   const Node& top = tree.nodes[tree.regions[region]];
   const auto row_at = [&](Size i) { return tree.order[top.begin + i]; };
   Scaler own = Scaler::fit(metric, rows, top.rows, row_at);
-  const double shared = tree.scaler().spread(metric, rows, top.rows, row_at);
-  const bool in_range = std::abs(std::ilogb(own.scale) - std::ilogb(tree.scaler().scale)) < 8;
+  const double shared = tree.scaler.spread(metric, rows, top.rows, row_at);
+  const bool in_range = std::abs(std::ilogb(own.scale) - std::ilogb(tree.scaler.scale)) < 8;
   if (!in_range || own.spread(metric, rows, top.rows, row_at) < 0.7 * shared) {
     scalers_[region] = std::move(own);
   }

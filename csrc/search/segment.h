@@ -28,7 +28,7 @@ class Segment {
 
   // The one that a leaf's rows are quantized with.
   const Scaler& scaler(const Node& leaf) const {
-    return scalers_[leaf.region] ? *scalers_[leaf.region] : tree.scaler();
+    return scalers_[leaf.region] ? *scalers_[leaf.region] : tree.scaler;
   }
 
   Size positions() const { return std::ssize(tree.order); }

@@ -93,6 +93,8 @@ class SelfJoin {
     top_k_.finish(true);
   }
 
+  void catch_up() { top_k_.catch_up(); }
+
   double limit(int q) const { return top_k_.limit(q); }
   bool serves_rows() const { return serving_; }
   double row_limit(int position) const { return context_.served.limit(position); }

@@ -27,7 +27,7 @@ class Sweep {
     active_.resize(last - first);
     std::iota(active_.begin(), active_.end(), first);
     scanner_.arrange(active_);
-    visit(node, 0);
+    visit(node, node, 0);
   }
 
   void run(int node = 0) { run(node, 0, batch_.size()); }
@@ -43,7 +43,8 @@ class Sweep {
 
  private:
   // The active queries are those from `first` on. Each level adds its own list behind its parent's.
-  void visit(int index, Size first) {
+  // `after` is the node that comes next.
+  void visit(int index, int after, Size first) {
     const Size last = std::ssize(active_);
     const bool boxed = box_may_prune(index, first, last);
     const double* box = segment_->box(index);
@@ -59,14 +60,19 @@ class Sweep {
 
     const std::vector<Node>& nodes = segment_->tree.nodes;
     const Node& node = nodes[index];
-    if (kept > last && node.is_leaf()) {
-      scanner_.scan(node, std::span(active_).subspan(last));
-    } else if (kept > last) {
+    if (kept > last) {
       const Size home = batch_.queries[active_[(last + kept) / 2]].home;
-      const bool right_first =
-          home < std::ssize(nodes) && nodes[home].begin >= nodes[node.left].end;
-      visit(node.left + right_first, last);
-      visit(node.left + !right_first, last);
+      const auto right_first = [&](const Node& parent) {
+        return home < std::ssize(nodes) && nodes[home].begin >= nodes[parent.left].end;
+      };
+      if (node.is_leaf()) {
+        while (!nodes[after].is_leaf()) after = nodes[after].left + right_first(nodes[after]);
+        scanner_.scan(node, nodes[after], std::span(active_).subspan(last));
+      } else {
+        const int nearer = node.left + right_first(node), farther = 2 * node.left + 1 - nearer;
+        visit(nearer, farther, last);
+        visit(farther, after, last);
+      }
     }
     active_.resize(last);
   }

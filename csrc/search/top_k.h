@@ -98,8 +98,16 @@ class TopK {
     State& state = states_[q];
     state.waiting[state.count++] = waiting_at(bounds.low, hit.row());
     __builtin_prefetch(state.waiting + state.count + kCacheLine / sizeof(Waiting), 1);
-    state.highs.offer(bounds.high, batch_.metric.routines());
+    // A branch on the bound would be mispredicted, and only after its two square roots.
+    improving_[improving_count_] = {bounds.high, q};
+    improving_count_ += bounds.high < state.highs.bound();
     if (state.count == room(k_)) thin(q);
+  }
+
+  void catch_up() {
+    for (const auto [high, q] : std::span(improving_, std::exchange(improving_count_, 0))) {
+      states_[q].highs.offer(high, batch_.metric.routines());
+    }
   }
 
  private:
@@ -116,6 +124,12 @@ class TopK {
     return std::bit_cast<double>(bits ^ (~bits >> 63 | INT64_MIN));
   }
   static int row_of(Waiting hit) { return static_cast<std::int32_t>(hit); }
+
+  // An upper bound that may lower its query's limit.
+  struct Improving {
+    double high;
+    int q;
+  };
 
   struct State {
     KthLowest highs{};  // upper bounds, on measured and waiting rows
@@ -137,6 +151,7 @@ class TopK {
 
   // Keeps the list bounded. A crowd that the bounds cannot tell apart is thinned by measuring.
   [[gnu::noinline]] void thin(int q) {
+    catch_up();
     drop_above(states_[q], limit(q));
     if (states_[q].count <= room(k_) / 2) return;
     measure_waiting(q, room(k_) / 2);
@@ -187,6 +202,8 @@ class TopK {
   Buffer highs_;
   Buffer waiting_;
   std::vector<State> states_;
+  Improving improving_[kMaxHits];
+  Size improving_count_ = 0;
 };
 
 }  // namespace halftile

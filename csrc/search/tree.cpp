@@ -2,7 +2,6 @@
 
 #include <bit>
 #include <numeric>
-#include <random>
 #include <ranges>
 #include <span>
 
@@ -66,19 +65,13 @@ class Tree::Builder {
         leaf_rows_(std::max<Size>(leaf_rows(metric.columns()), panel)),
         sketches_(rows.rows * width_ * sizeof(float)),
         items_(rows.rows * sizeof(Item)) {
-    executor.run_ranges(rows.rows, ceil_div(1 << 17, metric.padded()),
-                        [&](Size begin, Size end, const Worker&) {
-                          Points points(metric, 1);
-                          AlignedVector<float> z(metric.padded());
-                          for (Size i = begin; i < end; ++i) {
-                            if (i + 4 < end) prefetch_row(rows, i + 4);
-                            metric.read(rows, i, points[0]);
-                            const Sketch sketch = tree.sketch(metric, points[0], z.data());
-                            for (Size j = 0; j < width_; ++j)
-                              sketches_.data<float>()[i * width_ + j] = sketch[j];
-                            items_.data<Item>()[i] = i;
-                          }
-                        });
+    const auto keep = [&](Size i, const Sketch& sketch) {
+      for (Size j = 0; j < width_; ++j) sketches_.data<float>()[i * width_ + j] = sketch[j];
+      items_.data<Item>()[i] = i;
+    };
+    executor.run_ranges(rows.rows, 2048, [&](Size begin, Size end, const Worker&) {
+      tree.sketcher.sketch(rows, begin, end, keep);
+    });
     add_node(0, rows.rows);
   }
 
@@ -153,9 +146,10 @@ class Tree::Builder {
     for (Size i = 0; i < samples; ++i) {
       sample[i] = sketch_of(items[sample_at(i, samples, items.size())]);
     }
+    const float share = 1.f / samples;
     Sketch mean{}, spread{};
     for (const float* x : sample) {
-      for (Size j = 0; j < width_; ++j) mean[j] += x[j] / samples;
+      for (Size j = 0; j < width_; ++j) mean[j] += x[j] * share;
     }
     for (const float* x : sample) {
       for (Size j = 0; j < width_; ++j) spread[j] += std::abs(x[j] - mean[j]);
@@ -167,13 +161,17 @@ class Tree::Builder {
       const float middle = split.key(mean.data());
       Sketch pull{};
       for (const float* x : sample) {
-        const float side = split.key(x) < middle ? -1.f : 1.f;
-        for (int j = 0; j < kSumLanes; ++j) pull[j] += side * (x[j] - mean[j]) / samples;
+        const float side = std::copysign(share, split.key(x) - middle);
+        for (int j = 0; j < kSumLanes; ++j) pull[j] += side * (x[j] - mean[j]);
       }
       split.axis = -1;
       split.direction = pull;
     }
-    for (Item& item : items) item = item_of(split.key(sketch_of(item)), row_of(item));
+    const Plane plane = split;  // a copy, which can stay in registers
+    for (Size i = 0, count = items.size(); i < count; ++i) {
+      __builtin_prefetch(sketch_of(items[std::min(i + 24, count - 1)]));
+      items[i] = item_of(plane.key(sketch_of(items[i])), row_of(items[i]));
+    }
   }
 
   Size cut_evenly(Plane& split, std::span<Item> items, Size cut) const {
@@ -237,23 +235,11 @@ class Tree::Builder {
 };
 
 Tree::Tree(const Metric& metric, const Matrix& rows, int panel, Executor& executor)
-    : scaler_(Scaler::fit(metric, rows, rows.rows, std::identity())), signs_(metric.padded()) {
-  std::mt19937 random;
-  for (float& sign : signs_) sign = random() & 1 ? 1.f : -1.f;
+    : scaler(Scaler::fit(metric, rows, rows.rows, std::identity())),
+      sketcher(metric, rows, scaler) {
   Builder builder(*this, metric, rows, panel, executor);
   builder.find_regions(executor);
   builder.divide_regions(executor);
-}
-
-Sketch Tree::sketch(const Metric& metric, const Point& point, float* z) const {
-  // Outliers are pulled in, so that no key overflows and every comparison has an answer.
-  constexpr float kFarthest = 0x1p32f;
-  if (scaler_.shift(metric, point, z) > kFarthest) {
-    for (Size j = 0; j < metric.columns(); ++j) z[j] = std::clamp(z[j], -kFarthest, kFarthest);
-  }
-  Sketch sketch;
-  metric.routines().fold(z, signs_.data(), metric.padded(), sketch.data());
-  return sketch;
 }
 
 int Tree::home(const Sketch& sketch, Size rows) const {

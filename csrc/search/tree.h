@@ -4,20 +4,17 @@
 // Each region may have its own scaler, so rounding errors scale with a region and not with all the
 // data. Below that, splits are even and fall between panels.
 //
-// The splits see only a sketch of each row: the row itself up to 16 columns, and beyond that a
-// random projection to 16. The tree decides how fast a search is, never what it finds.
+// The splits see only a sketch of each row. The tree decides how fast a search is, never what it
+// finds.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <vector>
 
 #include "base/executor.h"
-#include "search/scaler.h"
+#include "search/sketch.h"
 
 namespace halftile {
-
-using Sketch = std::array<float, kSumLanes>;
 
 struct Node {
   std::int32_t left = 0;     // the right child follows it; 0 in a leaf
@@ -37,9 +34,11 @@ struct Plane {
 
   float key(const float* sketch) const {
     if (axis >= 0) return sketch[axis];
-    float sums[4] = {};
-    for (int i = 0; i < kSumLanes; ++i) sums[i % 4] += sketch[i] * direction[i];
-    return sums[0] + sums[1] + sums[2] + sums[3];
+    using Four [[gnu::vector_size(16)]] = float;
+    Four sums{};
+    for (int i = 0; i < kSumLanes; i += 4)
+      sums += load<Four>(sketch + i) * load<Four>(&direction[i]);
+    return (sums[0] + sums[2]) + (sums[1] + sums[3]);
   }
 };
 
@@ -47,19 +46,17 @@ class Tree {
  public:
   static constexpr Size kMaxRows = 1 << 30;
 
-  // Leaves start on multiples of `panel`. This reads every row, so it throws BadValue for any.
+  // Leaves start on multiples of `panel`. Throws BadValue.
   Tree(const Metric& metric, const Matrix& rows, int panel, Executor& executor);
-
-  // `z` is room for one padded row.
-  Sketch sketch(const Metric& metric, const Point& point, float* z) const;
 
   // The smallest node on the sketch's path that has at least `rows` rows, or else the root.
   int home(const Sketch& sketch, Size rows) const;
 
-  std::vector<int> leaves() const;                  // in the order of their positions
-  const Scaler& scaler() const { return scaler_; }  // of all the rows
+  std::vector<int> leaves() const;  // in the order of their positions
   Size bytes() const;
 
+  const Scaler scaler;  // of all the rows
+  const Sketcher sketcher;
   std::vector<Node> nodes;            // a parent comes before its children; the root is first
   std::vector<std::int32_t> regions;  // their top nodes
   std::vector<std::int32_t> order;    // the row at each position, or -1 for padding
@@ -67,8 +64,6 @@ class Tree {
  private:
   class Builder;
 
-  Scaler scaler_;
-  AlignedVector<float> signs_;
   std::vector<Plane> splits_;  // by node
 };
 
