@@ -127,8 +127,9 @@ class Margins {
     const Ends sums = at_least_zero(s + kOutward * m);
     const Ends roots{std::sqrt(sums[0]), std::sqrt(sums[1])};
     // From true distances between embeddings to the costs that the exact routine may compute.
-    Ends ends = at_least_zero((roots + kOutward * e) * query.unit * stretch_ + shift_);
-    ends = ends > kOverflow ? Ends{kOverflow, kInfinity} : ends;
+    Ends ends = at_least_zero((roots + kOutward * e) * (query.unit * stretch_) + shift_);
+    if (ends[1] > kOverflow) [[unlikely]]
+      ends = Ends{std::min(ends[0], kOverflow), kInfinity};
     if (metric_.type() != MetricType::euclidean)
       ends = ends * ends * square_factor_ + square_shift_;
     return {ends[0], ends[1]};
@@ -152,7 +153,7 @@ class Margins {
     return static_cast<float>(std::clamp<double>(lower, -FLT_MAX, FLT_MAX));
   }
 
-  // The two ends of an interval, worked out together and without branches.
+  // The two ends of an interval, worked out together.
   using Ends [[gnu::vector_size(16)]] = double;
   static constexpr Ends kOutward{-1, 1};
   static Ends at_least_zero(Ends x) { return x > 0 ? x : Ends{}; }

@@ -13,7 +13,7 @@ struct Neighbour {
   std::int64_t id;
   bool operator==(const Neighbour&) const = default;
   bool operator<(const Neighbour& o) const {
-    return cost < o.cost || (cost == o.cost && id < o.id);
+    return (cost < o.cost) | ((cost <= o.cost) & (id < o.id));
   }
 };
 

@@ -84,4 +84,10 @@ struct Candidate {
   }
 };
 
+struct BoundedHit {
+  Bounds bounds;
+  int q;
+  int position;
+};
+
 }  // namespace halftile

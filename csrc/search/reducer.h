@@ -9,22 +9,26 @@
 
 namespace halftile {
 
-// Says what each query wants, and takes the hits.
+// A reducer gets every row within its query's limit, and some others. The kernel is entered
+// meanwhile, so it must not poll.
 template <class R>
-concept Reducer = requires(R reducer, int q, int node, double low, const Candidate& hit) {
-  // The highest cost that the query still wants. It is asked again and again during a sweep.
-  { reducer.limit(q) } -> std::same_as<double>;
-  // False skips a node, whatever its box.
-  { reducer.wants(q, node) } -> std::same_as<bool>;
-  // The same, knowing that no cost in the node is below `low`.
-  { reducer.wants(q, node, low) } -> std::same_as<bool>;
-  // Gets every row within the limit, and some others. The kernel is entered, so it must not poll.
-  reducer.take(q, hit);
-};
+concept TakesEachHit = requires(R reducer, int q, const Candidate& hit) { reducer.take(q, hit); };
 
-// A reducer may put off part of its work on hits until the kernel's whole list has been taken.
+// This is faster for one that needs the bounds of every hit.
 template <class R>
-concept Defers = Reducer<R> && requires(R reducer) { reducer.catch_up(); };
+concept TakesBounds = requires(R reducer, std::span<const BoundedHit> hits) { reducer.take(hits); };
+
+// Says what each query wants, and takes the hits in one of those two ways.
+template <class R>
+concept Reducer =
+    (TakesEachHit<R> || TakesBounds<R>) && requires(R reducer, int q, int node, double low) {
+      // The highest cost that the query still wants. It is asked again and again during a sweep.
+      { reducer.limit(q) } -> std::same_as<double>;
+      // False skips a node, whatever its box.
+      { reducer.wants(q, node) } -> std::same_as<bool>;
+      // The same, knowing that no cost in the node is below `low`.
+      { reducer.wants(q, node, low) } -> std::same_as<bool>;
+    };
 
 // In a self-join the rows want neighbours too, and a pair is a hit if either end wants it.
 template <class R>

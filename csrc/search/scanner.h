@@ -133,9 +133,12 @@ class Scanner {
     // Hits are many, so there is no branch and no division here.
     const std::uint64_t inverse_nr = ceil_div(Size{1} << 32, segment_->filter.nr);
     const auto mark = [=, marks = marks_.data(), asking = clusters_.data() + leaf_->rows,
-                       held = clusters_.data()](Size i, Size position, float) {
-      const Size row = position - begin;
-      marks[(row * inverse_nr >> 32) * count + i] |= !KnowsClusters<R> || asking[i] != held[row];
+                       held = clusters_.data()](std::span<const Hit> hits, Size first,
+                                                Size position) {
+      for (const Hit& hit : hits) {
+        const Size i = first + hit.query, row = position + hit.row - begin;
+        marks[(row * inverse_nr >> 32) * count + i] |= !KnowsClusters<R> || asking[i] != held[row];
+      }
     };
     for_runs(images_, [&](const Run& run) { multiply(images_, queries, run, query_of, mark); });
 
@@ -180,16 +183,34 @@ class Scanner {
         return margins_->filter_query(terms, codes, limit);
       });
     };
-    const auto take = [&segment, &reducer = reducer_, &margins = *margins_, all = &whole_.query(0),
-                       queries](Size i, int position, float product) {
-      reducer.take(queries[i], {segment, margins, all[queries[i]].terms, position, product});
+    const auto take = [&](std::span<const Hit> hits, Size first, int position) {
+      hand_over(hits, &queries[first], position);
     };
     batch_.counts.hits += multiply(whole_, queries, run, query_of, take);
     const Size rows = std::min(run.panels * segment.filter.nr, leaf_->end - run.position);
     batch_.counts.pairs += std::ssize(queries) * rows;
   }
 
-  // Calls take(i, position, product) for each hit of queries[i], and returns their count.
+  void hand_over(std::span<const Hit> hits, const int* queries, int position) {
+    const auto candidate = [&segment = *segment_, &margins = *margins_, all = &whole_.query(0),
+                            position](int q, const Hit& hit) -> Candidate {
+      return {segment, margins, all[q].terms, position + hit.row, hit.product};
+    };
+    if constexpr (TakesBounds<R>) {
+      BoundedHit* __restrict next = bounded_;
+      for (const Hit& hit : hits) {
+        const int q = queries[hit.query];
+        *next++ = {candidate(q, hit).bounds(), q, position + hit.row};
+      }
+      reducer_.take(std::span<const BoundedHit>(bounded_, hits.size()));
+    } else {
+      for (const Hit& hit : hits)
+        reducer_.take(queries[hit.query], candidate(queries[hit.query], hit));
+    }
+  }
+
+  // Calls take(hits, first, position) with hits that count from queries[first] and from that
+  // position. Returns how many there were.
   template <class QueryOf, class Take>
   Size multiply(Operands& operands, std::span<const int> queries, const Run& run,
                 const QueryOf& query_of, const Take take) {
@@ -246,10 +267,7 @@ class Scanner {
                                                 .ahead = ahead,
                                                 .ahead_step = step},
                                                hits_);
-        for (const Hit& hit : std::span(hits_, result.hits)) {
-          take(from + hit.query, position + hit.row, hit.product);
-        }
-        if constexpr (Defers<R>) reducer_.catch_up();
+        take(std::span<const Hit>(hits_, result.hits), from, position);
         hits += result.hits;
         done += result.panels;
       }
@@ -285,6 +303,7 @@ class Scanner {
   AlignedVector<float> z_;
   std::vector<double> distances_;
   Hit hits_[kMaxHits];
+  BoundedHit bounded_[TakesBounds<R> ? kMaxHits : 1];
 };
 
 }  // namespace halftile

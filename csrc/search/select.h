@@ -39,12 +39,25 @@ void select_nth(std::span<T> items, Size nth) {
   std::nth_element(items.begin(), items.begin() + nth, items.end());
 }
 
+// As std::sort, which takes over for short runs and for awkward inputs.
+template <class T>
+void sort_items(std::span<T> items, int rounds = 40) {
+  while (items.size() > 6 && rounds-- > 0) {
+    const T a = items[items.size() / 4], b = items[items.size() / 2], c = items.back();
+    const Size below = partition_below(items, median_of(a, b, c));
+    if (below == 0) break;
+    sort_items(items.first(below), rounds);
+    items = items.subspan(below);
+  }
+  std::sort(items.begin(), items.end());
+}
+
 // The k lowest of a stream, in memory that the caller owns. A few are kept in order. More are
 // gathered and selected in batches, so `bound` may lag a little.
 template <class T>
 class Lowest {
  public:
-  static Size room(Size k) { return k <= kFew ? k : k + k / 4; }
+  static Size room(Size k) { return k <= kFew ? k : k + k / 3; }
 
   Lowest() = default;
   Lowest(T* items, Size k, T worst) : items_(items), k_(k), bound_(worst) {
@@ -79,7 +92,7 @@ class Lowest {
 
   std::span<T> sorted() {
     const std::span<T> lowest = settle();
-    if (k_ > kFew) std::sort(lowest.begin(), lowest.end());
+    if (k_ > kFew) sort_items(lowest);
     return lowest;
   }
 

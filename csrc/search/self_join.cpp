@@ -93,8 +93,6 @@ class SelfJoin {
     top_k_.finish(true);
   }
 
-  void catch_up() { top_k_.catch_up(); }
-
   double limit(int q) const { return top_k_.limit(q); }
   bool serves_rows() const { return serving_; }
   double row_limit(int position) const { return context_.served.limit(position); }
@@ -109,14 +107,15 @@ class SelfJoin {
   // A box that is beyond the query's limit may be within its own rows'.
   bool wants(int q, int index, double low) const { return serving_ || top_k_.wants(q, index, low); }
 
-  void take(int q, const Candidate& hit) {
-    if (!serving_) return top_k_.take(q, hit);
-    const Bounds bounds = hit.bounds();
-    top_k_.hold(q, hit, bounds);
-    Pending& pending = pending_[q];
-    pending.hits[pending.count] = {bounds.low, hit.position};
-    pending.count += bounds.low <= row_limit(hit.position);
-    if (pending.count == std::ssize(pending.hits)) measure_pending(q);
+  void take(std::span<const BoundedHit> hits) {
+    top_k_.take(hits);
+    if (!serving_) return;
+    for (const auto& [bounds, q, position] : hits) {
+      Pending& pending = pending_[q];
+      pending.hits[pending.count] = {bounds.low, position};
+      pending.count += bounds.low <= row_limit(position);
+      if (pending.count == std::ssize(pending.hits)) measure_pending(q);
+    }
   }
 
  private:

@@ -90,24 +90,30 @@ class TopK {
     return low <= limit(q) && Neighbour{low, first_id} < states_[q].best.bound();
   }
 
-  void take(int q, const Candidate& hit) {
-    if (hit.id() != states_[q].self) hold(q, hit, hit.bounds());
-  }
-
-  void hold(int q, const Candidate& hit, Bounds bounds) {
-    State& state = states_[q];
-    state.waiting[state.count++] = waiting_at(bounds.low, hit.row());
-    __builtin_prefetch(state.waiting + state.count + kCacheLine / sizeof(Waiting), 1);
-    // A branch on the bound would be mispredicted, and only after its two square roots.
-    improving_[improving_count_] = {bounds.high, q};
-    improving_count_ += bounds.high < state.highs.bound();
-    if (state.count == room(k_)) thin(q);
-  }
-
-  void catch_up() {
-    for (const auto [high, q] : std::span(improving_, std::exchange(improving_count_, 0))) {
-      states_[q].highs.offer(high, batch_.metric.routines());
+  void take(std::span<const BoundedHit> hits) {
+    const std::int32_t* const order = segment_->tree.order.data();
+    const Size first_id = segment_->first_id, most = room(k_);
+    // A branch on whether a hit lowers the limit would often be mispredicted, so those are listed.
+    const BoundedHit* lowering[kMaxHits];
+    Size count = 0;
+    const auto lower_limits = [&] {
+      for (const BoundedHit* hit : std::span(lowering, std::exchange(count, 0))) {
+        states_[hit->q].highs.offer(hit->bounds.high, batch_.metric.routines());
+      }
+    };
+    for (const BoundedHit& hit : hits) {
+      State& state = states_[hit.q];
+      const int row = order[hit.position];
+      if (first_id + row == state.self) continue;
+      lowering[count] = &hit;
+      count += hit.bounds.high < state.highs.bound();
+      Waiting* const slot = state.waiting + state.count;
+      const bool full = ++state.count == most;
+      *slot = waiting_at(hit.bounds.low, row);
+      __builtin_prefetch(slot + kCacheLine / sizeof(Waiting), 1);
+      if (full) lower_limits(), thin(hit.q);
     }
+    lower_limits();
   }
 
  private:
@@ -124,12 +130,6 @@ class TopK {
     return std::bit_cast<double>(bits ^ (~bits >> 63 | INT64_MIN));
   }
   static int row_of(Waiting hit) { return static_cast<std::int32_t>(hit); }
-
-  // An upper bound that may lower its query's limit.
-  struct Improving {
-    double high;
-    int q;
-  };
 
   struct State {
     KthLowest highs{};  // upper bounds, on measured and waiting rows
@@ -151,7 +151,6 @@ class TopK {
 
   // Keeps the list bounded. A crowd that the bounds cannot tell apart is thinned by measuring.
   [[gnu::noinline]] void thin(int q) {
-    catch_up();
     drop_above(states_[q], limit(q));
     if (states_[q].count <= room(k_) / 2) return;
     measure_waiting(q, room(k_) / 2);
@@ -202,8 +201,6 @@ class TopK {
   Buffer highs_;
   Buffer waiting_;
   std::vector<State> states_;
-  Improving improving_[kMaxHits];
-  Size improving_count_ = 0;
 };
 
 }  // namespace halftile

@@ -16,7 +16,9 @@ constexpr Size kRegionRows = 8192;
 
 // With few columns boxes rule out nearly everything, and small leaves pay. With many they rule out
 // only other clusters, and long runs of the kernel pay.
-Size leaf_rows(Size columns) { return columns <= 4 ? 64 : columns <= 24 ? 128 : 512; }
+Size leaf_rows(Size columns) {
+  return columns <= 4 ? 64 : columns <= 24 ? 128 : columns < 96 ? 512 : 1024;
+}
 
 // Rows this wide may get a screen, which rules out more panels if near rows share them.
 constexpr Size kSortedColumns = 192;

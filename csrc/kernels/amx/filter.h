@@ -117,7 +117,7 @@ FilterResult filter_on_tiles(const FilterRun& run, Hit* hits) {
   __builtin_memset(sieve.ruled_out, -1, sizeof sieve.ruled_out);
   const SearchRoutines& routines = widest_search_routines();
   const auto sift = kType == Dtype::int8 ? routines.sift_integers : routines.sift_floats;
-  const int sifted_per_step = round_up(ceil_div(kMaxFilterRows, steps), 8);
+  const int sifted_per_step = round_up(ceil_div(kMaxFilterRows, greater<Size>(steps - 1, 1)), 8);
 
   // The lower tiles end at the last query, so they may repeat some of the upper ones'.
   const Size lower = run.rows - kTileRows;
