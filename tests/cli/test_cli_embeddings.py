@@ -34,6 +34,7 @@ TABLES = {
     "index.csv": FRAME.to_csv(),
     "filtered.csv": FRAME.set_axis([3, 9, 4, 20, 11, 8, 30]).to_csv(),
     "plain.csv": FRAME.to_csv(index=False),
+    "empty-column.csv": FRAME.assign(note="").to_csv(),
     "semicolons.csv": FRAME.to_csv(sep=";"),
     "title.csv": "Our texts,\n\n" + FRAME.to_csv(index=False),
     "tabs.tsv": FRAME.to_csv(sep="\t", index=False),

@@ -154,7 +154,7 @@ def find_layout(
             unfit[place] = "empty"
         elif are_lists(cells):
             unfit[place] = LISTS_AS_TEXT
-        elif _is_text(cells, has_lists):
+        elif _is_text(cells, has_lists) or (has_lists and not cells):
             unfit[place] = "text"
         elif UNNAMED.fullmatch(title) or (not title and any(titles)):
             unfit[place] = "no title"
@@ -341,8 +341,10 @@ class _Table:
         numbers = [title for title in over_numbers if is_number(title)]
         has_words = not all(map(_is_data_cell, over_numbers))
         if self._numeric and not over_numbers:  # The only numbers are in an index with no title.
-            below = next((other for other in self._rows if other.line > row.line), row)
-            return may_be_numbers and self._is_data(below) and not any(map(is_list, titles))
+            at = self._rows.index(row) + 1
+            heads_data = at < len(self._rows) and self._is_data(self._rows[at])
+            is_text = may_be_numbers and not any(map(is_list, titles))
+            return is_text and heads_data and not self._follows_gap(at)
         if not numbers:
             return has_words or not self._numeric
         return may_be_numbers and self._is_numbered_header(row, numbers, has_words)
