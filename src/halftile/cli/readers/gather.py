@@ -102,11 +102,13 @@ class LabelGatherer:
         for place, parts in self._parts.items():
             cells = block.cells(place)
             values = as_list(cells)
-            for row, value in enumerate(values):
-                if fault := _fault(value, is_name=place == self._choice.id_column):
-                    raise block.blame(row, place, fault)
-            is_typed = not isinstance(cells, list) and set(map(type, values)) <= {int, float, bool}
-            parts.append(np.asarray(cells) if is_typed and values else values)
+            kinds = set(map(type, values))
+            are_numbers = bool(kinds) and kinds <= {int, float, bool}
+            if not (are_numbers or (kinds == {str} and all(map(str.isascii, values)))):
+                for row, value in enumerate(values):
+                    if fault := _fault(value, is_name=place == self._choice.id_column):
+                        raise block.blame(row, place, fault)
+            parts.append(np.asarray(cells) if are_numbers and cells is not values else values)
 
     def finish(self) -> Labels:
         """Return all the cells."""
@@ -178,7 +180,7 @@ def _fault(value: Any, *, is_name: bool) -> str | None:
     if isinstance(value, bytes):
         value = value.decode(errors="surrogateescape")
     if isinstance(value, str):
-        if not value.isascii() and SURROGATE.search(value):
+        if SURROGATE.search(value):
             what = "name" if is_name else "text"
             return f"the {what} cannot be decoded, or has a lone surrogate; {NAME_THE_ENCODING}"
     elif is_name and value is None:

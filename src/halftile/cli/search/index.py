@@ -1,6 +1,7 @@
 """``halftile index``: save a file's rows once, and search them many times."""
 
 import argparse
+from dataclasses import replace
 
 import halftile as ht
 from halftile.cli import outputs
@@ -8,6 +9,7 @@ from halftile.cli.errors import CommandError
 from halftile.cli.messages import counted, listed, say
 from halftile.cli.search import index_files, inputs, results, sizes
 from halftile.cli.writers import Destination
+from halftile.search.inputs import readable
 from halftile.search.results import Neighbors, RadiusNeighbors
 
 
@@ -19,6 +21,7 @@ def build(args: argparse.Namespace) -> int:
     data = inputs.read_data(args)
     sizes.check_filter(data, dense=True)
     with inputs.naming_files(args.metric, data):
+        data = replace(data, rows=readable("index build", "data", data.rows))
         index = ht.Index(data.rows, metric=args.metric, copy=False)
     index_files.save(args.output, index, data)
     say(f"Wrote {args.output}")

@@ -41,9 +41,8 @@ class SavedIndex:
 def save(path: Path, index: ht.Index, data: Vectors) -> None:
     """Save an index of `data`, atomically."""
     entry = _entry(data)
-    rows = data.rows.astype(index.dtype, copy=False)
     with outputs.naming(path):
-        storage.save(path, rows, index.metric, None if entry is None else {_ENTRY: entry})
+        storage.save(path, data.rows, index.metric, None if entry is None else {_ENTRY: entry})
 
 
 def load(path: Path) -> SavedIndex:
