@@ -15,7 +15,7 @@ if(HALFTILE_SANITIZE)
   target_link_options(halftile_options INTERFACE -fsanitize=${HALFTILE_SANITIZE})
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS base/*.cpp gemm/*.cpp models/*.cpp search/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS base/*.cpp gemm/*.cpp gemm/formats/*.cpp models/*.cpp search/*.cpp)
 add_library(halftile STATIC ${sources} kernels/ceilings.cpp kernels/registry.cpp)
 target_link_libraries(halftile PUBLIC halftile_options Threads::Threads ${CMAKE_DL_LIBS})
 

@@ -5,7 +5,7 @@ import sys
 from types import SimpleNamespace
 
 import halftile as ht
-from halftile import cpu
+from halftile import _core, cpu, tuning
 
 
 def traced(function, *args, **kwargs):
@@ -61,3 +61,5 @@ def caches():
 def forget_plans():
     for cache in caches().values():
         cache.cache_clear()
+    _core.clear_plan_cache()
+    tuning.describe_machine()

@@ -87,16 +87,18 @@ def own_backend(default_settings):
 
 
 @pytest.fixture
-def pin_rates(monkeypatch):
+def pin_rates():
     """A function that replaces the kernels' measured rates, given by their left operand's type."""
+    kernels = cpu.usable(cpu.ALL_KERNELS, None)
 
     def pin(**rates):
         rates = {"float32": 1, "bfloat16": 2, "int8": 4} | rates
-        monkeypatch.setattr(cpu, "rate", lambda kernel: 1e10 * rates.get(kernel.a, rates["int8"]))
+        for kernel in kernels:
+            kernel.rate = 1e10 * rates[kernel.a]
         forget_plans()
 
     yield pin
-    forget_plans()
+    pin(float32=0, bfloat16=0, int8=0)  # so that they are measured again
 
 
 @pytest.fixture(params=_OBSTACLES)

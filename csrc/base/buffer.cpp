@@ -31,11 +31,11 @@ char* map_aligned(Size bytes) {
   return start;
 }
 
-// Deals out consecutive pages of a larger mapping. Each taker unmaps its own, so none pins
+// Hands out consecutive pages of a larger mapping. Each taker unmaps its own, so none pins
 // another's.
-class Dealer {
+class PageArena {
  public:
-  static constexpr Size kStock = 16 * kHugePage;
+  static constexpr Size kMapping = 16 * kHugePage;
 
   char* take(Size bytes) {
     // Never wait: in a forked child the lock may be held for good.
@@ -44,8 +44,8 @@ class Dealer {
     const Size length = whole_pages(bytes);
     if (length > left_) {
       if (left_ > 0) munmap(next_, left_);
-      next_ = map_aligned(kStock);
-      left_ = next_ ? kStock : 0;
+      next_ = map_aligned(kMapping);
+      left_ = next_ ? kMapping : 0;
       if (!next_) return nullptr;
     }
     left_ -= length;
@@ -58,7 +58,7 @@ class Dealer {
   Size left_ = 0;
 };
 
-constinit Dealer dealer;
+constinit PageArena arena;
 
 }  // namespace
 
@@ -69,8 +69,8 @@ Buffer::Buffer(Size bytes) : size_(bytes), mapped_(bytes >= kHugePage) {
 
 Buffer Buffer::lasting(Size bytes) {
   // Smaller ones would waste too much of their last page, and larger ones gain nothing.
-  const bool shares = bytes >= 32 * whole_pages(1) && bytes <= Dealer::kStock / 2;
-  char* const pages = shares ? dealer.take(bytes) : nullptr;
+  const bool shares = bytes >= 32 * whole_pages(1) && bytes <= PageArena::kMapping / 2;
+  char* const pages = shares ? arena.take(bytes) : nullptr;
   if (pages == nullptr) return Buffer(bytes);
   Buffer buffer;
   buffer.data_ = pages;

@@ -2,12 +2,12 @@
 
 #include <atomic>
 #include <exception>
-#include <thread>
+#include <span>
 #include <vector>
 
 #include "base/float_mode.h"
 #include "base/host_team.h"
-#include "base/thread_pool.h"
+#include "base/team.h"
 
 namespace halftile {
 namespace {
@@ -23,7 +23,9 @@ struct Cancelled {};
 class Job final : public ThreadPool::Work {
  public:
   Job(Executor& executor, Size count, int threads, const Executor::Task& task)
-      : executor_(executor), task_(task), count_(count), shares_(threads) {
+      : executor_(executor), task_(task), count_(count) {
+    if (threads > std::ssize(few_)) many_ = std::vector<Share>(threads);
+    shares_ = many_.empty() ? std::span(few_, threads) : many_;
     for (int i = 0; i < threads; ++i) {
       shares_[i].next.store(first_of(i), std::memory_order_relaxed);
       shares_[i].end = first_of(i + 1);
@@ -92,7 +94,9 @@ class Job final : public ThreadPool::Work {
   Executor& executor_;
   const Executor::Task& task_;
   Size count_;
-  std::vector<Share> shares_;
+  Share few_[8];  // so that a small product allocates nothing
+  std::vector<Share> many_;
+  std::span<Share> shares_;
   std::atomic<bool> stopped_ = false;
   std::exception_ptr failure_;
 };
@@ -111,10 +115,27 @@ void Executor::run(Size count, int max_threads, const Task& task) {
   Job job(*this, count, threads, task);
   if (threads == 1) {
     job.work(0);
-  } else if (!host_team::run(job, threads)) {
-    ThreadPool::shared().run(job, threads, !crowded_);
+  } else if (team_) {
+    team_->share(job, threads);
+  } else {
+    fork(job, threads);
   }
   job.rethrow();
+}
+
+void Executor::as_team(const std::function<void()>& body) {
+  const int threads = std::min(threads_, host_team::limit());
+  // Members spin between loops, which a crowd cannot afford.
+  if (team_ || crowded_ || threads == 1) return body();
+  Team team(body);
+  team_ = &team;
+  fork(team, threads);
+  team_ = nullptr;
+  team.rethrow();
+}
+
+void Executor::fork(ThreadPool::Work& work, int threads) const {
+  if (!host_team::run(work, threads)) ThreadPool::shared().run(work, threads, !crowded_);
 }
 
 }  // namespace halftile

@@ -6,11 +6,13 @@
 #include <functional>
 #include <utility>
 
+#include "base/thread_pool.h"
 #include "base/types.h"
 
 namespace halftile {
 
 class Job;
+class Team;
 
 // A thread's view of the loop that it works on.
 class Worker {
@@ -67,9 +69,16 @@ class Executor {
     });
   }
 
+  // Forks once, for a run of short loops such as a model's step. `body` is serial code on this
+  // thread. Each loop in it is shared with the waiting team, and ends in a barrier.
+  void as_team(const std::function<void()>& body);
+
  private:
   friend class Job;
 
+  void fork(ThreadPool::Work& work, int threads) const;
+
+  Team* team_ = nullptr;
   int threads_;
   bool crowded_;
   Poll poll_;

@@ -13,6 +13,8 @@ struct Matrix {
   Size row_stride = 0;
   Size col_stride = 0;
 
+  bool operator==(const Matrix&) const = default;
+
   const char* row(Size i) const { return data + i * row_stride; }
   bool has_dense_rows() const { return col_stride == size_of(dtype) || cols <= 1; }
   Matrix transposed() const { return {data, dtype, cols, rows, col_stride, row_stride}; }

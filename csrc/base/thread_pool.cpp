@@ -5,43 +5,19 @@
 
 #include <algorithm>
 #include <bitset>
-#include <chrono>
 #include <condition_variable>
 #include <exception>
 #include <memory>
 #include <thread>
+#include <utility>
 
+#include "base/spin.h"
 #include "base/types.h"
 
 namespace halftile {
 namespace {
 
-using Clock = std::chrono::steady_clock;
 constexpr std::chrono::microseconds kIdleSpin{300};
-constexpr std::chrono::microseconds kJoinSpin{2000};
-constexpr std::chrono::microseconds kJoinNap{50};
-
-void relax() {
-#if defined(__x86_64__)
-  __builtin_ia32_pause();
-#else
-  asm volatile("yield");
-#endif
-}
-
-// Polls for at most `limit`, giving way to any thread that wants this CPU.
-template <class Ready>
-bool spin_until(const Ready& ready, std::chrono::microseconds limit) {
-  const auto deadline = Clock::now() + limit;
-  do {
-    for (int i = 0; i < 128; ++i) {
-      if (ready()) return true;
-      relax();
-    }
-    std::this_thread::yield();
-  } while (Clock::now() < deadline);
-  return false;
-}
 
 // Threads started while this lives inherit a mask that leaves signals to the program's own.
 class SignalsBlocked {
@@ -59,6 +35,7 @@ class SignalsBlocked {
 };
 
 std::atomic<ThreadPool*> shared_pool = nullptr;
+std::atomic<int> allowed_cpus = std::thread::hardware_concurrency();
 
 // A forked child has none of the threads, and the pool's locks may be held. It abandons the pool.
 [[maybe_unused]] const int fork_handler =
@@ -70,6 +47,8 @@ struct ThreadPool::Offer {
   Work* work = nullptr;
   std::atomic<int> next_slot = 1;
   std::atomic<int> finished = 0;
+  int vacancies = 0;  // this and the next are under `vacancies_mutex_`
+  Offer* older = nullptr;
 };
 
 struct alignas(kCacheLine) ThreadPool::Helper {
@@ -101,7 +80,7 @@ struct alignas(kCacheLine) ThreadPool::Helper {
     asleep = false;
   }
 
-  [[noreturn]] void serve() {
+  [[noreturn]] void serve(ThreadPool* pool) {
     // The first throw on a thread allocates, and aborts if it cannot. Pay for that now, since the
     // exception may well be std::bad_alloc.
     [[maybe_unused]] const volatile int warm = std::uncaught_exceptions();
@@ -109,9 +88,12 @@ struct alignas(kCacheLine) ThreadPool::Helper {
       if (!spin || !spin_until([&] { return mailbox.load() != nullptr; }, kIdleSpin)) sleep();
       Offer* offer = mailbox.load();
       if (offer == nullptr || !exchange(offer, &busy)) continue;
-      offer->work->work(offer->next_slot++);
-      mailbox = nullptr;
-      ++offer->finished;  // the caller may now destroy the offer
+      while (offer) {
+        offer->work->work(offer->next_slot++);
+        Offer* const next = pool->take_vacancy();
+        if (!next) mailbox = nullptr;
+        ++std::exchange(offer, next)->finished;  // its caller may now destroy the offer
+      }
     }
   }
 };
@@ -123,41 +105,68 @@ ThreadPool& ThreadPool::shared() {
   return shared_pool.compare_exchange_strong(pool, fresh.get()) ? *fresh.release() : *pool;
 }
 
-int ThreadPool::grow(int wanted) {
-  if (size_ >= wanted) return wanted;
+void ThreadPool::set_cpus(int count) { allowed_cpus = count; }
+
+int ThreadPool::cpus() { return allowed_cpus; }
+
+bool ThreadPool::has_helper(int index) {
+  if (index < size_) return true;
   const std::lock_guard lock(growth_);
   const SignalsBlocked blocked;
   try {
-    while (size_ < wanted) {
+    while (size_ <= index) {
       auto helper = std::make_unique<Helper>();
-      std::thread(&Helper::serve, helper.get()).detach();
+      std::thread(&Helper::serve, helper.get(), this).detach();
       helpers_[size_] = helper.release();
       ++size_;
     }
   } catch (const std::exception&) {
     // Out of threads or memory. The work gets done by those that there are.
   }
-  return std::min<int>(size_, wanted);
+  return index < size_;
+}
+
+ThreadPool::Offer* ThreadPool::take_vacancy() {
+  if (short_handed_.load(std::memory_order_relaxed) == nullptr) return nullptr;
+  const std::lock_guard lock(vacancies_mutex_);
+  for (Offer* offer = short_handed_; offer; offer = offer->older) {
+    if (offer->vacancies == 0) continue;
+    --offer->vacancies;
+    return offer;
+  }
+  return nullptr;
+}
+
+void ThreadPool::advertise(Offer& offer, int vacancies) {
+  const std::lock_guard lock(vacancies_mutex_);
+  offer.vacancies = vacancies;
+  offer.older = short_handed_.exchange(&offer);
+}
+
+int ThreadPool::withdraw(Offer& offer) {
+  const std::lock_guard lock(vacancies_mutex_);
+  if (short_handed_ == &offer) short_handed_ = offer.older;
+  for (Offer* other = short_handed_; other; other = other->older) {
+    if (other->older == &offer) other->older = offer.older;
+  }
+  return offer.vacancies;
 }
 
 void ThreadPool::run(Work& work, int threads, bool spin) {
   Offer offer{&work};
-  const int helpers = grow(threads - 1);
+  const int most = std::min(std::max(threads, cpus()), kMaxThreads) - 1;
   std::bitset<kMaxThreads> offered;
-  for (int i = 0; i < helpers; ++i) offered[i] = helpers_[i]->post(&offer, spin);
+  int asked = 0, lacking = threads - 1;
+  for (; lacking > 0 && asked < most && has_helper(asked); ++asked) {
+    lacking -= offered[asked] = helpers_[asked]->post(&offer, spin);
+  }
+  if (lacking > 0) advertise(offer, lacking);
 
   work.work(0);
 
-  int accepted = 0;
-  for (int i = 0; i < helpers; ++i) {
-    accepted += offered[i] && !helpers_[i]->exchange(&offer, nullptr);
-  }
-  const auto all_finished = [&] { return offer.finished == accepted; };
-  if (spin_until(all_finished, spin ? kJoinSpin : kJoinNap)) return;
-  while (!all_finished()) {
-    work.while_waiting();
-    std::this_thread::sleep_for(kJoinNap);
-  }
+  int accepted = lacking > 0 ? lacking - withdraw(offer) : 0;
+  for (int i = 0; i < asked; ++i) accepted += offered[i] && !helpers_[i]->exchange(&offer, nullptr);
+  wait_until([&] { return offer.finished == accepted; }, spin, [&] { work.while_waiting(); });
 }
 
 }  // namespace halftile

@@ -2,7 +2,8 @@
 //
 // A caller offers its work to the idle helpers, starts on it at once, and at the end takes back
 // the offers that nobody picked up. So it waits only for threads that hold a task: not for one that
-// is still waking, is descheduled, or works for another caller.
+// is still waking, is descheduled, or works for another caller. If too few were idle, those
+// that come free meanwhile join it.
 #pragma once
 
 #include <array>
@@ -29,6 +30,10 @@ class ThreadPool {
   // Never destroyed, since its threads may be asleep at exit. A forked child gets a new one.
   static ThreadPool& shared();
 
+  // The CPUs that the process may use. Concurrent callers make the pool grow until it fills them.
+  static void set_cpus(int count);
+  static int cpus();
+
   // With `spin`, idle threads poll for a moment before they sleep. Waking one takes longer than
   // many of a model's products do.
   void run(Work& work, int threads, bool spin);
@@ -37,8 +42,16 @@ class ThreadPool {
   struct Offer;
   struct Helper;
 
-  // Starts helpers until there are `wanted` or the system refuses. Returns how many to use.
-  int grow(int wanted);
+  // Starts the helper if need be. False if the system refuses.
+  bool has_helper(int index);
+
+  // The list of offers that found too few helpers. `withdraw` returns the places left unfilled.
+  void advertise(Offer& offer, int vacancies);
+  int withdraw(Offer& offer);
+  Offer* take_vacancy();
+
+  std::mutex vacancies_mutex_;
+  std::atomic<Offer*> short_handed_ = nullptr;
 
   std::mutex growth_;
   std::atomic<int> size_ = 0;

@@ -31,6 +31,20 @@ static constexpr Size size_of(Dtype dtype) {
 static constexpr Size ceil_div(Size value, Size unit) { return (value + unit - 1) / unit; }
 static constexpr Size round_up(Size value, Size unit) { return ceil_div(value, unit) * unit; }
 
+// Rows of bytes in memory.
+template <class Byte>
+struct Strided {
+  Byte* data;
+  Size stride;
+
+  [[gnu::always_inline]] Strided at(Size row, Size byte) const {
+    return {data + row * stride + byte, stride};
+  }
+};
+
+using Source = Strided<const char>;
+using Target = Strided<char>;
+
 // Users' arrays may be unaligned, so memory is read and written through these.
 template <class T>
 static inline T load(const void* from) {

@@ -5,7 +5,6 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${sources})
 target_link_libraries(_core PRIVATE halftile Python::NumPy)
 if(TARGET halftile_onednn)
-  target_link_libraries(_core PRIVATE halftile_onednn)
   set_target_properties(_core PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)  # for a shared oneDNN
 endif()
 install(TARGETS _core LIBRARY DESTINATION halftile)

@@ -67,11 +67,8 @@ Array::Array(nb::handle handle) : object(handle) {
 }
 
 Matrix Array::matrix() const {
-  const Size n = ndim();
-  require(n >= 1, "an array with an axis");
-  const Dtype dtype = dtype_of(as_numpy(object));
-  if (n == 1) return {data, dtype, 1, shape[0], 0, strides[0]};
-  return {data, dtype, shape[n - 2], shape[n - 1], strides[n - 2], strides[n - 1]};
+  require(ndim() >= 1, "an array with an axis");
+  return as_matrix(dtype_of(as_numpy(object)));
 }
 
 char* Array::writable() const {
@@ -90,23 +87,19 @@ void Array::check_items(Size count, Size item_size, bool written) const {
 std::optional<View> view_of_array(nb::handle object) {
   if (!PyArray_CheckExact(object.ptr())) return {};
   PyArrayObject* array = as_numpy(object);
-  const int type = PyArray_TYPE(array), ndim = PyArray_NDIM(array);
+  const int type = PyArray_TYPE(array);
   if ((type != NPY_FLOAT32 && type != bfloat16_number) || !PyArray_ISNOTSWAPPED(array) ||
-      ndim < 1 || ndim > View::kMaxAxes) {
+      PyArray_NDIM(array) == 0) {
     return {};
   }
-  View view{PyArray_BYTES(array), dtype_of(array), false, ndim, {}, {}};
-  std::copy_n(PyArray_DIMS(array), ndim, view.shape);
-  std::copy_n(PyArray_STRIDES(array), ndim, view.strides);
-  return view;
+  return View{Array(object), dtype_of(array), false};
 }
 
-nb::object new_array(View& view) {
-  const int type = view.dtype == Dtype::float32 ? NPY_FLOAT32 : bfloat16_number;
-  nb::object array = nb::steal(PyArray_SimpleNew(view.ndim, view.shape, type));
+std::pair<nb::object, View> new_array(std::span<const Size> shape, Dtype dtype) {
+  const int type = dtype == Dtype::float32 ? NPY_FLOAT32 : bfloat16_number;
+  nb::object array = nb::steal(PyArray_SimpleNew(shape.size(), shape.data(), type));
   if (!array) throw nb::python_error();
-  view.data = PyArray_BYTES(as_numpy(array));
-  return array;
+  return {array, {Array(array), dtype, false}};
 }
 
 void bind_arrays(nb::module_& module) {

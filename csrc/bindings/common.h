@@ -16,17 +16,34 @@ namespace nb = nanobind;
 void bind_arrays(nb::module_& module);
 void bind_machine(nb::module_& module);
 void bind_host(nb::module_& module);
+void bind_weights(nb::module_& module);
 void bind_gemm(nb::module_& module);
 void bind_search(nb::module_& module);
 
+// The memory of an array or a tensor, which owns the shape and the strides.
+struct Axes {
+  char* data;
+  std::span<const Size> shape;
+  std::span<const Size> strides;
+  Size unit = 1;  // of the strides, in bytes
+
+  Size ndim() const { return std::ssize(shape); }
+  Size stride(Size axis) const { return strides[axis] * unit; }
+
+  // The last two axes. One axis is one row.
+  Matrix as_matrix(Dtype dtype) const {
+    const Size last = ndim() - 1;
+    if (last == 0) return {data, dtype, 1, shape[0], 0, stride(0)};
+    return {data, dtype, shape[last - 1], shape[last], stride(last - 1), stride(last)};
+  }
+};
+
 // A NumPy array, read through its C structure: the buffer protocol refuses BF16.
-struct Array {
+struct Array : Axes {
   explicit Array(nb::handle object);
 
-  // The last two axes. A 1-D array is one row.
   Matrix matrix() const;
   char* writable() const;
-  Size ndim() const { return std::ssize(shape); }
 
   // The data of a C-contiguous, aligned array with this many items of this size.
   template <class T>
@@ -36,9 +53,6 @@ struct Array {
   }
 
   nb::handle object;
-  char* data;
-  std::span<const Size> shape;
-  std::span<const Size> strides;
 
  private:
   void check_items(Size count, Size item_size, bool written) const;

@@ -1,106 +1,138 @@
+// Every product that Python asks for comes through `multiply`.
+#include <cmath>
+
 #include "bindings/kernels.h"
-#include "bindings/recipe.h"
+#include "bindings/views.h"
+#include "gemm/backends.h"
 #include "gemm/convert.h"
+#include "gemm/plan.h"
+#include "gemm/policy.h"
 
 namespace halftile::bindings {
 namespace {
 
-// The stride of an operand along the batch axis that is `back` axes before the result's last.
-Size batch_stride(const Array& array, Size back, Size count) {
-  const Size axis = array.ndim() - 1 - back;
-  if (axis < 0 || array.shape[axis] == 1) return 0;
-  require(array.shape[axis] == count, "batch axes that broadcast");
-  return array.strides[axis];
+// As in halftile.gemm.product. For `matmul`, the right operand is (K, N) and may have batch axes.
+enum Kind { kLayer, kMatmul, kDistances };
+
+struct Right {
+  Weights weights;
+  std::optional<View> view;  // unless it is packed
+};
+
+std::optional<Right> right_of(nb::handle object, Kind kind) {
+  if (const PackedWeight* packed = nullptr; nb::try_cast(object, packed, false) && packed) {
+    return Right{packed->operand(), {}};
+  }
+  const auto view = view_of(object);
+  if (!view || view->ndim() < 2 || (view->ndim() > 2 && kind != kMatmul)) return {};
+  return Right{{kind == kMatmul ? view->matrix().transposed() : view->matrix()}, view};
 }
 
-Problem describe(const Recipe& recipe, const Array& a, nb::handle b, nb::handle b_up,
-                 const Array& out) {
-  const auto weights_of = [&](nb::handle object) {
-    const auto packed = recipe.packed(object);
-    return packed ? *packed : Weights{operand(Array(object))};
-  };
-  Problem p;
-  p.a = operand(a);
-  p.b[0] = weights_of(b);
-  if (!b_up.is_none()) p.b[p.operands++] = weights_of(b_up);
-  for (int i = 0; i < p.operands; ++i) {
-    require(p.b[i].plain.rows == p.n() && p.b[i].plain.cols == p.k(), "(N, K) right operands");
+std::optional<Activation> activation_of(nb::handle name) {
+  if (name.is_none()) return Activation::none;
+  constexpr const char* kNames[] = {"relu", "gelu", "gelu_tanh", "silu"};
+  for (int i = 0; i < std::ssize(kNames) && PyUnicode_Check(name.ptr()); ++i) {
+    if (PyUnicode_CompareWithASCIIString(name.ptr(), kNames[i]) == 0)
+      return static_cast<Activation>(i + 1);
   }
+  return {};
+}
 
-  const Matrix result = operand(out);
+// The stride of an operand along the batch axis that is `back` axes before the result's last.
+Size batch_stride(const View& view, Size back, Size count) {
+  const Size axis = view.ndim() - 1 - back;
+  if (axis < 0 || view.shape[axis] == 1) return 0;
+  require(view.shape[axis] == count, "batch axes that broadcast");
+  return view.stride(axis);
+}
+
+void describe_result(Problem& p, const View& a, const Right& b, const View& out) {
+  const Matrix result = out.matrix();
   require(result.rows == p.m() && result.cols == p.n(), "an (M, N) result");
   require(result.has_dense_rows() || std::ranges::count(out.shape, 0), "a result with dense rows");
-  p.out = out.writable();
+  p.out = out.data;
   p.out_dtype = result.dtype;
   p.out_stride = result.row_stride;
-
   for (Size back = out.ndim() - 1; back >= 2; --back) {
     const Size count = out.shape[out.ndim() - 1 - back];
-    const Size b_stride = recipe.packed(b) ? 0 : batch_stride(Array(b), back, count);
-    require(b_stride == 0 || p.operands == 1, "one right operand in a batch");
-    p.batch.push_back(
-        {count, batch_stride(a, back, count), b_stride, batch_stride(out, back, count)});
+    if (count == 1) continue;
+    p.batch.push_back({count, batch_stride(a, back, count),
+                       b.view ? batch_stride(*b.view, back, count) : 0,
+                       batch_stride(out, back, count)});
   }
-  return p;
 }
 
-nb::object multiply(const Multiplier& kernel, nb::handle fields, nb::handle a, nb::handle b,
-                    nb::handle b_up, nb::handle out, nb::handle bias, float scale, int activation,
-                    bool restart_sums, int threads, bool timed) {
-  const Recipe recipe(kernel, fields);
-  Problem p = describe(recipe, Array(a), b, b_up, Array(out));
-  if (!bias.is_none()) p.bias = Array(bias).items<const float>(p.n());
-  p.scale = scale;
-  p.activation = activation_of(activation);
-  p.restart_sums = restart_sums;
+// Takes float32 and BF16 arrays and tensors that fit together, and gives None for anything else.
+// Python then says what is wrong, or converts the operands and calls again. Without `out`, the
+// right operand has no batch axes.
+nb::object multiply_objects(int kind_number, nb::handle left, nb::handle right, nb::handle up,
+                            nb::handle bias, nb::handle scale, nb::handle activation,
+                            nb::handle out, const Settings& settings, int threads, Record* record) {
+  const auto kind = static_cast<Kind>(kind_number);
+  const auto a = view_of(left), offsets = bias.is_none() ? std::nullopt : view_of(bias);
+  const auto b = right_of(right, kind), second = up.is_none() ? b : right_of(up, kind);
+  const auto function = activation_of(activation);
+  if (!a || !b || !second || !function || !PyFloat_CheckExact(scale.ptr())) return nb::none();
 
-  Zones z;
-  recipe.run(std::move(p), threads, timed ? &z : nullptr);
-  if (!timed) return nb::none();
-  return nb::make_tuple(z.convert, z.pack, z.jit, z.multiply, z.finish);
+  Problem p;
+  p.a = a->matrix();
+  p.b[0] = b->weights;
+  p.b[1] = second->weights;
+  p.operands = up.is_none() ? 1 : 2;
+  p.is_stack = kind == kMatmul;
+  p.restart_sums = kind == kDistances;
+  p.activation = *function;
+  const double factor = PyFloat_AS_DOUBLE(scale.ptr());
+  p.scale = factor;
+  const Matrix &w = p.b[0].plain, &w_up = p.b[1].plain;
+  if (w.cols != p.k() || w_up.cols != p.k() || w_up.rows != p.n() ||
+      p.is_quantized() != (w_up.dtype == Dtype::int8) ||
+      (!bias.is_none() && (!offsets || offsets->ndim() != 1 || offsets->shape[0] != p.n())) ||
+      (std::isnormal(factor) && (std::isinf(p.scale) || p.scale == 0))) {
+    return nb::none();
+  }
+
+  nb::object result = nb::borrow(out);
+  std::optional<View> target;
+  if (out.is_none()) {
+    if (b->view && b->view->ndim() > 2) return nb::none();
+    Size shape[View::kMaxAxes];
+    *(std::ranges::copy(a->shape, shape).out - 1) = p.n();
+    const Dtype dtype =
+        w.dtype == Dtype::float32 || w_up.dtype == Dtype::float32 ? Dtype::float32 : a->dtype;
+    const bool as_tensor = a->is_tensor || (kind == kMatmul && b->view->is_tensor);
+    std::tie(result, target) =
+        (as_tensor ? new_tensor : new_array)({shape, a->shape.size()}, dtype);
+  } else {
+    Array(out).writable();
+    target = view_of_array(out);
+    require(target.has_value(), "a result of float32 or BF16");
+  }
+  describe_result(p, *a, *b, *target);
+
+  Buffer widened;
+  if (offsets) {
+    const Multiplier& any = *newest_kernel(Dtype::float32, Dtype::float32, settings.max_isa);
+    copy_rows(offsets->matrix(), Dtype::float32, widened.reserve(4 * p.n()), 0, *any.routines);
+    p.bias = widened.data<float>();
+  }
+  run(threads, [&](Executor& executor) { multiply(std::move(p), settings, executor, record); });
+  return result;
 }
 
-// Converts between float32 and BF16, into a C-contiguous array.
-void convert(const Multiplier& kernel, nb::handle source, nb::handle target, int threads) {
-  const Matrix from = operand(Array(source)), to = operand(Array(target));
-  require(from.rows == to.rows && from.cols == to.cols && to.has_dense_rows(), "equal shapes");
-  char* const out = Array(target).writable();
-  constexpr Size kPiece = 1 << 16;
-  const Size pieces = ceil_div(from.cols, kPiece), rows = ceil_div(kPiece, from.cols + 1);
-  run(threads, [&](Executor& executor) {
-    executor.run(ceil_div(from.rows, rows) * pieces, [&](Size task, const Worker&) {
-      const Size i = task / pieces * rows, j = task % pieces * kPiece;
-      copy_rows(from.block(i, j, std::min(rows, from.rows - i), std::min(kPiece, from.cols - j)),
-                to.dtype, out + i * to.row_stride + j * size_of(to.dtype), to.row_stride,
-                *usable(kernel).routines);
-    });
-  });
-}
-
-void bind_panels(nb::module_& module) {
-  nb::class_<HeldPanels>(module, "Panels")
-      .def("__init__",
-           [](HeldPanels* self, const Multiplier& kernel, nb::handle weight, int threads) {
-             const Matrix matrix = operand(Array(weight));
-             run(threads,
-                 [&](Executor& e) { new (self) HeldPanels(Panels(matrix, usable(kernel), e)); });
-           })
-      .def("recoded",
-           [](const HeldPanels& self, const Multiplier& kernel, int threads) {
-             auto other = run(
-                 threads, [&](Executor& e) { return self.recoded(*usable(kernel).routines, e); });
-             return other ? nb::cast(HeldPanels(std::move(*other))) : nb::none();
-           })
-      .def("vote", &HeldPanels::vote)
-      .def("reviewed", &HeldPanels::reviewed)
-      .def_prop_ro("is_coded", [](const HeldPanels& self) { return self.coded() != nullptr; })
-      .def("unpack",
-           [](const HeldPanels& self, nb::handle out, int threads) {
-             const Size bytes = self.rows() * self.cols() * size_of(self.layout().dtype);
-             char* const to = Array(out).items<char>(bytes);
-             run(threads, [&](Executor& executor) { self.unpack(to, executor); });
-           })
-      .def_prop_ro("nbytes", [](const HeldPanels& self) { return self.bytes(); });
+void bind_backends(nb::module_& module) {
+  nb::list built;
+  nb::dict absent;
+  for (const Backend backend : {Backend::brgemm, Backend::onednn}) {
+    const std::string why = why_not_built(backend);
+    if (why.empty())
+      built.append(name_of(backend));
+    else
+      absent[name_of(backend)] = why;
+  }
+  module.attr("BACKENDS") = nb::tuple(built);
+  module.attr("BACKEND_NOTES") = absent;
+  module.attr("ONEDNN_VERSION") = onednn_version();
 }
 
 }  // namespace
@@ -112,12 +144,34 @@ void bind_gemm(nb::module_& module) {
           return memory_rate(*usable(kernel).routines, bytes, seconds, executor);
         });
       });
-  bind_panels(module);
   bind_backends(module);
-  bind_repeater(module);
-  module.def("multiply", multiply, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
-             nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg());
-  module.def("convert", convert);
+
+  nb::class_<Record>(module, "Record")
+      .def(nb::init<>())
+      .def_prop_ro("backend", [](const Record& r) { return name_of(r.config.backend); })
+      .def_prop_ro("config", [](const Record& r) { return r.config.name(); })
+      .def_prop_ro("kernel", &Record::kernel_name)
+      .def_prop_ro("zones",
+                   [](const Record& r) {
+                     const Zones& z = r.zones;
+                     return nb::make_tuple(z.convert, z.pack, z.jit, z.multiply, z.finish);
+                   })
+      .def_ro("reason", &Record::reason)
+      .def_ro("weight_bytes", &Record::weight_bytes)
+      .def_ro("on_trial", &Record::on_trial);
+
+  const auto any = nb::arg().none();
+  module.def("multiply", multiply_objects, nb::arg(), any, any, any, any, any, any, any, nb::arg(),
+             nb::arg(), any);
+  module.def("choose_kernel", [](Size smallest, const Settings& settings) {
+    const auto [kernel, reason] =
+        choose_kernel(Dtype::float32, Dtype::float32, smallest < kLeastRoundedSize, settings);
+    return nb::make_tuple(nb::cast(kernel, nb::rv_policy::reference), reason);
+  });
+  module.def("set_tuning_file", [](nb::bytes path) { set_tuning_file(path.c_str()); });
+  module.attr("RESTART_DEPTH") = kRestartDepth;
+  module.def("clear_plan_cache", clear_plan_cache);
+  module.def("plan_cache_size", plan_cache_size);
 }
 
 }  // namespace halftile::bindings

@@ -2,12 +2,8 @@
 
 #include <unistd.h>
 
-#include <atomic>
-
 namespace halftile::bindings {
 namespace {
-
-std::atomic<int> allowed_cpus = 1;
 
 // Before 3.14, Python ends a daemon thread that wants the GIL during shutdown by unwinding its
 // stack, which aborts the process at the first noexcept frame. This parks the thread instead, as
@@ -26,14 +22,12 @@ template <class Call>
 
 }  // namespace
 
-void set_allowed_cpus(int count) { allowed_cpus = count; }
-
 Unlocked::~Unlocked() {
   park_if_ended([&] { PyEval_RestoreThread(thread_); });
 }
 
 Executor Unlocked::executor(int threads, PyObject* progress) const {
-  return Executor(threads, threads > allowed_cpus, [thread = thread_, progress](double done) {
+  return Executor(threads, threads > ThreadPool::cpus(), [thread = thread_, progress](double done) {
     park_if_ended([&] {
       PyEval_RestoreThread(thread);
       if (PyErr_CheckSignals() == 0 && progress) {

@@ -24,9 +24,6 @@ class Unlocked {
   PyThreadState* thread_;
 };
 
-// More threads than this are crowded.
-void set_allowed_cpus(int count);
-
 // Runs body(executor) without the GIL. Its serial parts compute too, so the mode is set for all.
 template <class Body>
 auto run(int threads, nanobind::handle progress, const Body& body) {

@@ -64,17 +64,17 @@ struct Sample {
 };
 
 // Remembers a weight tensor as it was when it was packed, without keeping it alive.
-class Witness {
+class WeightFingerprint {
  public:
-  Witness(nb::handle weight, nb::object storage, std::optional<std::int64_t> version,
-          std::uintptr_t address, std::size_t bytes, int axis)
+  WeightFingerprint(nb::handle weight, nb::object storage, std::optional<std::int64_t> version,
+                    std::uintptr_t address, std::size_t bytes, int axis)
       : weight_(weight.ptr()),
         storage_(storage),
         version_(version),
         sample_{address, bytes},
         hash_(sample_.hash()),
         axis_(axis),
-        view_(view_of_tensor(weight)) {}
+        matrix_(matrix_of(weight)) {}
 
   // The caller must have made sure that the weight still has the memory that it had.
   bool has_same_sample() const { return !expired_ && sample_.hash() == hash_; }
@@ -83,17 +83,17 @@ class Witness {
   // weights flush the caches, so in Python these checks take a tenth of a small model's time.
   // False only sends the call to them.
   bool admits(nb::handle x, nb::handle weight, nb::handle bias) const {
-    if (weight.ptr() != weight_ || !view_) return false;
+    if (weight.ptr() != weight_ || !matrix_) return false;
     sample_.prefetch();
-    const auto rows = view_of_tensor(x), now = view_of_tensor(weight);
-    if (!rows || !now || !is_same(*now) || rows->dtype != now->dtype ||
-        rows->shape[rows->ndim - 1] != now->shape[axis_]) {
-      return false;
-    }
+    const auto rows = view_of_tensor(x);
+    const auto now = matrix_of(weight);
+    if (!rows || now != matrix_ || rows->dtype != now->dtype) return false;
+    const Matrix layer = axis_ == 1 ? *now : now->transposed();
+    if (rows->shape.back() != layer.cols) return false;
     if (!bias.is_none()) {
       const auto offsets = view_of_tensor(bias);
-      if (!offsets || offsets->ndim != 1 || offsets->dtype != now->dtype ||
-          offsets->shape[0] != now->shape[1 - axis_]) {
+      if (!offsets || offsets->ndim() != 1 || offsets->dtype != now->dtype ||
+          offsets->shape[0] != layer.rows) {
         return false;
       }
     }
@@ -103,10 +103,9 @@ class Witness {
   void expire() { expired_ = true; }
 
  private:
-  bool is_same(const View& now) const {
-    return now.data == view_->data && now.dtype == view_->dtype && now.ndim == 2 &&
-           std::equal(now.shape, now.shape + 2, view_->shape) &&
-           std::equal(now.strides, now.strides + 2, view_->strides);
+  static std::optional<Matrix> matrix_of(nb::handle weight) {
+    const auto view = view_of_tensor(weight);
+    return view && view->ndim() == 2 ? std::optional(view->matrix()) : std::nullopt;
   }
 
   bool has_same_version(nb::handle weight) const {
@@ -123,7 +122,7 @@ class Witness {
   std::uint64_t hash_;
   int axis_;  // of the input features
   bool expired_ = false;
-  std::optional<View> view_;
+  std::optional<Matrix> matrix_;
 };
 
 }  // namespace
@@ -132,13 +131,13 @@ void bind_host(nb::module_& module) {
   module.def("find_openmp", find_openmp);
   module.def("set_host_team", host_team::set_size);
   const auto any = nb::arg().none();
-  nb::class_<Witness>(module, "Witness")
+  nb::class_<WeightFingerprint>(module, "WeightFingerprint")
       .def(nb::init<nb::handle, nb::object, std::optional<std::int64_t>, std::uintptr_t,
                     std::size_t, int>(),
            nb::arg(), nb::arg(), any, nb::arg(), nb::arg(), nb::arg())
-      .def("has_same_sample", &Witness::has_same_sample)
-      .def("admits", &Witness::admits, any, any, any)
-      .def("expire", &Witness::expire);
+      .def("has_same_sample", &WeightFingerprint::has_same_sample)
+      .def("admits", &WeightFingerprint::admits, any, any, any)
+      .def("expire", &WeightFingerprint::expire);
 }
 
 }  // namespace halftile::bindings

@@ -39,6 +39,9 @@ nb::class_<Kernel> bind_kernel(nb::module_& module, const char* class_name, cons
       .def_prop_ro("mr", [](const Kernel& k) { return k.mr; })
       .def_prop_ro("nr", [](const Kernel& k) { return k.nr; })
       .def_prop_ro("k_step", [](const Kernel& k) { return k.k_step; })
+      .def_prop_rw(
+          "rate", [](const Kernel& k) { return usable(k).rate(); },
+          [](Kernel& k, double rate) { *k.measured_rate = rate; })
       .def("peak", [](const Kernel& k, double seconds, int threads) {
         return run(threads,
                    [&](Executor& e) { return arithmetic_rate(usable(k).peak, seconds, e); });

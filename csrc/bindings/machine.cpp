@@ -3,12 +3,14 @@
 
 #include "base/cpu.h"
 #include "bindings/common.h"
+#include "gemm/config.h"
 
 namespace halftile::bindings {
 
 void bind_machine(nb::module_& module) {
   module.def("cpu_features", [] { return feature_names(Cpu::host().usable); });
-  module.def("set_allowed_cpus", set_allowed_cpus);
+  module.def("set_allowed_cpus", ThreadPool::set_cpus);
+  module.def("set_caches", [](Size l1, Size l2) { caches = {l1, l2}; });
 #if defined(HALFTILE_MODEL)
   module.attr("MODELLED") = true;
 #else

@@ -6,6 +6,7 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);
   bind_arrays(module);
   bind_machine(module);
+  bind_weights(module);
   bind_gemm(module);
   bind_search(module);
   bind_host(module);

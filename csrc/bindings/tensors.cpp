@@ -67,6 +67,17 @@ struct alignas(kCacheLine) Result {
   std::int64_t strides[View::kMaxAxes];
 };
 
+View view_of(const dltensor& t, Dtype dtype) {
+  static_assert(sizeof(Size) == sizeof *t.shape);
+  const auto axes = [&](const std::int64_t* values) {
+    return std::span(reinterpret_cast<const Size*>(values), t.ndim);
+  };
+  return {
+      {static_cast<char*>(t.data) + t.byte_offset, axes(t.shape), axes(t.strides), size_of(dtype)},
+      dtype,
+      true};
+}
+
 }  // namespace
 
 std::optional<View> view_of_tensor(nb::handle object) {
@@ -85,41 +96,36 @@ std::optional<View> view_of_tensor(nb::handle object) {
       !t.strides || t.ndim < 1 || t.ndim > View::kMaxAxes) {
     return {};
   }
-  View view{static_cast<char*>(t.data) + t.byte_offset, dtype, true, t.ndim, {}, {}};
-  for (int i = 0; i < t.ndim; ++i) {
-    view.shape[i] = t.shape[i];
-    view.strides[i] = t.strides[i] * size_of(dtype);
-  }
-  return view;
+  return view_of(t, dtype);
 }
 
-nb::object new_tensor(View& view) {
-  Result header{};
-  Size count = 1, bytes = size_of(view.dtype);
-  for (int i = view.ndim - 1; i >= 0; --i) {
-    header.shape[i] = view.shape[i];
-    header.strides[i] = count;
-    if (__builtin_mul_overflow(bytes, view.shape[i], &bytes)) throw std::bad_alloc();
-    count *= view.shape[i];
+std::pair<nb::object, View> new_tensor(std::span<const Size> shape, Dtype dtype) {
+  Size bytes = size_of(dtype);
+  for (const Size size : shape) {
+    if (__builtin_mul_overflow(bytes, size, &bytes)) throw std::bad_alloc();
   }
   void* memory = nullptr;
   if (posix_memalign(&memory, alignof(Result), sizeof(Result) + bytes) != 0) throw std::bad_alloc();
-  auto* result = new (memory) Result(header);
-  view.data = reinterpret_cast<char*>(result + 1);
+  auto* result = new (memory) Result;
+  const int ndim = shape.size();
+  for (Size i = ndim - 1, count = 1; i >= 0; count *= shape[i--]) {
+    result->shape[i] = shape[i];
+    result->strides[i] = count;
+  }
   result->managed = {.version = {1, 0},
                      .context = nullptr,
                      .deleter = [](ManagedTensor* self) { std::free(self); },
                      .flags = 0,
-                     .tensor = {view.data,
+                     .tensor = {result + 1,
                                 {nb::device::cpu::value, 0},
-                                view.ndim,
-                                dlpack_type(view.dtype),
+                                ndim,
+                                dlpack_type(dtype),
                                 result->shape,
                                 result->strides,
                                 0}};
   PyObject* tensor = nullptr;
   if (torch.table->import_owned(&result->managed, &tensor) != 0) throw nb::python_error();
-  return nb::steal(tensor);
+  return {nb::steal(tensor), view_of(result->managed.tensor, dtype)};
 }
 
 }  // namespace halftile::bindings

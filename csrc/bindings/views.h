@@ -7,30 +7,27 @@
 
 namespace halftile::bindings {
 
-struct View {
-  static constexpr int kMaxAxes = 6;
+struct View : Axes {
+  static constexpr int kMaxAxes = 64;  // as in NumPy
 
-  char* data;
   Dtype dtype;
   bool is_tensor;
-  int ndim;  // at least 1
-  Size shape[kMaxAxes];
-  Size strides[kMaxAxes];  // in bytes
 
-  // The last two axes. A 1-D view is one row.
-  Matrix matrix() const {
-    const int last = ndim - 1;
-    if (ndim == 1) return {data, dtype, 1, shape[0], 0, strides[0]};
-    return {data, dtype, shape[last - 1], shape[last], strides[last - 1], strides[last]};
-  }
+  Matrix matrix() const { return as_matrix(dtype); }
 };
 
-// Each gives nothing for any other object, subclasses included, and raises nothing.
+// Each gives nothing for a scalar or any other object, subclasses included, and raises nothing.
 std::optional<View> view_of_array(nb::handle object);
 std::optional<View> view_of_tensor(nb::handle object);
 
-// Each makes a C-contiguous object of the view's shape and type, and sets the view's `data`.
-nb::object new_array(View& view);
-nb::object new_tensor(View& view);  // only once a tensor has been viewed
+inline std::optional<View> view_of(nb::handle object) {
+  const auto view = view_of_array(object);
+  return view ? view : view_of_tensor(object);
+}
+
+// Each makes a C-contiguous object, and a view of it.
+std::pair<nb::object, View> new_array(std::span<const Size> shape, Dtype dtype);
+std::pair<nb::object, View> new_tensor(std::span<const Size> shape,
+                                       Dtype dtype);  // once one has been viewed
 
 }  // namespace halftile::bindings

@@ -7,8 +7,8 @@
 
 namespace halftile {
 
-// Packed operands must have the kernel's layout. Zones are timed only when asked for.
-void gemm(Problem problem, const Multiplier& kernel, Blocking limits, Executor& executor,
+// Packed operands must have panels in the kernel's layout. Zones are timed only when asked for.
+void gemm(Problem problem, const Multiplier& kernel, const GemmConfig& config, Executor& executor,
           Zones* zones = nullptr, ForeignKernels foreign = nullptr);
 
 }  // namespace halftile

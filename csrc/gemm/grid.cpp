@@ -15,38 +15,39 @@ constexpr Size kRowsPerRead = 4;
 // Enough tasks that threads of unequal speed still finish together.
 constexpr Size kTasksPerThread = 12;
 
-}  // namespace
-
+// Multiply-adds, with the reading of the weights counted in, over those that repay a thread.
 double thread_shares(const Problem& p) {
   return 1.0 * p.members() * (p.m() + kRowsPerRead) * p.n() * std::max<Size>(p.k(), 1) *
          p.operands / kThreadGrain;
 }
 
-Grid::Grid(const Problem& p, const MatmulKernel& kernel, Blocking limits, const Executor& executor)
+}  // namespace
+
+Grid::Grid(const Problem& p, const MatmulKernel& kernel, const GemmConfig& limits,
+           const Executor& executor)
     : problem_(p),
-      mr_(kernel.mr),
-      row_tiles_(ceil_div(p.m(), kernel.mr)),
-      members_(p.members()),
-      order_(limits.order) {
+      mr_(kernel.mr / p.terms()),
+      row_tiles_(ceil_div(p.m(), mr_)),
+      members_(p.members()) {
   const Size depth = std::max<Size>(p.k(), 1);
   kc_ = round_up(ceil_div(depth, ceil_div(depth, limits.kc)), kDepthUnit);
   threads_ = executor.threads_for(thread_shares(p), 1);
 
   // Streaming kernels want several panels at once.
-  col_unit_ = row_tiles_ == 1 ? round_up(64, kernel.nr) : kernel.nr;
+  col_unit_ =
+      row_tiles_ == 1 && !loads_tiles(kernel) ? round_up(64, kernel.nr) : kernel.panels * kernel.nr;
   col_units_ = ceil_div(p.n(), col_unit_);
-  row_blocks_ = ceil_div(row_tiles_, ceil_div(limits.mc, mr_));
+  row_blocks_ = ceil_div(row_tiles_, ceil_div(limits.mc, kernel.mr));
 
   const Size blocks_wanted = threads_ == 1 ? 1 : ceil_div(kTasksPerThread * threads_, members_);
   const auto split_columns = [&](Size max_cols, Size at_least) {
     const Size blocks = std::max(ceil_div(col_units_, ceil_div(max_cols, col_unit_)), at_least);
     col_blocks_ = std::min(col_units_, blocks);
   };
-  const bool packed = p.b[0].panels && p.b[p.operands - 1].panels;
   const Size keepable_cols = kKeptBytes / (depth * size_of(kernel.b) * p.operands);
   // Threads that share the short rows of a small result would fight over its cache lines.
   const bool by_rows = row_blocks_ > 1 || (p.n() <= 128 && p.m() >= p.n());
-  if (!packed && by_rows && limits.split != Split::rows && keepable_cols >= 4 * kernel.nr) {
+  if (!p.is_packed() && by_rows && limits.split != Split::rows && keepable_cols >= 4 * col_unit_) {
     // Each thread packs columns of its own where there are enough, and rows make up the tasks.
     keeps_b_ = true;
     const Size max_cols = std::min(limits.nc, keepable_cols);
@@ -59,10 +60,15 @@ Grid::Grid(const Problem& p, const MatmulKernel& kernel, Blocking limits, const 
     if (limits.split == Split::rows) {
       row_blocks_ = std::min(row_tiles_, round_up(row_blocks_, threads_));
     }
-    keeps_a_ = max_rows() * depth * size_of(kernel.a) <= kKeptBytes;
-    const Size narrowest = keeps_a_ ? 32 : 128;
+    // Rows that do not stay in L2 come from afar for each task, which must be wide to repay that.
+    const Size a_bytes = max_rows() * p.terms() * depth * size_of(kernel.a);
+    const bool resident = a_bytes <= caches.l2 * 3 / 4;
+    keeps_a_ = resident || p.is_quantized() || (a_bytes <= kKeptBytes && !loads_tiles(kernel));
+    const Size narrowest = resident ? 32 : loads_tiles(kernel) ? limits.nc : 128;
     split_columns(limits.nc,
                   std::min(ceil_div(blocks_wanted, row_blocks_), ceil_div(p.n(), narrowest)));
+    if (!resident && row_blocks_ % threads_ != 0)
+      split_columns(limits.nc, round_up(col_blocks_, threads_));
     if (tasks() < threads_) {
       row_blocks_ = std::min(row_tiles_, ceil_div(threads_, members_ * col_blocks_));
     }

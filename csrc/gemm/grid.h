@@ -6,19 +6,9 @@
 
 namespace halftile {
 
-// Multiply-adds, with the reading of the weights counted in, over those that repay a thread.
-double thread_shares(const Problem& problem);
-
-struct Block : Member {
-  Size row;
-  Size rows;
-  Size col;
-  Size cols;
-};
-
 class Grid {
  public:
-  Grid(const Problem& problem, const MatmulKernel& kernel, Blocking limits,
+  Grid(const Problem& problem, const MatmulKernel& kernel, const GemmConfig& limits,
        const Executor& executor);
 
   int threads() const { return threads_; }
@@ -28,7 +18,6 @@ class Grid {
   Size max_rows() const { return ceil_div(row_tiles_, row_blocks_) * mr_; }
   Size max_cols() const { return ceil_div(col_units_, col_blocks_) * col_unit_; }
   Size kc() const { return kc_; }
-  Order order() const { return order_; }
 
   // Consecutive tasks share one operand's block, and a thread keeps its converted copy between
   // them. That is the right operand if it needs packing, and else the left one.
@@ -46,7 +35,6 @@ class Grid {
   Size col_blocks_;
   Size band_;  // tasks go through the rows of this many blocks of columns before the next
   Size kc_;
-  Order order_;
   int threads_;
   bool keeps_a_ = false;
   bool keeps_b_ = false;

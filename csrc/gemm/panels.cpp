@@ -1,6 +1,7 @@
 #include "gemm/panels.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstdlib>
 #include <cstring>
 
@@ -8,6 +9,12 @@
 
 namespace halftile {
 namespace {
+
+// Each escape costs a mispredicted branch. Past this share, they take back what the bytes gain.
+constexpr double kMostEscapes = 0.002;
+
+constexpr Size kMostCompressedPanelBytes =
+    (2 << 24) - 2 * kUnitBytes;  // that an escape can address
 
 // Whole panels and whole words of the layout's own type, dense along one axis.
 void pack_whole(const Matrix& block, const Multiplier& kernel, char* to, Size panel_stride) {
@@ -75,7 +82,7 @@ void pack_block(const Matrix& block, const Multiplier& kernel, char* to, Size pa
 }
 
 Panels::Panels(const Matrix& weight, const Multiplier& kernel, Executor& executor)
-    : Panels(Layout::of(kernel), weight.rows, weight.cols) {
+    : Panels(weight, plain_format(kernel.b), kernel) {
   buffer_ = Buffer::lasting(panels() * panel_stride());
   if (bytes() == 0) return;
   // The thread that packs a page is the first to touch it, so page faults are shared out too.
@@ -85,42 +92,82 @@ Panels::Panels(const Matrix& weight, const Multiplier& kernel, Executor& executo
   });
 }
 
-std::optional<Panels> Panels::recoded(const MatmulRoutines& routines, Executor& executor) const {
-  if (coded_) return decoded(executor);
-  if (layout_.dtype != Dtype::bfloat16) return {};
-  Panels other(layout_, rows_, cols_);
-  other.coded_ =
-      CodedPanels::encode(buffer_.data(), panels(), panel_stride() / 2, routines, executor);
-  if (!other.coded_) return {};
-  return other;
+std::optional<Panels> Panels::compress(const Matrix& weight, Format format,
+                                       const Multiplier& kernel, Executor& executor) {
+  Panels self(weight, format, kernel);
+  const Size nr = kernel.nr, plain_bytes = self.layout_.panel_bytes(weight.cols);
+  if (weight.rows * weight.cols == 0 || plain_bytes > kMostCompressedPanelBytes) return {};
+  const bool padded = weight.rows % nr || weight.cols % kernel.k_step;
+  self.table_ = traits(format).choose_table(weight, padded, *kernel.routines);
+  self.first_escapes_ = {0};
+  self.buffer_ = Buffer::lasting(self.panels() * self.panel_stride());
+
+  std::vector<std::vector<Escape>> escapes(self.panels());
+  std::vector<Buffer> scratch(executor.threads());
+  std::atomic<Size> allowance = std::min(kMostEscapes * weight.rows * weight.cols, 1e9);
+  executor.run_ranges(
+      weight.rows, self.rows_per_task(), [&](Size n, Size end, const Worker& worker) {
+        char* const plain = scratch[worker.slot()].reserve(plain_bytes + kUnitBytes);
+        std::memset(plain + plain_bytes, 0, kUnitBytes);
+        for (; n < end && allowance >= 0; n += nr) {
+          pack_block(weight.block(n, 0, std::min(nr, end - n), weight.cols), kernel, plain, 0);
+          traits(format).encode(plain, plain_bytes, self.table_, const_cast<char*>(self.at(n, 0)),
+                                escapes[n / nr], *kernel.routines);
+          allowance -= std::ssize(escapes[n / nr]);
+        }
+      });
+  if (allowance < 0) return {};
+
+  for (const std::vector<Escape>& own : escapes) {
+    self.escapes_.insert(self.escapes_.end(), own.begin(), own.end());
+    self.escapes_.push_back(kNoEscape);
+    self.first_escapes_.push_back(self.escapes_.size());
+  }
+  self.escapes_.shrink_to_fit();
+  return self;
 }
 
-Panels Panels::decoded(Executor& executor) const {
-  Panels plain(layout_, rows_, cols_);
-  plain.buffer_ = Buffer::lasting(panels() * panel_stride());
-  const Size values = panel_stride() / 2, in_whole_units = values / kCodedUnit * kCodedUnit;
-  executor.run_ranges(panels(), rows_per_task() / layout_.nr, [&](Size p, Size end, const Worker&) {
-    for (char last[2 * kCodedUnit]; p < end; ++p) {
-      char* const to = plain.buffer_.data() + p * panel_stride();
-      CodedPanels::Reader reader(*coded_, p, 1, 0);
-      reader.read(in_whole_units, to, 0, to);
-      reader.read(values - in_whole_units, last, 0, last);
-      std::memcpy(to + 2 * in_whole_units, last, 2 * (values - in_whole_units));
+CompressedPanels Panels::compressed_at(Size n, Size k, Size count, const Escape** escapes) const {
+  const Size panel = n / layout_.nr;
+  for (Size p = 0; p < count; ++p) {
+    const Escape* const begin = escapes_.data() + first_escapes_[panel + p];
+    const Escape* const end = escapes_.data() + first_escapes_[panel + p + 1];
+    escapes[p] =
+        k == 0 ? begin : std::lower_bound(begin, end, static_cast<Escape>(k * layout_.nr << 8));
+  }
+  return {.units = {at(n, k), panel_stride()},
+          .table = table_.data(),
+          .first_unit = layout_.panel_bytes(k) / kUnitBytes,
+          .escapes = escapes,
+          .decode = routines_->*traits(format_).decode};
+}
+
+void Panels::unpack_rows(Size first, Size count, char* to, Buffer& scratch) const {
+  const Size nr = layout_.nr, item = size_of(layout_.dtype);
+  const auto unpack_one = item == 4   ? unpack_row<float>
+                          : item == 2 ? unpack_row<std::uint16_t>
+                                      : unpack_row<std::uint8_t>;
+  const char* panel = nullptr;
+  for (Size n = first; n < first + count; ++n, to += cols_ * item) {
+    if (n == first || n % nr == 0) {
+      panel = at(n, 0);
+      if (is_compressed()) {
+        const Escape* escape;
+        const CompressedPanels source = compressed_at(n, 0, 1, &escape);
+        const Size units = ceil_div(layout_.panel_bytes(cols_), kUnitBytes);
+        panel = scratch.reserve(units * kUnitBytes);
+        source.decode(source, 0, 0, units, scratch.data());
+      }
     }
-  });
-  return plain;
+    unpack_one(panel + n % nr * 4, cols_, nr, to);
+  }
 }
 
 void Panels::unpack(char* to, Executor& executor) const {
-  if (coded_) return decoded(executor).unpack(to, executor);
   if (bytes() == 0) return;
-  const auto unpack_one =
-      layout_.dtype == Dtype::float32 ? unpack_row<float> : unpack_row<std::uint16_t>;
   executor.run_ranges(rows_, rows_per_task(), [&](Size begin, Size end, const Worker&) {
-    for (Size n = begin; n < end; ++n) {
-      unpack_one(at(n, 0) + n % layout_.nr * 4, cols_, layout_.nr,
-                 to + n * cols_ * size_of(layout_.dtype));
-    }
+    Buffer scratch;
+    unpack_rows(begin, end - begin, to + begin * cols_ * size_of(layout_.dtype), scratch);
   });
 }
 

@@ -34,25 +34,25 @@ void Problem::fold_batch() {
   }
 }
 
-void Problem::finish(const Matrix& sums, const char* factors, Size col, char* to,
+void Problem::finish(const Block& block, Source sums, Source factors,
                      const MatmulRoutines& routines) const {
   // Short rows that lie end to end are finished as one.
-  const bool unbroken = !bias && sums.row_stride == sums.cols * size_of(Dtype::float32) &&
-                        out_stride == sums.cols * size_of(out_dtype);
-  const Size run = unbroken ? sums.rows : 1;
-  for (Size i = 0; i < sums.rows; i += run) {
-    routines.finish({
-        .sums = reinterpret_cast<const float*>(sums.row(i)),
-        .scale = scale,
-        .bias = bias ? bias + col : nullptr,
-        .activation = activation,
-        .factors =
-            factors ? reinterpret_cast<const float*>(factors + i * sums.row_stride) : nullptr,
-        .out = to + i * out_stride,
-        .dtype = out_dtype,
-        .count = run * sums.cols,
-    });
-  }
+  const bool unbroken = !bias && !residual.data &&
+                        sums.stride == block.cols * size_of(Dtype::float32) &&
+                        out_stride == block.cols * size_of(out_dtype) &&
+                        (!factors.data || factors.stride == sums.stride);
+  routines.finish({
+      .rows = unbroken ? 1 : block.rows,
+      .cols = unbroken ? block.rows * block.cols : block.cols,
+      .sums = sums,
+      .scale = scale,
+      .bias = bias ? bias + block.col : nullptr,
+      .activation = activation,
+      .factors = factors,
+      .residual = residual.data ? residual.at(block.row, block.col * sizeof(float)) : Source{},
+      .out = out_at(block),
+      .dtype = out_dtype,
+  });
 }
 
 }  // namespace halftile

@@ -3,19 +3,22 @@
 #include <vector>
 
 #include "base/matrix.h"
+#include "gemm/config.h"
 #include "gemm/panels.h"
 
 namespace halftile {
 
-class Reordered;
+class PackedWeight;
+struct Reordered;
 
-// An (N, K) right operand. When it is packed, only the shape of `plain` counts.
+// An (N, K) right operand. When it is packed, only the shape and type of `plain` count.
 struct Weights {
   Matrix plain;
-  const Panels* panels = nullptr;
-  const Reordered* reordered = nullptr;  // for oneDNN's primitive only
+  const PackedWeight* packed = nullptr;
 
-  const CodedPanels* coded() const { return panels ? panels->coded() : nullptr; }
+  // The layout that is read, which `multiply` fills in.
+  const Panels* panels = nullptr;
+  const Reordered* reordered = nullptr;
 };
 
 // One axis of a batch. A stride of zero broadcasts the operand along it.
@@ -33,8 +36,16 @@ struct Member {
   Size out_offset = 0;
 };
 
-// out = activation(scale * a @ b[0].T + bias), times a @ b[1].T when there are two right operands.
-// Operands are float32 or BF16, with any strides. `out` has dense rows and overlaps no input.
+struct Block : Member {
+  Size row;
+  Size rows;
+  Size col;
+  Size cols;
+};
+
+// out = activation(scale * a @ b[0].T + bias), times a @ b[1].T when there are two right operands,
+// plus the residual. Operands are float32 or BF16, with any strides, unless all the right ones are
+// quantized. `out` has dense rows, and overlaps no input but the residual, which it may be.
 struct Problem {
   Matrix a;
   Weights b[2];
@@ -45,10 +56,16 @@ struct Problem {
   Size out_stride = 0;
 
   std::vector<BatchAxis> batch;  // outermost first
+  bool is_stack = false;         // of separate matrices, so that the policy weighs M alone
 
   float scale = 1;
   const float* bias = nullptr;
   Activation activation = Activation::none;
+  Source residual{};  // float32 with dense rows, or null; not with a batch
+
+  // Against quantized weights, each row becomes this many rows of bytes: 1 for the speed of eight
+  // bits, or 2 for about fifteen.
+  int row_terms = 2;
 
   // Sum each K block from zero. The error then grows with the block's length, not with K, but the
   // bits depend on the blocking.
@@ -58,32 +75,25 @@ struct Problem {
   Size n() const { return b[0].plain.rows; }
   Size k() const { return a.cols; }
 
+  bool is_packed() const {
+    return (b[0].packed || b[0].panels) && (b[operands - 1].packed || b[operands - 1].panels);
+  }
+  bool is_quantized() const { return b[0].plain.dtype == Dtype::int8; }
+  int terms() const { return is_quantized() ? row_terms : 1; }
+
   Size members() const;
   Member member(Size index) const;
 
   // Merges batch axes into M where the right operand is the same along them.
   void fold_batch();
 
-  // Writes a block of the result, whose first column is `col`, from float32 sums. `factors` are
-  // the second operand's, with the same stride, or null.
-  void finish(const Matrix& sums, const char* factors, Size col, char* to,
+  Target out_at(const Block& block) const {
+    return Target{out + block.out_offset, out_stride}.at(block.row, block.col * size_of(out_dtype));
+  }
+
+  // Writes a block of the result from float32 sums. `factors` are the second operand's, or null.
+  void finish(const Block& block, Source sums, Source factors,
               const MatmulRoutines& routines) const;
-};
-
-// Which operand stays in L1 while the other passes over it from L2.
-enum class Order { panels_outer, rows_outer };
-
-// What each thread has to itself. `any` leaves it to the shape.
-enum class Split { any, rows, columns };
-
-// Upper limits on a task's block, and the order of the work. Unless sums restart, they change the
-// speed and never the bits.
-struct Blocking {
-  Size mc;
-  Size nc;
-  Size kc;
-  Order order = Order::panels_outer;
-  Split split = Split::any;
 };
 
 }  // namespace halftile

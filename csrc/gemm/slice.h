@@ -6,12 +6,16 @@
 
 namespace halftile {
 
-// Whether a kernel loads its rows sixteen at a time, in whole cache lines, as AMX does.
-inline bool loads_tiles(const MatmulKernel& kernel) { return kernel.mr >= 16; }
+class TileSideWork;
 
 struct SliceProduct {
   Tile whole;  // has all the rows and panels, and as `ahead` the panels that will be wanted next
   Size cols;
+
+  // If the weights are compressed: they, and where the slice starts in them.
+  const Panels* compressed = nullptr;
+  Size col = 0;
+  Size k = 0;
 };
 
 // Another library's micro-kernels, in place of ours. They get the operands in the kernel's types
@@ -22,14 +26,18 @@ using ForeignKernels = void (*)(const SliceProduct& slice, const MatmulKernel& k
 struct SliceLoops {
   const MatmulKernel& kernel;
   Order order;
-  ForeignKernels foreign;  // or null
+  ForeignKernels foreign;   // or null
+  TileSideWork* side_work;  // or null
+  Buffer& decoded;
   Stopwatch& stopwatch;
 
   void multiply(const SliceProduct& slice) const;
 
-  // The same, for weights that start at a column and a depth of coded panels.
-  void multiply_coded(const SliceProduct& slice, const CodedPanels& coded, Size col, Size k,
-                      Buffer& scratch) const;
+ private:
+  void multiply_rows(const Tile& panels, Size col, const Panels* compressed) const;
+  void stream_compressed(const SliceProduct& slice) const;
+  void hand_over(const SliceProduct& slice) const;
+  Size make_room(Tile& tile, Size depth) const;
 };
 
 }  // namespace halftile

@@ -1,22 +1,22 @@
 // Intel AMX. One instruction multiplies two 1 KiB tiles in 16 cycles: 512 BF16 multiply-adds a
-// cycle, or 16 times AVX-512's FMA. So loads set the speed. These shapes follow from that
-// arithmetic and from oneDNN's choices; none has been timed.
+// cycle, or 16 times AVX-512's FMA. So loads set the speed.
 //
 // Sums. With eight registers, 2 by 2 tiles of sums need the fewest loads: one for each product.
-// That is still 64 bytes a cycle, the most that L2 can give. So B is loaded with the streaming
-// hint, which leaves L1 to A's rows, and a panel's second half finds them there.
+// That is still 64 bytes a cycle, more than L2 gives. So a panel's slice stays in L1, and the rows
+// pass over it from L2 with the streaming hint, which keeps them from pushing it out.
 //
-// Blocks. Loading and storing the sums costs about as much as four steps of 32 along K, and the
-// unit waits meanwhile. So a slice is 512 or more deep, and is sized for three quarters of L2 where
-// the vector kernels' is for L1. A weight from memory must serve some hundreds of rows, or the unit
-// would outrun a core's share of the bandwidth. gemm/blocking.py has the sizes.
+// Blocks. The unit waits while sums are loaded and stored, so a slice is as deep as L1 allows. A
+// weight from memory must serve some hundreds of rows, or the unit would outrun a core's share of
+// the bandwidth. gemm/config.cpp has the sizes.
 //
-// Panels. They are the AVX-512 kernels', 64 columns of pairs, which is oneDNN's layout as well. One
-// packed matrix thus serves both BF16 rows here and float32 rows there.
+// Panels. They are 32 columns wide, so that a slice is contiguous: half of a wider one would use
+// only half of L1's sets. The AVX-512 kernels read the same panels, two at a time.
 //
-// Few rows. Up to 16 take 1 by 4 tiles, which read a panel once and in order, and could take 64
-// bytes of it a cycle: several times what memory gives a core. They stay on the tile unit, whose
-// rounding no vector instruction shares, and so a row's bits do not depend on its batch.
+// Side work. The vector units are idle while the tiles multiply, so each step lends them to the
+// decoding of compressed weights and to the epilogue of the tile before.
+//
+// Few rows. Up to 16 take 1 by 2 tiles. They stay on the tile unit, whose rounding no vector
+// instruction shares, and so a row's bits do not depend on its batch.
 //
 // Tails. A new configuration costs about as much as a dozen products, and clears the sums. From 17
 // to 32 rows the lower tiles overlap the upper ones, so all the tiles of a run share one.
@@ -34,13 +34,14 @@ namespace halftile {
 extern constexpr InstructionSet kAmxBf16 = {
     .name = "amx",
     .needs = feature::avx2_fma | feature::amx_tile | feature::amx_bf16,
-    .matmul = {tile_matmul_kernel("bf16_32x64_amx")},
+    .matmul = {tile_matmul_kernel<Dtype::bfloat16>("bf16_32x32_amx")},
     .filters = {tile_filter_kernel<Dtype::bfloat16>("bf16_32x32_amx")},
 };
 
 extern constexpr InstructionSet kAmxInt8 = {
     .name = "amx",
     .needs = feature::avx2_fma | feature::amx_tile | feature::amx_int8,
+    .matmul = {tile_matmul_kernel<Dtype::int8>("i8_32x32_amx")},
     .filters = {tile_filter_kernel<Dtype::int8>("i8_32x32_amx")},
 };
 

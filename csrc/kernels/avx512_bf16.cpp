@@ -18,7 +18,7 @@ struct PairProduct : WordProduct<Floats, Dtype::bfloat16> {
 extern constexpr InstructionSet kAvx512Bf16 = {
     .name = "avx512_bf16",
     .needs = feature::avx512 | feature::avx512_bf16,
-    .matmul = {matmul_kernel<PairProduct, 6, 64>("bf16_6x64_avx512bf16")},
+    .matmul = {matmul_kernel<PairProduct, 6, 64, 2>("bf16_6x64_avx512bf16")},
     .filters = {filter_kernel<PairProduct, 6, 64>("bf16_6x64_avx512bf16")},
 };
 

@@ -1,6 +1,7 @@
 // AVX-512 VNNI: four unsigned by signed byte products to a lane, with no saturation.
 #include "kernels/instruction_set.h"
 #include "kernels/simd/filter_tile.h"
+#include "kernels/simd/matmul_tile.h"
 
 namespace halftile {
 namespace {
@@ -18,6 +19,7 @@ struct QuadProduct : WordProduct<Ints, Dtype::int8> {
 extern constexpr InstructionSet kAvx512Vnni = {
     .name = "avx512_vnni",
     .needs = feature::avx512 | feature::avx512_vnni,
+    .matmul = {matmul_kernel<QuadProduct, 6, 64, 2>("i8_6x64_avx512vnni")},
     .filters = {filter_kernel<QuadProduct, 6, 64>("i8_6x64_avx512vnni")},
 };
 

@@ -1,6 +1,7 @@
 // AVX-VNNI: the int8 product at 256 bits, on CPUs without AVX-512.
 #include "kernels/instruction_set.h"
 #include "kernels/simd/filter_tile.h"
+#include "kernels/simd/matmul_tile.h"
 
 namespace halftile {
 namespace {
@@ -18,6 +19,7 @@ struct QuadProduct : WordProduct<Ints, Dtype::int8> {
 extern constexpr InstructionSet kAvxVnni = {
     .name = "avx_vnni",
     .needs = feature::avx2_fma | feature::avx_vnni,
+    .matmul = {matmul_kernel<QuadProduct, 6, 16>("i8_6x16_avxvnni")},
     .filters = {filter_kernel<QuadProduct, 6, 16>("i8_6x16_avxvnni")},
 };
 

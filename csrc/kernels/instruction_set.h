@@ -15,7 +15,7 @@ struct InstructionSet {
   Features needs;
 
   // Unused entries have no name.
-  MatmulKernel matmul[2] = {};
+  MatmulKernel matmul[3] = {};
   FilterKernel filters[4] = {};
 
   // Null in a set that only adds products. It gets those of the last usable set before it.

@@ -7,14 +7,22 @@
 //
 // Each element of the result is one chain of operations in the order of K, and the chain is the
 // same for every `rows` and `panels`. That is what keeps a row's bits independent of its batch.
+// Sums are float32, or int32 for int8 operands, of which the left is signed and the right unsigned.
 #pragma once
 
 #include "base/types.h"
+#include "kernels/compressed.h"
 
 namespace halftile {
 
-// A caller that cuts K into blocks cuts at multiples of this. AMX rounds each such group as one.
-inline constexpr Size kDepthUnit = 32;
+// A caller that cuts K into blocks cuts at multiples of this. It is a whole number of AMX's steps,
+// each of which is rounded as one.
+inline constexpr Size kDepthUnit = 64;
+
+// Other work, for the vector units to do while a tile unit multiplies.
+struct SideWork {
+  void (*step)(SideWork* self);
+};
 
 struct Tile {
   int rows;    // 1 to mr
@@ -31,7 +39,7 @@ struct Tile {
   const char* carry;
   Size carry_stride;
   bool restart;
-  char* c;  // float32, rows by panels * nr
+  char* c;  // rows by panels * nr
   Size c_stride;
 
   // For each cache line of `b` that it reads, the kernel prefetches `ahead` and moves it on by
@@ -40,6 +48,12 @@ struct Tile {
   std::uintptr_t ahead = 0;
   Size ahead_step = 0;
   Size ahead_stride = 0;
+
+  // If set, `b` is scratch, with room for whole units. The kernel decodes these panels into it just
+  // ahead of its own reading, so that decoding overlaps both the products and the wait for memory.
+  const CompressedPanels* compressed = nullptr;
+
+  SideWork* side_work = nullptr;  // a kernel that loads tiles calls it once for each step along K
 };
 
 // Runs nothing but a kernel's product instructions, and returns how many multiply-adds that was.
@@ -52,8 +66,14 @@ struct MatmulKernel {
   int mr;
   int nr;
   int k_step;
+  int panels;  // in a full tile, which is thus mr by panels * nr
   void (*multiply)(const Tile& tile);
   PeakLoop peak;
+
+  // For int8: the left operand lies within plus and minus `a_levels`. The right one is stored with
+  // 128 added, and its sums have `b_zero` times the left row's total too much.
+  int a_levels = 0;
+  int b_zero = 0;
 
   // Called around each run of tiles, for kernels that keep state in the thread, as AMX does its
   // tile configuration. Either may be null.

@@ -1,6 +1,7 @@
 // Arm's dot product: four signed by signed byte products to a lane.
 #include "kernels/instruction_set.h"
 #include "kernels/simd/filter_tile.h"
+#include "kernels/simd/matmul_tile.h"
 
 namespace halftile {
 namespace {
@@ -30,6 +31,7 @@ struct QuadProduct : WordProduct<Ints, Dtype::int8> {
 extern constexpr InstructionSet kNeonDot = {
     .name = "neon_dot",
     .needs = feature::neon | feature::dotprod,
+    .matmul = {matmul_kernel<QuadProduct, 6, 16>("i8_6x16_sdot")},
     .filters = {filter_kernel<QuadProduct, 6, 16>("i8_6x16_sdot")},
 };
 

@@ -3,6 +3,7 @@
 #include "kernels/instruction_set.h"
 #include "kernels/simd/block_product.h"
 #include "kernels/simd/filter_tile.h"
+#include "kernels/simd/matmul_tile.h"
 
 namespace halftile {
 namespace {
@@ -20,6 +21,7 @@ struct QuadProduct : BlockProduct<Ints, Dtype::int8> {
 extern constexpr InstructionSet kNeonI8mm = {
     .name = "neon_bf16",
     .needs = feature::neon | feature::i8mm,
+    .matmul = {matmul_kernel<QuadProduct, 6, 16>("i8_6x16_usmmla")},
     .filters = {filter_kernel<QuadProduct, 6, 16>("i8_6x16_usmmla")},
 };
 

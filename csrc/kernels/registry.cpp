@@ -1,7 +1,9 @@
 #include "kernels/registry.h"
 
 #include <algorithm>
+#include <utility>
 
+#include "kernels/ceilings.h"
 #include "kernels/model_routines.h"
 
 namespace halftile {
@@ -34,17 +36,27 @@ template <class Kernel, std::size_t kCount, class Routines>
 auto collect(Kernel (InstructionSet::*kernels)[kCount], const Routines* InstructionSet::* own) {
   std::vector<Registered<Kernel, Routines>> all;
   const Routines* routines = nullptr;
+  int level = 0;
+  std::string_view isa = kPortable.name;
   for (const InstructionSet* set : kInstructionSets) {
+    level += std::exchange(isa, set->name) != set->name;
     const std::string why_not = obstacle(*set);
     if (set->*own && why_not.empty()) routines = set->*own;
     for (const Kernel& kernel : set->*kernels) {
-      if (kernel.name) all.push_back({kernel, set->name, set->needs, why_not, routines});
+      if (kernel.name) all.push_back({kernel, set->name, set->needs, why_not, routines, level});
     }
   }
   return all;
 }
 
 }  // namespace
+
+double best_rate(PeakLoop peak) {
+  Executor alone(1);
+  double best = 0;
+  for (int run = 0; run < 7; ++run) best = std::max(best, arithmetic_rate(peak, 1e-4, alone));
+  return best;
+}
 
 const std::vector<Multiplier>& multipliers() {
   static const auto all = collect(&InstructionSet::matmul, &InstructionSet::matmul_routines);

@@ -1,12 +1,17 @@
 // Every kernel in this build. Dispatch, the tests and the benchmarks all start from here.
 #pragma once
 
+#include <atomic>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "kernels/instruction_set.h"
 
 namespace halftile {
+
+// The best of a few short runs.
+double best_rate(PeakLoop peak);
 
 // A kernel, with the routines that serve it.
 template <class Kernel, class Routines>
@@ -15,6 +20,20 @@ struct Registered : Kernel {
   Features needs;
   std::string obstacle;  // why this machine cannot run it; empty if it can
   const Routines* routines;
+  int level;  // of its instruction set, in the order of the max_isa setting
+
+  // Zero until it is measured. Tests put other machines' here.
+  std::shared_ptr<std::atomic<double>> measured_rate = std::make_shared<std::atomic<double>>();
+
+  bool may_run(int max_level) const { return obstacle.empty() && level <= max_level; }
+
+  // One thread's multiply-adds a second, measured once. A feature flag does not say what is fast:
+  // `vdpbf16ps` has twice the rate of FMA on some CPUs, and half of it on others.
+  double rate() const {
+    if (double none = 0; *measured_rate == 0)
+      measured_rate->compare_exchange_strong(none, best_rate(this->peak));
+    return *measured_rate;
+  }
 };
 
 using Multiplier = Registered<MatmulKernel, MatmulRoutines>;

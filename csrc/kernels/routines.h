@@ -3,21 +3,45 @@
 #pragma once
 
 #include "base/types.h"
+#include "kernels/compressed.h"
 
 namespace halftile {
 
 enum class Activation { none, relu, gelu, gelu_tanh, silu };
 
-// One row of activation(scale * sums + bias) * factors, rounded once to `dtype`.
+// A block of activation(scale * sums + bias) * factors + residual, rounded once to `dtype`. The
+// inputs are float32, and those after `sums` may be null.
 struct Epilogue {
-  const float* sums;
+  Size rows;
+  Size cols;
+  Source sums;
   float scale;
-  const float* bias;  // or null
+  const float* bias;
   Activation activation;
-  const float* factors;  // or null
-  char* out;             // may be `sums`
+  Source factors;
+  Source residual;
+  Target out;  // may be `sums` or `residual`
   Dtype dtype;
-  Size count;
+};
+
+// Quantized operands are rotated in blocks of this many along K. See gemm/quantize.h.
+inline constexpr Size kRotationBlock = 64;
+
+// What turns a row of integer sums back into real numbers. A row of the left operand is one or two
+// rows of codes, its terms, of which the second holds what the first rounded away.
+struct RowScale {
+  float scale;
+  std::int32_t offset;  // in the sums, from the right operand's zero point
+};
+
+// Replaces the sums of each row's first term by the row's float32 result.
+struct Dequantization {
+  Size rows;
+  Size cols;
+  int terms;
+  Target sums;  // of rows * terms
+  const RowScale* row_scales;
+  const float* col_scales;
 };
 
 // Whole panels of whole words, copied from a plain matrix of the same type.
@@ -31,23 +55,6 @@ struct PanelCopy {
   Size panel_stride;
 };
 
-// Coded BF16 comes in units of three cache lines: the values' low bytes, and for each high byte a
-// 4-bit code into a table. See gemm/coded.h.
-inline constexpr Size kCodedUnit = 128;  // values
-inline constexpr Size kCodedUnitBytes = 3 * kCacheLine;
-inline constexpr int kCodes = 16;
-
-struct Decoding {
-  const char* from;
-  Size from_stride;
-  char* to;
-  Size to_stride;
-  Size panels;
-  Size units;  // in each panel
-  const std::uint8_t* table;
-  const char* ahead;  // a line is prefetched for each unit, from here on and `from_stride` apart
-};
-
 struct MatmulRoutines {
   // Between BF16 and float32. `narrow` rounds to nearest even and keeps subnormals.
   void (*widen)(const char* from, char* to, Size count);
@@ -57,11 +64,20 @@ struct MatmulRoutines {
   void (*pack_float32)(const PanelCopy& copy);      // contiguous along N
   void (*pack_bfloat16)(const PanelCopy& copy);     // contiguous along N
 
-  // Codes one unit, and says whether the table, whose bytes all differ, had every high byte.
+  // Compresses one unit of BF16, and says whether the table, whose bytes all differ, sufficed.
   bool (*encode)(const char* from, const std::uint8_t* table, char* to);
-  void (*decode)(const Decoding& job);
+  Decode decode_bfloat12;
+  Decode decode_int4;
 
-  void (*finish)(const Epilogue& row);
+  // The Walsh-Hadamard transform of each block, not normalised. Returns the largest magnitude, or
+  // NaN if there is one. `from` is float32, and may be `to`.
+  float (*rotate)(const char* from, float* to, Size count);
+  // Rounds values * factor to signed bytes, and returns their total. With `keep_rest`, the values
+  // become what was rounded away. `count` is a whole number of blocks.
+  std::int32_t (*quantize)(float* values, float factor, bool keep_rest, char* to, Size count);
+  void (*dequantize)(const Dequantization& block);
+
+  void (*finish)(const Epilogue& block);
 
   // Reads memory as fast as a thread can, to measure the bandwidth.
   std::uint32_t (*read)(const char* from, Size bytes);

@@ -59,18 +59,22 @@ find_library(library NAMES libdnnl.a dnnl PATHS ${root} NO_DEFAULT_PATH NO_CACHE
 file(STRINGS ${root}/include/oneapi/dnnl/dnnl_config.h has_ukernel
   REGEX "^#define DNNL_EXPERIMENTAL_UKERNEL( 1)?$")
 
-add_library(halftile_onednn STATIC library.cpp primitive.cpp)
-target_include_directories(halftile_onednn SYSTEM PRIVATE ${root}/include)
-target_link_libraries(halftile_onednn PUBLIC halftile PRIVATE ${library})
-target_compile_definitions(halftile_onednn PUBLIC HALFTILE_ONEDNN)
+set(sources library.cpp primitive.cpp)
+set(definitions HALFTILE_ONEDNN)
 if(has_ukernel)
-  target_sources(halftile_onednn PRIVATE brgemm.cpp)
-  target_compile_definitions(halftile_onednn PUBLIC HALFTILE_BRGEMM)
+  list(APPEND sources brgemm.cpp)
+  list(APPEND definitions HALFTILE_BRGEMM)
 else()
   message(STATUS "This oneDNN lacks the ukernel API, so the brgemm back end is left out")
 endif()
+add_library(halftile_onednn OBJECT ${sources})
+target_include_directories(halftile_onednn SYSTEM PRIVATE ${root}/include)
+target_link_libraries(halftile_onednn PRIVATE halftile_options)
+target_link_libraries(halftile PRIVATE halftile_onednn ${library})
+set_source_files_properties(../gemm/backends.cpp TARGET_DIRECTORY halftile
+  PROPERTIES COMPILE_DEFINITIONS "${definitions}")
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   # PyTorch and others have a oneDNN of their own, which must neither see ours nor stand in for it.
   # One of oneDNN's assembly files asks for an executable stack, which newer glibc refuses to load.
-  target_link_options(halftile_onednn INTERFACE LINKER:--exclude-libs,ALL LINKER:-z,noexecstack)
+  target_link_options(halftile INTERFACE LINKER:--exclude-libs,ALL LINKER:-z,noexecstack)
 endif()

@@ -118,12 +118,12 @@ void multiply_with_brgemm(const SliceProduct& slice, const MatmulKernel& layout,
 
 }  // namespace
 
-void brgemm(Problem problem, const Multiplier& kernel, Blocking limits, Executor& executor,
+void brgemm(Problem problem, const Multiplier& kernel, const GemmConfig& config, Executor& executor,
             Zones* zones) {
   Multiplier layout = kernel;
   layout.a = layout.b;
   reporting_failure(
-      [&] { gemm(std::move(problem), layout, limits, executor, zones, multiply_with_brgemm); });
+      [&] { gemm(std::move(problem), layout, config, executor, zones, multiply_with_brgemm); });
 }
 
 }  // namespace halftile

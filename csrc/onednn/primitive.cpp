@@ -15,7 +15,7 @@ using dnnl::memory;
 using Description = dnnl::matmul::primitive_desc;
 
 // With AMX, oneDNN has let a NaN reach other rows at other depths, so K is padded with zeros.
-constexpr Size kDepthUnit = 32;
+constexpr Size kPaddedDepth = 32;
 
 constexpr Size kBandBytes = 16 << 20;
 constexpr double kBandWorkPerThread = 8e9;  // multiply-adds: a quarter of a second with AVX2
@@ -136,7 +136,7 @@ bool has_plain_rows(const Matrix& x) {
 // An operand as the primitive takes it: `x` itself if it can be, or else a copy in `buffer`.
 Matrix prepared(const Matrix& x, bool may_be_transposed, const Multiplier& kernel, Buffer& buffer,
                 Executor& executor) {
-  const Size item = size_of(kernel.b), depth = round_up(x.cols, kDepthUnit);
+  const Size item = size_of(kernel.b), depth = round_up(x.cols, kPaddedDepth);
   const bool plain = has_plain_rows(x) || (may_be_transposed && has_plain_rows(x.transposed()));
   if (x.dtype == kernel.b && x.cols == depth && plain) return x;
 
@@ -161,7 +161,7 @@ class Call {
   const Zones& zones() const { return stopwatch_.zones(); }
 
  private:
-  void run_band(const Matrix& a, const Matrix (&b)[2], char* out);
+  void run_band(const Matrix& a, const Matrix (&b)[2], const Block& band);
   void multiply(const Matrix& a, const Matrix& b, const float* bias, const Matrix& out);
 
   const Problem& p_;
@@ -176,8 +176,8 @@ void Call::run(const Member& member) {
   Matrix b[2];
   for (int i = 0; i < p_.operands; ++i) {
     b[i] = p_.b[i].plain;
-    if (p_.b[i].reordered) {
-      b[i].data = p_.b[i].reordered->data();
+    if (p_.b[i].packed) {
+      b[i].data = p_.b[i].reordered ? p_.b[i].reordered->values.data() : p_.b[i].panels->at(0, 0);
     } else {
       b[i].data += member.b_offset;
       b[i] = prepared(b[i], true, kernel_, b_[i], executor_);
@@ -194,14 +194,15 @@ void Call::run(const Member& member) {
     a.data += member.a_offset;
     a = prepared(a, false, kernel_, a_, executor_);
     stopwatch_.lap(&Zones::convert);
-    run_band(a, b, p_.out + member.out_offset + row * p_.out_stride);
+    run_band(a, b, {member, row, a.rows, 0, p_.n()});
   }
 }
 
-void Call::run_band(const Matrix& a, const Matrix (&b)[2], char* out) {
-  const Matrix result{out, p_.out_dtype, a.rows, p_.n(), p_.out_stride, size_of(p_.out_dtype)};
+void Call::run_band(const Matrix& a, const Matrix (&b)[2], const Block& band) {
+  const Matrix result{p_.out_at(band).data, p_.out_dtype,         a.rows, p_.n(),
+                      p_.out_stride,        size_of(p_.out_dtype)};
   // oneDNN may scale an operand in place of the sums, so a scale is left to our epilogue too.
-  if (p_.operands == 1 && p_.scale == 1 && p_.activation == Activation::none &&
+  if (p_.operands == 1 && p_.scale == 1 && p_.activation == Activation::none && !p_.residual.data &&
       (p_.out_dtype == Dtype::float32 || p_.out_dtype == kernel_.b) && has_plain_rows(result)) {
     return multiply(a, b[0], p_.bias, result);
   }
@@ -213,9 +214,8 @@ void Call::run_band(const Matrix& a, const Matrix (&b)[2], char* out) {
     multiply(a, b[i], nullptr, sums[i]);
   }
   executor_.run_ranges(a.rows, (64 << 10) / stride, [&](Size begin, Size end, const Worker&) {
-    p_.finish(sums[0].block(begin, 0, end - begin, p_.n()),
-              p_.operands == 2 ? sums[1].row(begin) : nullptr, 0, out + begin * p_.out_stride,
-              *kernel_.routines);
+    p_.finish({band, band.row + begin, end - begin, 0, p_.n()}, {sums[0].row(begin), stride},
+              {p_.operands == 2 ? sums[1].row(begin) : nullptr, stride}, *kernel_.routines);
   });
   stopwatch_.lap(&Zones::finish);
 }
@@ -251,23 +251,28 @@ void primitive_matmul(Problem problem, const Multiplier& kernel, Executor& execu
   if (zones) *zones = call.zones();
 }
 
-Reordered::Reordered(const Matrix& weight, const Multiplier& kernel, Executor& executor)
-    : dtype_(kernel.b), rows_(weight.rows), cols_(weight.cols) {
+bool primitive_reads(const Panels&, const Multiplier&) { return false; }
+
+Reordered reorder(const Matrix& weight, const Multiplier& kernel, Executor& executor) {
+  Buffer values;
   reporting_failure([&] {
     Buffer copy, scratchpad;
     const Matrix from = prepared(weight, false, kernel, copy, executor);
-    const auto source = strided(from.cols, rows_, dtype_, 1, from.row_stride / from.col_stride);
+    const auto source =
+        strided(from.cols, weight.rows, kernel.b, 1, from.row_stride / from.col_stride);
     std::unique_lock lock(generation_mutex());
-    const memory::desc target = preferred_layout(dtype_, rows_, from.cols);
+    const memory::desc target = preferred_layout(kernel.b, weight.rows, from.cols);
     const dnnl::reorder::primitive_desc description(engine(), source, engine(), target,
                                                     attributes(executor.threads()));
     const dnnl::reorder code(description);
     lock.unlock();
 
-    buffer_ = Buffer::lasting(target.get_size());
-    execute(code, {{DNNL_ARG_FROM, wrap(source, from.data)}, {DNNL_ARG_TO, wrap(target, data())}},
+    values = Buffer::lasting(target.get_size());
+    execute(code,
+            {{DNNL_ARG_FROM, wrap(source, from.data)}, {DNNL_ARG_TO, wrap(target, values.data())}},
             description.scratchpad_desc(), scratchpad, executor, executor.threads());
   });
+  return {kernel.b, std::move(values)};
 }
 
 }  // namespace halftile

@@ -175,7 +175,8 @@ void Projector::shift(Size i, const Point& point) {
 void Projector::multiply(Size count) {
   const Projection& p = projection_;
   const Size columns = p.from.columns();
-  const Weights basis{Dense::view_of(nullptr, p.to.columns(), columns, columns), p.basis_.get()};
+  const Weights basis{Dense::view_of(nullptr, p.to.columns(), columns, columns), nullptr,
+                      p.basis_.get()};
   Executor alone(1);
   product(Dense::view_of(shifted_.data(), count, columns, p.from.padded()), basis, images_.data(),
           p.to.padded(), p.kernel_, alone);

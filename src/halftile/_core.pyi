@@ -1,13 +1,14 @@
 from collections.abc import Callable, Sequence
-from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, overload
 
 from numpy.typing import NDArray
 
 MODELLED: bool
 BACKENDS: tuple[str, ...]  # those in this build, besides the native one
 BACKEND_NOTES: dict[str, str]  # why each of the others is not
-ONEDNN_VERSION: str | None
+ONEDNN_VERSION: str  # empty without it
+RESTART_DEPTH: int
+ROTATION_BLOCK: int
 MAX_INTEGER_COLUMNS: int
 MAX_SEGMENT_ROWS: int
 
@@ -17,7 +18,7 @@ def set_allowed_cpus(count: int, /) -> None: ...
 def find_openmp() -> bool: ...
 def set_host_team(threads: int, /) -> None: ...
 
-class Witness:
+class WeightFingerprint:
     def __init__(
         self,
         weight: object,
@@ -33,6 +34,7 @@ class Witness:
     def expire(self) -> None: ...
 
 class _Kernel:
+    rate: float  # one thread's multiply-adds a second; tests set it, and 0 measures it again
     @property
     def name(self) -> str: ...
     @property
@@ -56,62 +58,65 @@ class _Kernel:
 class MatmulKernel(_Kernel):
     def memory_rate(self, nbytes: int, seconds: float, threads: int, /) -> float: ...
 
-class Panels:
-    def __init__(self, kernel: MatmulKernel, weight: NDArray[Any], threads: int, /) -> None: ...
-    def recoded(self, kernel: MatmulKernel, threads: int, /) -> Panels | None: ...
-    def vote(self, rows: int, /) -> bool: ...
-    def reviewed(self, rows: int, due: bool, /) -> None: ...
-    @property
-    def is_coded(self) -> bool: ...
-    def unpack(self, out: NDArray[Any], threads: int, /) -> None: ...
-    @property
-    def nbytes(self) -> int: ...
+class Settings:
+    def __init__(self, precision: str, backend: str, tuning: str, max_isa: int, /) -> None: ...
 
-class Reordered:
-    def __init__(self, kernel: MatmulKernel, weight: NDArray[Any], threads: int, /) -> None: ...
-    @property
-    def nbytes(self) -> int: ...
-
-class BackendError(Exception): ...
-
-class Repeater:
+class PackedWeight:
+    @overload
+    def __init__(
+        self, weight: NDArray[Any], format: str, settings: Settings, threads: int, /
+    ) -> None: ...
+    @overload
     def __init__(
         self,
-        config: ModuleType,
-        profiling: ModuleType,
-        plan: Callable[..., tuple[MatmulKernel, _Recipe, str] | None],
-        packed_type: type,
-        activations: dict[str | None, int],
+        bytes: NDArray[Any],
+        columns: int,
+        scales: NDArray[Any],
+        settings: Settings,
+        threads: int,
         /,
     ) -> None: ...
-    def layer(
-        self, x: Any, w: Any, w_up: Any, bias: Any, scale: Any, activation: Any, /
-    ) -> Any: ...
-    def matmul(self, a: Any, b: Any, /) -> Any: ...
-    def cache_clear(self) -> None: ...
-    def __len__(self) -> int: ...
+    @property
+    def format(self) -> str: ...
+    @property
+    def nbytes(self) -> int: ...
+    def scales(self) -> list[float]: ...
+    def unpack(self, out: NDArray[Any], threads: int, /) -> None: ...
+    def read(self, out: NDArray[Any], threads: int, /) -> None: ...
 
-_Recipe: TypeAlias = tuple[int, int, int, str, str, str]
+class Record:
+    backend: str
+    config: str
+    kernel: str
+    reason: str
+    zones: tuple[float, ...]
+    weight_bytes: int
+    on_trial: bool
 
 def matmul_kernels() -> list[MatmulKernel]: ...
+def choose_kernel(smallest: int, settings: Settings, /) -> tuple[MatmulKernel, str]: ...
+def lossless_format(plain: str, rows: int, columns: int, settings: Settings, /) -> str: ...
+def set_caches(l1: int, l2: int, /) -> None: ...
+def set_tuning_file(path: bytes, /) -> None: ...
+def clear_plan_cache() -> None: ...
+def plan_cache_size() -> int: ...
 def convert(
-    kernel: MatmulKernel, source: NDArray[Any], target: NDArray[Any], threads: int, /
+    source: NDArray[Any], target: NDArray[Any], settings: Settings, threads: int, /
 ) -> None: ...
 def multiply(
-    kernel: MatmulKernel,
-    recipe: _Recipe,
-    a: NDArray[Any],
-    b: NDArray[Any] | Panels | Reordered,
-    b_up: NDArray[Any] | Panels | Reordered | None,
-    out: NDArray[Any],
-    bias: NDArray[Any] | None,
-    scale: float,
-    activation: int,
-    restart_sums: bool,
+    kind: int,
+    a: Any,
+    b: Any,
+    up: Any,
+    bias: Any,
+    scale: Any,
+    activation: Any,
+    out: NDArray[Any] | None,
+    settings: Settings,
     threads: int,
-    timed: bool,
+    record: Record | None,
     /,
-) -> tuple[float, ...] | None: ...
+) -> Any: ...
 
 _Array: TypeAlias = NDArray[Any]
 _Counts: TypeAlias = tuple[int, int, int]  # pairs, hits, survivors

@@ -16,7 +16,9 @@ def arithmetic(kind: str, seconds: float) -> float:
     since it does not limit the peers.
     """
     fitting = [kernel for kernel in cpu.usable(cpu.ALL_KERNELS, None) if kernel.a in _SERVES[kind]]
-    return 2 * max(fitting, key=cpu.rate).peak(seconds, config.current().thread_count())
+    return 2 * max(fitting, key=lambda kernel: kernel.rate).peak(
+        seconds, config.current().thread_count()
+    )
 
 
 def memory(nbytes: int, seconds: float) -> float:

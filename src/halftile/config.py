@@ -5,18 +5,21 @@ import dataclasses
 import functools
 import operator
 import os
+import platform
 from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
-from halftile import _core
+from halftile import _core, tuning
 from halftile.system import limits
 
 # Each name allows the ones before it.
 X86_LEVELS = ("portable", "avx2", "avx_vnni", "avx512", "avx512_vnni", "avx512_bf16", "amx")
 ARM_LEVELS = ("portable", "neon", "neon_dot", "neon_bf16")
+
+LEVELS = X86_LEVELS if platform.machine() == "x86_64" else ARM_LEVELS
 
 MAX_THREADS = 1024
 
@@ -30,10 +33,15 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
 _SPELLINGS = {True: ("on", "1", "true"), False: ("off", "0", "false"), None: ("none", "auto")}
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Settings:
-    """Hashed by identity, which keeps a plan's lookup cheap. `_interned` makes equal ones one."""
+def level_of(max_isa: str | None) -> int:
+    """The place in `LEVELS` of the newest set allowed: 0 for another architecture's names."""
+    if max_isa is None:
+        return len(LEVELS)
+    return LEVELS.index(max_isa) if max_isa in LEVELS else 0
 
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
     precision: str = "strict"
     backend: str = "auto"
     threads: int | None = None
@@ -44,9 +52,16 @@ class Settings:
     def thread_count(self) -> int:
         return self.threads or limits.cpus()
 
+    def for_core(self, backend: str, tuning: str) -> _core.Settings:
+        return _core.Settings(self.precision, backend, tuning, level_of(self.max_isa))
+
+    @functools.cached_property
+    def native(self) -> _core.Settings:
+        """Those that the core plans by."""
+        return self.for_core(self.backend, "on" if self.autotune else "off")
+
 
 _NAMES = tuple(field.name for field in dataclasses.fields(Settings))
-_interned = functools.lru_cache(maxsize=256)(Settings)
 
 
 def _checked(name: str, value: Any) -> Any:
@@ -86,13 +101,8 @@ def _parsed(name: str, variable: str, text: str) -> Any:
 
 
 def _changed(settings: Settings, changes: dict[str, Any]) -> Settings:
-    values = vars(settings) | {name: _checked(name, value) for name, value in changes.items()}
-    return _interned(**values)
-
-
-def strict(settings: Settings) -> Settings:
-    """The same settings, with no rounding allowed."""
-    return _changed(settings, {"precision": "strict"})
+    checked = {name: _checked(name, value) for name, value in changes.items()}
+    return dataclasses.replace(settings, **checked)
 
 
 def _from_environment() -> Settings:
@@ -108,7 +118,6 @@ def _from_environment() -> Settings:
     return _changed(Settings(), values)
 
 
-# The core's repeater reads these two.
 _process: Settings | None = None  # read at first use, so that a bad variable cannot break import
 _local: ContextVar[Settings | None] = ContextVar("halftile_settings", default=None)
 
@@ -118,6 +127,7 @@ def current() -> Settings:
     global _process
     if settings := _local.get() or _process:
         return settings
+    tuning.describe_machine()
     _process = _from_environment()
     return _process
 
@@ -132,7 +142,7 @@ def get_config() -> dict[str, Any]:
     ['autotune', 'backend', 'max_isa', 'precision', 'progress', 'threads']
     """
     settings = current()
-    return vars(settings) | {"threads": settings.threads or limits.refresh().cpus}
+    return dataclasses.asdict(settings) | {"threads": settings.threads or limits.refresh().cpus}
 
 
 def set_config(**settings: Any) -> None:

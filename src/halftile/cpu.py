@@ -1,6 +1,5 @@
 """The kernels that this CPU can run, and how fast it runs them."""
 
-import platform
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeVar
@@ -13,17 +12,11 @@ MATMUL_KERNELS = _core.matmul_kernels()
 FILTER_KERNELS = _core.filter_kernels()
 ALL_KERNELS: Sequence["_core._Kernel"] = [*MATMUL_KERNELS, *FILTER_KERNELS]
 
-_LEVELS = config.X86_LEVELS if platform.machine() == "x86_64" else config.ARM_LEVELS
-_rates: dict[str, float] = {}  # by name; tests put recorded ones here
-
 
 def obstacle(kernel: "_core._Kernel", max_isa: str | None) -> str | None:
     """Why a kernel may not run, if there is a reason."""
-    if kernel.obstacle or max_isa is None:
-        return kernel.obstacle or None
-    # A limit from another architecture names none of this one's instruction sets.
-    limit = _LEVELS.index(max_isa) if max_isa in _LEVELS else 0
-    return f"max_isa is {max_isa}" if _LEVELS.index(kernel.isa) > limit else None
+    too_new = config.LEVELS.index(kernel.isa) > config.level_of(max_isa)
+    return kernel.obstacle or (f"max_isa is {max_isa}" if too_new else None)
 
 
 def usable(kernels: Sequence[Kernel], max_isa: str | None) -> list[Kernel]:
@@ -32,14 +25,8 @@ def usable(kernels: Sequence[Kernel], max_isa: str | None) -> list[Kernel]:
 
 
 def rate(kernel: "_core._Kernel") -> float:
-    """One thread's multiply-adds a second with a kernel's instructions, measured once.
-
-    A feature flag does not say what is fast: ``vdpbf16ps`` has twice the rate of FMA on some CPUs
-    and half of it on others. The best of a few short runs is enough to tell those apart.
-    """
-    if kernel.name not in _rates:
-        _rates.setdefault(kernel.name, max(kernel.peak(1e-4, 1) for _ in range(7)))
-    return _rates[kernel.name]
+    """One thread's multiply-adds a second with a kernel's instructions, measured once."""
+    return kernel.rate
 
 
 @dataclass(frozen=True)
@@ -81,7 +68,7 @@ def machine() -> Machine:
     kernels = usable(ALL_KERNELS, settings["max_isa"])
     bf16 = [kernel.isa for kernel in kernels if kernel.a == "bfloat16"]
     return Machine(
-        isa=max((kernel.isa for kernel in kernels), key=_LEVELS.index),
+        isa=max((kernel.isa for kernel in kernels), key=config.LEVELS.index),
         has_amx_bf16="amx" in bf16,
         has_bf16=bool(bf16),
         threads=settings["threads"],

@@ -45,7 +45,6 @@ class Profile:
     calls: list[Call] = field(default_factory=list)
 
 
-# The core's repeater reads this.
 _open: ContextVar[tuple[Profile, ...]] = ContextVar("halftile_profiles", default=())
 
 active = _open.get

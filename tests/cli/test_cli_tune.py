@@ -1,7 +1,5 @@
 """``halftile tune``."""
 
-import json
-
 import numpy as np
 import pytest
 from calls import forget_plans
@@ -9,15 +7,14 @@ from safetensors.numpy import save_file
 
 import halftile as ht
 from halftile.cli import main, tune
-from halftile.gemm import rehearsal, store
-from halftile.gemm.plan import make_plan
+from halftile.gemm import offline_tuning
 
 
 @pytest.fixture(autouse=True)
 def empty_cache(own_backend, monkeypatch, tmp_path):
     monkeypatch.setenv("HALFTILE_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(rehearsal, "_MOST_COPIES", 2)
-    monkeypatch.setattr(rehearsal, "_LEAST_SECONDS", 0)
+    monkeypatch.setattr(offline_tuning, "_MOST_COPIES", 2)
+    monkeypatch.setattr(offline_tuning, "_LEAST_SECONDS", 0)
     forget_plans()
     yield
     forget_plans()
@@ -31,11 +28,11 @@ def test_the_winner_is_shown_and_later_calls_use_it(capsys, options):
     assert all(backend in shown for backend in ht.machine().backends)
 
     forget_plans()
-    f32, packed = np.dtype(np.float32), "--unpacked" not in options
-    plan = make_plan("linear", (230, 256, 320), f32, f32, ht.config.current(), packed, True, True)
-    assert plan.tuner.settled
-    assert str(plan.tuner.next) in shown
-    assert store.load(plan.work.key) == json.loads(json.dumps(plan.tuner.next))
+    f32 = np.dtype(np.float32)
+    layer = offline_tuning.Layer(256, 320, f32, f32, packed="--unpacked" not in options)
+    calls = offline_tuning.Calls(offline_tuning.MockLayer(layer), 230, "auto", "on")
+    assert calls.settle() == 0
+    assert calls.record.config in shown
 
 
 def test_a_models_shapes_are_tuned_once_each(tmp_path, capsys):
@@ -75,6 +72,7 @@ def test_a_bad_shape(capsys, shape):
     ],
 )
 def test_errors(capsys, tmp_path, arguments, message):
-    (tmp_path / "tuning").touch()
+    if message == "cannot write":
+        (tmp_path / "tuning").touch()
     assert main(["tune", *arguments]) == 1
     assert message in capsys.readouterr().err

@@ -5,13 +5,11 @@ import itertools
 import numpy as np
 import pytest
 import reference
-from calls import forget_plans
 from products import PRODUCTS
 from reference import ACTIVATIONS, ULP, assert_close, assert_same_bits, wide
 from samples import BF16, F32, each_dtype, each_pair, normal
 
 import halftile as ht
-from halftile.gemm import recipes
 
 pytestmark = pytest.mark.kernels
 
@@ -132,17 +130,3 @@ def test_a_row_does_not_depend_on_its_batch_or_the_threads(layers, left, right):
             assert_same_bits(layer(x[::-1]), whole[::-1])
         for rows in (66, *(slice(m, 2 * m) for m in range(1, 8))):
             assert_same_bits(layer(x[rows]), whole[rows])
-
-
-@each_dtype
-def test_a_row_does_not_depend_on_the_blocking(layers, dtype, monkeypatch):
-    x, functions = layers(dtype, dtype, 13, 70, 301)
-    expected = [layer(x) for layer in functions]
-    for blocks, order, split in itertools.product(
-        [(1, 1, 1), (7, 48, 100), (4096, 4096, 4096)], ("panels", "rows"), ("rows", "columns")
-    ):
-        only = [recipes.Recipe(*blocks, order, split)]
-        monkeypatch.setattr(recipes, "likely", lambda *args, only=only: only)
-        forget_plans()
-        for layer, whole in zip(functions, expected, strict=True):
-            assert_same_bits(layer(x), whole)

@@ -4,13 +4,14 @@ import gc
 import itertools
 import os
 import pickle
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import reference
-from calls import assert_served_as_set, forget_plans, traced
-from processes import ctrl_c, linux_only, resident_bytes, run_isolated, thread_count
+from calls import assert_served_as_set, traced
+from processes import address_space, ctrl_c, linux_only, resident_bytes, run_isolated, thread_count
 from products import PRODUCTS, each_product, last_call
 from reference import ACTIVATIONS, assert_close, assert_exact, assert_same_bits
 from samples import BF16, F32, LAYOUTS, each_layout, each_pair, integers, normal
@@ -62,7 +63,6 @@ def test_tails_in_m_and_n(backend, product, left, right):
         assert_served_as_set(call, backend)
         assert call.backend == backend or right == BF16
         assert_close(result, product.expected(x, w))
-        assert_close(product(x, w), product.expected(x, w))  # without a profile, the short way
 
 
 @pytest.mark.parametrize("threads", [1, 2, 5])
@@ -180,26 +180,22 @@ def test_a_refusal_by_onednn_is_the_reason(backend):
     run_isolated(refused_by_onednn, backend, env={"ONEDNN_MAX_CPU_ISA": "AVX2"})
 
 
-@pytest.mark.parametrize("error", [_core.BackendError("it broke"), MemoryError()], ids=repr)
-def test_after_a_failure_the_native_path_gives_the_result(backend, monkeypatch, error):
-    def fail(*args):
-        raise error
-
-    def multiply(kernel, recipe, *args, real=_core.multiply):
-        if recipe.backend != "native":
-            raise _core.BackendError("it broke")
-        return real(kernel, recipe, *args)
-
-    x = integers((64, 64))
-    ht.linear(x, x)
-    monkeypatch.setattr(_core, "multiply", multiply)
-    monkeypatch.setattr(_core, "Reordered", fail)
-    for w in (x, ht.pack(x)):
-        result, call = traced(ht.linear, x, w, x[0])
-        assert_exact(result, reference.linear(x, x, x[0]))
+def without_room_for_onednn():
+    ht.set_config(backend="onednn", threads=1)
+    x, w = integers((2, 2047)), integers((4096, 2047), seed=1)  # a depth that must be padded
+    packed, expected = ht.pack(w), reference.linear(x, w)
+    ht.linear(x, w[:9])
+    with address_space(12 << 20):
+        outcomes = [traced(ht.linear, x, weight) for weight in (w, packed)]
+    for result, call in outcomes:
+        assert_exact(result, expected)
         assert call.backend == "native"
-        assert call.reason.startswith((f"{backend} failed: it broke", "onednn failed: no memory"))
-    forget_plans()
+        assert re.match("onednn failed: (out of|no) memory", call.reason)
+
+
+@linux_only
+def test_after_a_failure_the_native_path_gives_the_result(backend):
+    run_isolated(without_room_for_onednn)
 
 
 def test_a_search_says_that_it_is_native(backend):

@@ -37,13 +37,13 @@ def test_packed_weights_can_be_packed_again():
 
 
 @pytest.mark.parametrize("shape", [(576, 576), (192, 576), (2048, 640), (1153, 257)])
-def test_a_model_matrix_takes_its_own_bytes(isa, shape):
+def test_a_model_matrix_takes_its_own_bytes(isa, own_backend, shape):
     w = np.ones(shape, BF16)
     packed = ht.pack(w)
     for m in (1, 20):
         ht.linear(np.ones((m, shape[1]), BF16), packed)
         ht.linear(np.ones((m, shape[1]), F32), packed)
-    assert w.nbytes <= packed.nbytes <= (1.05 if shape[0] % 64 == 0 else 1.1) * w.nbytes
+    assert 0.75 * w.nbytes <= packed.nbytes <= (1.05 if shape[0] % 64 == 0 else 1.1) * w.nbytes
 
 
 @each_dtype
@@ -119,8 +119,8 @@ def restore(state):
 
 
 def test_a_newer_format_asks_for_an_upgrade():
-    with pytest.raises(ValueError, match=r"format 2.*upgrade halftile"):
-        restore({"format": 2})
+    with pytest.raises(ValueError, match=r"format 3.*upgrade halftile"):
+        restore({"format": 3})
 
 
 @pytest.mark.parametrize(

@@ -2,14 +2,14 @@
 
 import numpy as np
 import pytest
-import reference
 from calls import kernel_of, traced
+from processes import address_space, linux_only, run_isolated
 from products import PRODUCTS, each_product, last_call
 from reference import assert_close, assert_same_bits
 from samples import BF16, F32, each_pair, normal
 
 import halftile as ht
-from halftile import _core, cpu
+from halftile import cpu
 
 pytestmark = pytest.mark.kernels
 
@@ -123,29 +123,29 @@ def test_packing_under_require_bf16_keeps_the_float32_values(bf16_instructions):
     assert (ht.linear(x, packed) == FINE).all()
 
 
-@pytest.mark.parametrize("precision", PRECISIONS[1:])
-def test_without_memory_for_the_rounded_copy(
-    bf16_instructions, own_backend, monkeypatch, precision
-):
-    class Refused:
-        def __init__(self, *args):
-            raise MemoryError
-
-    x, w = normal((3, 64)), normal((64, 64), seed=1)
+def without_room_to_round(precision):
+    ht.set_config(backend="auto", threads=1)
+    x, w = normal((3, 2048)), normal((4096, 2048), seed=1)
     packed = ht.pack(w)
     layers = [
-        lambda: ht.linear(x, packed, w[0]),
+        lambda: ht.linear(x, packed, w[:, 0]),
         lambda: ht.gated_linear(x, packed, packed, activation="silu"),
     ]
     strict = [layer() for layer in layers]
+    for kernel in cpu.usable(cpu.MATMUL_KERNELS, None):
+        kernel.rate = 2 if kernel.a == "bfloat16" else 1
     ht.set_config(precision=precision)
-    with monkeypatch.context() as patch:
-        patch.setattr(_core, "Panels", Refused)
+    with address_space(8 << 20):
         for layer, expected in zip(layers, strict, strict=True):
             result, call = traced(layer)
             assert_same_bits(result, expected)
             assert "no memory" in call.reason
-    assert_close(ht.linear(x, packed), reference.linear(x.astype(BF16), w.astype(BF16)))
+
+
+@linux_only
+@pytest.mark.parametrize("precision", PRECISIONS[1:])
+def test_without_memory_for_the_rounded_copy(bf16_instructions, precision):
+    run_isolated(without_room_to_round, precision)
 
 
 def test_strict_keeps_subnormals(isa):

@@ -59,21 +59,21 @@ def test_the_machine_says_so():
 def test_products(m, n, k):
     x, w = normal((m, k), BF16), normal((n, k), BF16, seed=1)
     for weight in (w, ht.pack(w)):
-        result = on_tiles("bf16_32x64_amx", ht.linear, x, weight, out_dtype=F32)
+        result = on_tiles("bf16_32x32_amx", ht.linear, x, weight, out_dtype=F32)
         reference.assert_close(result, reference.linear(x, w))
-    result = on_tiles("bf16_32x64_amx", ht.matmul, x, w.T.copy())
+    result = on_tiles("bf16_32x32_amx", ht.matmul, x, w.T.copy())
     reference.assert_close(result, reference.linear(x, w))
 
 
 def test_a_row_has_the_same_bits_in_a_batch_of_any_height():
     x, w = normal((70, 107), BF16), ht.pack(normal((65, 107), BF16, seed=1))
-    whole = on_tiles("bf16_32x64_amx", ht.linear, x, w, out_dtype=F32)
+    whole = on_tiles("bf16_32x32_amx", ht.linear, x, w, out_dtype=F32)
     for m in range(1, 70):
         reference.assert_same_bits(ht.linear(x[-m:], w, out_dtype=F32), whole[-m:])
 
 
 def test_one_packed_matrix_serves_amx_and_avx512():
-    names = ("bf16_32x64_amx", "f32bf16_6x64_avx512")
+    names = ("bf16_32x32_amx", "f32bf16_6x64_avx512")
     assert len({(k.b, k.nr, k.k_step) for k in cpu.MATMUL_KERNELS if k.name in names}) == 1
 
 
@@ -114,7 +114,7 @@ def multiply(seed):
 
 def from_threads_and_a_fork():
     with ThreadPoolExecutor(4) as pool:
-        assert set(pool.map(multiply, range(8))) == {"bf16_32x64_amx"}
+        assert set(pool.map(multiply, range(8))) == {"bf16_32x32_amx"}
     child = multiprocessing.get_context("fork").Process(target=multiply, args=(0,))
     child.start()
     child.join()
@@ -138,7 +138,7 @@ def fall_back(why, int8_too):
 
     with contextlib.redirect_stdout(io.StringIO()) as printed:
         main(["info"])
-    assert any("bf16_32x64_amx" in line and why in line for line in printed.getvalue().split("\n"))
+    assert any("bf16_32x32_amx" in line and why in line for line in printed.getvalue().split("\n"))
 
 
 REFUSED = "refused the permission for AMX: "

@@ -6,7 +6,6 @@ import pytest
 import halftile as ht
 from halftile import _core, cpu
 from halftile.cli import check, main
-from halftile.gemm import backends
 from halftile.search import planner
 
 each_backend = pytest.mark.parametrize(
@@ -78,8 +77,8 @@ def test_a_filter_that_passes_everything_fails(capsys):
 
 def test_a_product_that_compression_changes_fails(capsys, monkeypatch):
     def linear(x, w, real=ht.linear):
-        coded = isinstance(w, ht.PackedWeight) and any(p.is_coded for p in w._layouts.values())
-        return np.nextafter(real(x, w), 0) if coded else real(x, w)
+        compressed = isinstance(w, ht.PackedWeight) and w._native.format == "bfloat12"
+        return np.nextafter(real(x, w), 0) if compressed else real(x, w)
 
     monkeypatch.setattr(ht, "linear", linear)
     assert "compression changes a result" in failure(capsys, "compressed", "f32bf16_4x8_portable")
@@ -116,19 +115,17 @@ def test_a_wrong_back_end_fails(backend_line, monkeypatch, spoil, complaint):
 
 @each_backend
 def test_the_native_path_cannot_stand_in_for_a_back_end(backend_line, monkeypatch, backend):
-    def multiply(kernel, recipe, *args, real=_core.multiply):
-        if recipe.backend != "native":
-            raise _core.BackendError("it broke")
-        return real(kernel, recipe, *args)
+    def linear(x, w, real=ht.linear, **options):
+        with ht.config_context(backend="native" if x.any() else backend):
+            return real(x, w, **options)
 
-    monkeypatch.setattr(backends, "refusal", lambda backend, kernel: None)
-    monkeypatch.setattr(_core, "multiply", multiply)
+    monkeypatch.setattr(ht, "linear", linear)
     status, line = backend_line()
-    assert (status, f"ran in its place ({backend} failed: it broke" in line) == (1, True)
+    assert (status, "ran in its place" in line) == (1, True)
 
 
 @each_backend
 def test_a_back_end_that_declines_is_skipped_with_its_reason(backend_line):
     ht.set_config(max_isa="portable")
     status, line = backend_line()
-    assert (status, "skipped: oneDNN cannot be held to a max_isa" in line) == (0, True)
+    assert (status, "skipped: oneDNN cannot be held to max_isa" in line) == (0, True)

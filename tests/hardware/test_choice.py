@@ -9,11 +9,9 @@ from types import SimpleNamespace
 import pytest
 from calls import forget_plans
 from hardware.machines import MACHINES
-from samples import BF16, F32
 
 import halftile as ht
-from halftile import config, cpu, system
-from halftile.gemm import blocking, policy
+from halftile import config, cpu
 from halftile.search import filters
 
 FIELDS = ("name", "isa", "needs", "a", "b", "mr", "nr", "k_step", "a_levels", "b_levels")
@@ -46,12 +44,12 @@ def become(monkeypatch):
             )
             for entry in registry(machine.architecture)
         ]
-        rates = {k.name: 5e10 * machine.rate(k.name) for k in kernels if not k.obstacle}
+        for kernel in kernels:
+            kernel.rate = None if kernel.obstacle else 5e10 * machine.rate(kernel.name)
         monkeypatch.setattr(cpu, "ALL_KERNELS", kernels)
         monkeypatch.setattr(cpu, "MATMUL_KERNELS", [k for k in kernels if k.role == "matmul"])
         monkeypatch.setattr(cpu, "FILTER_KERNELS", [k for k in kernels if k.role == "filter"])
-        monkeypatch.setattr(cpu, "_LEVELS", LEVELS[machine.architecture])
-        monkeypatch.setattr(cpu, "_rates", rates)
+        monkeypatch.setattr(config, "LEVELS", LEVELS[machine.architecture])
         forget_plans()
 
     yield use
@@ -64,45 +62,31 @@ def short(kernel):
     return f"{codes} {instructions}"
 
 
-def product(a, b, **settings):
-    with ht.config_context(**settings):
-        return short(policy.choose(a, b, 512, config.current()).kernel)
-
-
 def filter_candidates(columns=128, **settings):
     with ht.config_context(**settings):
         return [short(kernel) for kernel in filters.candidates(columns, config.current()).filters]
 
 
 @pytest.mark.parametrize(
-    ("name", "isa", "fma", "bf16", "bf16_is_faster"),
+    ("name", "isa", "bf16"),
     [
-        ("Skylake", "avx2", "avx2", None, False),
-        ("Skylake-SP", "avx512", "avx512", None, False),
-        ("Sapphire Rapids", "amx", "avx512", "amx", True),
-        ("Sapphire Rapids, refused", "avx512_bf16", "avx512", "avx512bf16", False),
-        ("Zen 3", "avx2", "avx2", None, False),
-        ("Zen 5", "avx512_bf16", "avx512", "avx512bf16", True),
-        ("Graviton 2", "neon_dot", "neon", None, False),
-        ("Graviton 3", "neon_bf16", "neon", "bfmmla", True),
-        ("Apple M1", "neon_dot", "neon", None, False),
-        ("Apple M2", "neon_bf16", "neon", "bfmmla", False),
+        ("Skylake", "avx2", None),
+        ("Skylake-SP", "avx512", None),
+        ("Sapphire Rapids", "amx", "amx"),
+        ("Sapphire Rapids, refused", "avx512_bf16", "avx512bf16"),
+        ("Zen 3", "avx2", None),
+        ("Zen 5", "avx512_bf16", "avx512bf16"),
+        ("Graviton 2", "neon_dot", None),
+        ("Graviton 3", "neon_bf16", "bfmmla"),
+        ("Apple M1", "neon_dot", None),
+        ("Apple M2", "neon_bf16", "bfmmla"),
     ],
 )
-def test_products(become, name, isa, fma, bf16, bf16_is_faster):
+def test_machine(become, name, isa, bf16):
+    """tests/native/policy_test.cpp has the kernels that their products get."""
     become(name)
     machine = ht.machine()
     assert (machine.isa, machine.has_bf16, machine.has_amx_bf16) == (isa, bool(bf16), bf16 == "amx")
-    plain, widened, narrow = f"f32 {fma}", f"f32bf16 {fma}", f"bf16 {bf16}"
-    assert product(F32, F32) == plain
-    assert product(F32, BF16) == widened
-    assert product(BF16, BF16) == (narrow if bf16_is_faster else widened)
-    assert product(F32, F32, precision="allow_bf16") == (narrow if bf16_is_faster else plain)
-    assert product(F32, F32, precision="require_bf16") == (narrow if bf16 else plain)
-
-    # So BF16 weights are packed once, whichever type the rows have.
-    kernels = [policy.choose(a, BF16, 512, config.current()).kernel for a in (F32, BF16)]
-    assert len({(kernel.nr, kernel.k_step) for kernel in kernels}) == 1
 
 
 @pytest.mark.parametrize(
@@ -130,31 +114,18 @@ def test_filters(become, name, faster, fma, required):
 
 
 @pytest.mark.parametrize(
-    ("name", "max_isa", "multiplier", "first_filter"),
+    ("name", "max_isa", "first_filter"),
     [
-        ("Sapphire Rapids", "avx512_bf16", "f32bf16 avx512", "i8 avx512vnni"),
-        ("Sapphire Rapids", "avx_vnni", "f32bf16 avx2", "i8 avxvnni"),
-        ("Graviton 3", "neon_dot", "f32bf16 neon", "i8 sdot"),
-        ("Graviton 3", "neon", "f32bf16 neon", "f32bf16 neon"),
-        ("Graviton 3", "amx", "f32bf16 portable", "f32bf16 portable"),
+        ("Sapphire Rapids", "avx512_bf16", "i8 avx512vnni"),
+        ("Sapphire Rapids", "avx_vnni", "i8 avxvnni"),
+        ("Graviton 3", "neon_dot", "i8 sdot"),
+        ("Graviton 3", "neon", "f32bf16 neon"),
+        ("Graviton 3", "amx", "f32bf16 portable"),
     ],
 )
-def test_max_isa(become, name, max_isa, multiplier, first_filter):
+def test_max_isa(become, name, max_isa, first_filter):
     become(name)
-    assert product(BF16, BF16, max_isa=max_isa) == multiplier
     assert filter_candidates(max_isa=max_isa)[0] == first_filter
-
-
-@pytest.mark.parametrize("packed", [True, False])
-def test_amx_blocks_are_deep_and_tall_and_fit_l2(become, monkeypatch, packed):
-    become("Sapphire Rapids")
-    monkeypatch.setattr(system, "caches", lambda: system.Caches(48 << 10, 2 << 20, 100 << 20))
-    kernel = policy.find("bfloat16", "bfloat16", None)
-    for mc, nc, kc in blocking.candidates(kernel, 2048, packed, True):
-        assert (mc % kernel.mr, nc % kernel.nr) == (0, 0)
-        assert mc >= 128
-        assert kc >= 512
-        assert mc * kc * 2 + mc * nc * 4 + (kernel.nr if packed else nc) * kc * 2 <= 3 << 19
 
 
 @pytest.mark.parametrize("architecture", LEVELS)

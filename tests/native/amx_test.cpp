@@ -205,12 +205,16 @@ void between_other_libraries(const Call& call) {
                                     Configuration(4, 64), full().shape(7, 0, 0)}) {
     left.load();
     call();
-    CHECK(is_released());
+    // Some load theirs once for each thread, and count on finding it.
+    std::array<std::uint8_t, 64> found;
+    asm volatile("sttilecfg %0" : "=m"(found));
+    CHECK((found == left.bytes));
   }
+  release();
 }
 
-TEST_CASE("products survive another library's configuration, and release their own") {
-  for_each_kernel(multipliers(), [](const Multiplier& kernel) {
+TEST_CASE("products survive another library's configuration, and put it back") {
+  for_each_real_kernel([](const Multiplier& kernel) {
     if (!(kernel.needs & feature::amx)) return;
     for (Size m : {4, 16, 45}) {
       const GemmCase product(kernel, {.m = m, .n = 70, .k = 75});
@@ -219,7 +223,7 @@ TEST_CASE("products survive another library's configuration, and release their o
   });
 }
 
-TEST_CASE("filters survive another library's configuration, and release their own") {
+TEST_CASE("filters survive another library's configuration, and put it back") {
   Random random;
   for_each_kernel(filters(), [&](const Filter& kernel) {
     if (!(kernel.needs & feature::amx)) return;

@@ -110,16 +110,10 @@ void check_encoder(const Multiplier& kernel, Size length, Size size, bool biased
   out.require_close([&](Size i, Size j) { return stored(expected[i][j], dtype); });
 }
 
-void for_each_float_kernel(const auto& body) {
-  for_each_kernel(multipliers(), [&](const Multiplier& kernel) {
-    if (kernel.b == Dtype::float32 || kernel.b == Dtype::bfloat16) body(kernel);
-  });
-}
-
 TEST_SUITE_BEGIN("attention");
 
 TEST_CASE("a query has the same bits alone and among others, across spans and windows") {
-  for_each_float_kernel([](const Multiplier& kernel) {
+  for_each_real_kernel([](const Multiplier& kernel) {
     check_causal(kernel, 3, 64, 1000, 0);
     check_causal(kernel, 34, 80, 5, 0);
     check_causal(kernel, 275, 10, 1000, 0);
@@ -128,7 +122,7 @@ TEST_CASE("a query has the same bits alone and among others, across spans and wi
 }
 
 TEST_CASE("an encoder's tokens all see each other, with or without a bias") {
-  for_each_float_kernel([](const Multiplier& kernel) {
+  for_each_real_kernel([](const Multiplier& kernel) {
     check_encoder(kernel, 1, 32, false, Dtype::float32);
     check_encoder(kernel, 19, 32, false, Dtype::bfloat16);
     check_encoder(kernel, 33, 64, true, Dtype::float32);

@@ -11,7 +11,7 @@ namespace {
 void activate(const MatmulRoutines& routines, Activation activation, const TestMatrix& x,
               const TestMatrix& y) {
   routines.finish(
-      {x.floats(), 1, nullptr, activation, nullptr, y.data(), y.view().dtype, x.cols()});
+      {1, x.cols(), {x.data(), 0}, 1, nullptr, activation, {}, {}, {y.data(), 0}, y.view().dtype});
 }
 
 void check_activation(Activation activation, const std::vector<double>& inputs) {
@@ -38,8 +38,16 @@ void check_row(const MatmulRoutines& routines, Size count, Activation activation
   TestMatrix sums = row(Dtype::float32), bias = row(Dtype::float32), factors = row(Dtype::float32);
   for (TestMatrix* input : {&sums, &bias, &factors}) input->randomize(random, 4);
   const auto finish_into = [&](const TestMatrix& out) {
-    routines.finish({sums.floats(), scale, biased ? bias.floats() : nullptr, activation,
-                     gated ? factors.floats() : nullptr, out.data(), out.view().dtype, count});
+    routines.finish({1,
+                     count,
+                     {sums.data(), 0},
+                     scale,
+                     biased ? bias.floats() : nullptr,
+                     activation,
+                     {gated ? factors.data() : nullptr, 0},
+                     {},
+                     {out.data(), 0},
+                     out.view().dtype});
   };
 
   const TestMatrix wide = row(Dtype::float32), narrow = row(Dtype::bfloat16);

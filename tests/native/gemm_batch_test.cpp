@@ -51,7 +51,7 @@ void check_batch(const Multiplier& kernel, Batch batch, Stack a_stack, Stack b_s
   p.batch = {
       {outer, a_stack.outer * a.stride(), b_stack.outer * b.stride(), inner * m * out.stride()},
       {inner, a_stack.inner * a.stride(), b_stack.inner * b.stride(), m * out.stride()}};
-  gemm(p, kernel, plan.blocking, executor);
+  gemm(p, kernel, plan.config, executor);
 
   const auto left = a.rows_as(kernel.a), right = b.rows_as(kernel.b);
   out.require_close([&](Size row, Size col) {
@@ -63,7 +63,7 @@ void check_batch(const Multiplier& kernel, Batch batch, Stack a_stack, Stack b_s
 TEST_SUITE_BEGIN("gemm");
 
 TEST_CASE("batches are right however their operands are stacked or broadcast") {
-  for_each_kernel(multipliers(), [](const Multiplier& kernel) {
+  for_each_real_kernel([](const Multiplier& kernel) {
     for (Size m : {1, kernel.mr + 1}) {
       const Batch batch = {2, 3, m, 9, 5};
       for (Stack a : batch.stacks(batch.m)) {
@@ -75,13 +75,13 @@ TEST_CASE("batches are right however their operands are stacked or broadcast") {
 }
 
 TEST_CASE("a block that a thread keeps is not taken for the next member's") {
-  for_each_kernel(multipliers(), [](const Multiplier& kernel) {
+  for_each_real_kernel([](const Multiplier& kernel) {
     // One block of rows, which is kept; then several, so that the columns are kept.
     for (Size m : {kernel.mr, 2 * kernel.mr + 1}) {
       const Batch batch = {1, 3, m, 131, 35};
       for (Stack a : {Stack{0, m}, Stack{0, 0}}) {
         for (Size nc : {1, 256}) {
-          check_batch(kernel, batch, a, {0, batch.n}, {.blocking = {1, nc, 1}, .threads = 2});
+          check_batch(kernel, batch, a, {0, batch.n}, {.config = {1, nc, 1}, .threads = 2});
         }
       }
     }
@@ -95,7 +95,7 @@ TEST_CASE("an empty batch is not touched") {
   Problem p = product.problem(out, false);
   p.batch = {{2, 0, 0, 0}, {0, 0, 0, 0}};
   Executor executor(2);
-  gemm(p, kernel, kTinyBlocking, executor);
+  gemm(p, kernel, kTinyBlocks, executor);
   out.require_identical(product.blank_result());
 }
 

@@ -19,8 +19,10 @@ void check_plans_agree(const Multiplier& kernel, const GemmSpec& spec) {
   product.require_right(first);
   for (bool packed : {false, true}) {
     for (const GemmPlan& plan :
-         {GemmPlan{packed, kTinyBlocking, 1}, GemmPlan{packed, {7, 70, 64}, 2},
-          GemmPlan{packed, {512, 1024, 16384}, 3}, GemmPlan{packed, kTinyBlocking, 16}}) {
+         {GemmPlan{packed, kTinyBlocks, 1}, GemmPlan{packed, {7, 70, 64}, 2},
+          GemmPlan{packed, {512, 1024, 16384}, 3}, GemmPlan{packed, kTinyBlocks, 16},
+          GemmPlan{packed, {64, 48, 100, Order::rows_outer, Split::rows}, 2},
+          GemmPlan{packed, {40, 200, 100, Order::panels_outer, Split::columns}, 3}}) {
       INFO(describe(plan));
       const TestMatrix out = product.blank_result();
       product.run(plan, out);
@@ -32,8 +34,9 @@ void check_plans_agree(const Multiplier& kernel, const GemmSpec& spec) {
 TEST_SUITE_BEGIN("gemm");
 
 TEST_CASE("packing, blocking and threads do not change the bits") {
-  for_each_kernel(multipliers(), [](const Multiplier& kernel) {
+  for_each_real_kernel([](const Multiplier& kernel) {
     check_plans_agree(kernel, kShared);
+    check_plans_agree(kernel, {.m = 2 * kernel.mr + 3, .n = 70, .k = 140, .biased = true});
     check_plans_agree(kernel, {.m = 1, .n = 600, .k = 110});
     check_plans_agree(kernel, {.m = 200, .n = 8, .k = 130});  // only rows to share out
     check_plans_agree(kernel, {.m = kernel.mr + 1,
@@ -47,7 +50,7 @@ TEST_CASE("packing, blocking and threads do not change the bits") {
 }
 
 TEST_CASE("the other rows of a batch do not change the bits") {
-  for_each_kernel(multipliers(), [](const Multiplier& kernel) {
+  for_each_real_kernel([](const Multiplier& kernel) {
     const GemmSpec spec = {
         .m = 2 * kernel.mr + 1, .n = 141, .k = 45, .biased = true, .activation = Activation::gelu};
     const GemmCase product(kernel, spec);
@@ -61,7 +64,7 @@ TEST_CASE("the other rows of a batch do not change the bits") {
         p.a = p.a.block(row, 0, std::min(height, spec.m - row), spec.k);
         p.out += row * p.out_stride;
         Executor executor(1);
-        gemm(p, kernel, GemmPlan().blocking, executor);
+        gemm(p, kernel, GemmPlan().config, executor);
       }
       apart.require_identical(together);
     }
@@ -69,7 +72,7 @@ TEST_CASE("the other rows of a batch do not change the bits") {
 }
 
 TEST_CASE("the caller's floating-point mode does not change the bits") {
-  for_each_kernel(multipliers(), [](const Multiplier& kernel) {
+  for_each_real_kernel([](const Multiplier& kernel) {
     const GemmCase product(kernel, {.m = 3, .n = 20, .k = 50, .scale = 0x1p-130f});
     const TestMatrix usual = product.blank_result(), out = product.blank_result();
     product.run({}, usual);
@@ -90,7 +93,7 @@ TEST_CASE("concurrent callers share one packed matrix") {
   std::vector<std::thread> callers;
   for (const TestMatrix& out : results) {
     callers.emplace_back([&] {
-      for (int threads : {3, 1, 2}) product.run({true, kTinyBlocking, threads}, out);
+      for (int threads : {3, 1, 2}) product.run({true, kTinyBlocks, threads}, out);
     });
   }
   for (std::thread& caller : callers) caller.join();
@@ -114,7 +117,7 @@ TEST_CASE("a product made inside a poll does not disturb the paused one") {
     const TestMatrix out = outer.blank_result();
     const int before = polls;
     for (int i = 0; i < 100 && polls == before; ++i) {
-      gemm(outer.problem(out, false), kernel, kTinyBlocking, executor);
+      gemm(outer.problem(out, false), kernel, kTinyBlocks, executor);
     }
     out.require_identical(undisturbed);
   }

@@ -10,7 +10,7 @@ namespace {
 void check_both_ways(const Multiplier& kernel, const GemmSpec& spec) {
   const GemmCase product(kernel, spec);
   product.check({.packed = false});
-  product.check({.packed = true, .blocking = kTinyBlocking});
+  product.check({.packed = true, .config = kTinyBlocks});
 }
 
 GemmSpec random_spec(const Multiplier& kernel, Random& random) {
@@ -33,7 +33,7 @@ GemmSpec random_spec(const Multiplier& kernel, Random& random) {
 
 GemmPlan random_plan(Random& random) {
   return {.packed = random.coin(),
-          .blocking = {random.between(1, 30), random.between(1, 150), random.between(1, 100)},
+          .config = {random.between(1, 30), random.between(1, 150), random.between(1, 100)},
           .threads = static_cast<int>(random.between(1, 4)),
           .restart = random.coin()};
 }
@@ -41,7 +41,7 @@ GemmPlan random_plan(Random& random) {
 TEST_SUITE_BEGIN("gemm");
 
 TEST_CASE("products are right at every edge of the tile") {
-  for_each_kernel(multipliers(), [](const Multiplier& kernel) {
+  for_each_real_kernel([](const Multiplier& kernel) {
     Random random;
     for (Size m : {1, kernel.mr - 1, kernel.mr, kernel.mr + 1, 2 * kernel.mr + 1}) {
       for (Size n : {1, kernel.nr - 1, kernel.nr, kernel.nr + 1, 2 * kernel.nr}) {
@@ -54,7 +54,7 @@ TEST_CASE("products are right at every edge of the tile") {
 }
 
 TEST_CASE("operands may have any strides and either type") {
-  for_each_kernel(multipliers(), [](const Multiplier& kernel) {
+  for_each_real_kernel([](const Multiplier& kernel) {
     for (Strides strides : kAllStrides) {
       for (Dtype dtype : kFloatTypes) {
         check_both_ways(kernel, {.m = kernel.mr + 2,
@@ -71,7 +71,7 @@ TEST_CASE("operands may have any strides and either type") {
 
 // Each alone, on whole panels: the driver skips the epilogue there if it sees nothing to do.
 TEST_CASE("each step of the epilogue is applied") {
-  for_each_kernel(multipliers(), [](const Multiplier& kernel) {
+  for_each_real_kernel([](const Multiplier& kernel) {
     const Size m = kernel.mr + 1, n = 2 * kernel.nr, k = 40;
     check_both_ways(kernel, {.m = m, .n = n, .k = k, .out_type = Dtype::bfloat16});
     check_both_ways(kernel, {.m = m, .n = n, .k = k, .scale = -2.5f});
@@ -84,7 +84,7 @@ TEST_CASE("each step of the epilogue is applied") {
 }
 
 TEST_CASE("random mixtures of all the options are right") {
-  for_each_kernel(multipliers(), [](const Multiplier& kernel) {
+  for_each_real_kernel([](const Multiplier& kernel) {
     Random random;
     for (int round = 0; round < 60; ++round) {
       const GemmCase product(kernel, random_spec(kernel, random));
@@ -94,7 +94,7 @@ TEST_CASE("random mixtures of all the options are right") {
 }
 
 TEST_CASE("an empty sum gives the bias or zeros, and an empty result is not touched") {
-  for_each_kernel(multipliers(), [](const Multiplier& kernel) {
+  for_each_real_kernel([](const Multiplier& kernel) {
     for (bool biased : {false, true}) {
       check_both_ways(kernel, {.m = 3, .n = kernel.nr, .k = 0, .biased = biased});
       check_both_ways(kernel, {.m = 9, .n = 5, .k = 0, .biased = biased, .gated = true});
@@ -105,7 +105,7 @@ TEST_CASE("an empty sum gives the bias or zeros, and an empty result is not touc
 }
 
 TEST_CASE("NaN reaches neither other rows nor, through scratch, later calls") {
-  for_each_kernel(multipliers(), [](const Multiplier& kernel) {
+  for_each_real_kernel([](const Multiplier& kernel) {
     const Size m = 2 * kernel.mr, n = kernel.nr + 1;
     GemmCase spoilt(kernel, {.m = m, .n = n, .k = 64, .a_strides = Strides::transposed});
     for (Size i = 0; i < m; ++i) {
@@ -123,7 +123,7 @@ TEST_CASE("NaN reaches neither other rows nor, through scratch, later calls") {
 }
 
 TEST_CASE("restarted sums keep what one long chain rounds away") {
-  for_each_kernel(multipliers(), [](const Multiplier& kernel) {
+  for_each_real_kernel([](const Multiplier& kernel) {
     constexpr Size kDepth = 1024, kBlock = 128;
     TestMatrix a(1, kDepth, kernel.a), b(1, kDepth, kernel.b), out(1, 1, Dtype::float32);
     for (Size k = 0; k < kDepth; ++k) {
@@ -148,7 +148,7 @@ TEST_CASE("zones are timed when asked for") {
     const TestMatrix out = product.blank_result();
     Executor executor(1);
     Zones zones;
-    gemm(product.problem(out, packed), kernel, GemmPlan().blocking, executor, &zones);
+    gemm(product.problem(out, packed), kernel, GemmPlan().config, executor, &zones);
     product.require_right(out);
     CHECK(zones.convert > 0);
     CHECK((zones.pack > 0) == !packed);

@@ -51,7 +51,7 @@ void check_round_trip(const Multiplier& kernel, Size n, Size k, Dtype dtype, Str
 TEST_SUITE_BEGIN("panels");
 
 TEST_CASE("blocks are packed at every edge of a panel and a step") {
-  for_each_kernel(multipliers(), [](const Multiplier& kernel) {
+  for_each_real_kernel([](const Multiplier& kernel) {
     for (Size n : {1, kernel.nr - 1, kernel.nr, kernel.nr + 1, 2 * kernel.nr}) {
       for (Size k = 1; k <= 9 * kernel.k_step; k += ceil_div(kernel.k_step, 2)) {
         for (Edge edge : kEdges) {
@@ -64,7 +64,7 @@ TEST_CASE("blocks are packed at every edge of a panel and a step") {
 }
 
 TEST_CASE("blocks are packed from any strides and either type") {
-  for_each_kernel(multipliers(), [](const Multiplier& kernel) {
+  for_each_real_kernel([](const Multiplier& kernel) {
     for (Strides strides : kAllStrides) {
       for (Dtype dtype : kFloatTypes) {
         for (Edge edge : kEdges) check_block(kernel, 2 * kernel.nr + 3, 21, dtype, strides, edge);
@@ -76,7 +76,7 @@ TEST_CASE("blocks are packed from any strides and either type") {
 }
 
 TEST_CASE("a packed matrix unpacks to its values") {
-  for_each_kernel(multipliers(), [](const Multiplier& kernel) {
+  for_each_real_kernel([](const Multiplier& kernel) {
     for (Dtype dtype : kFloatTypes) {
       for (Strides strides : kAllStrides) {
         check_round_trip(kernel, kernel.nr + 1, 11, dtype, strides);

@@ -83,6 +83,63 @@ TEST_CASE("a caller does not wait for helpers that another holds") {
   CHECK(released_in_time.load());
 }
 
+TEST_CASE("concurrent callers get helpers of their own, while there are CPUs") {
+  const int cpus = ThreadPool::cpus();
+  ThreadPool::set_cpus(4);
+  std::atomic<int> present = 0, met = 0;
+  const auto call = [&] {
+    Executor executor(2);
+    on_every_thread(executor, [&](const Worker&) {
+      ++present;
+      met += eventually([&] { return present == 4; });
+    });
+  };
+  std::thread other(call);
+  call();
+  other.join();
+  ThreadPool::set_cpus(cpus);
+  CHECK(met == 4);
+}
+
+TEST_CASE("a caller that found no helper gets one that comes free") {
+  std::atomic<int> held = 0;
+  std::atomic<bool> started = false;
+  const int threads = std::max(ThreadPool::cpus(), 2);
+  std::thread holder([&] {
+    Executor executor(threads);
+    on_every_thread(executor, [&](const Worker&) {
+      ++held;
+      eventually([&] { return started.load(); });
+    });
+  });
+  CHECK(eventually([&] { return held == threads; }));
+  Executor executor(2);
+  std::atomic<int> arrived = 0, met = 0;
+  executor.run(2, [&](Size, const Worker&) {
+    started = true;
+    ++arrived;
+    met += eventually([&] { return arrived == 2; });
+  });
+  holder.join();
+  CHECK(met == 2);
+}
+
+TEST_CASE("a team shares each of its loops, and a failure ends it") {
+  Executor executor(3);
+  executor.as_team([&] {
+    for (int round = 0; round < 200; ++round) REQUIRE(runs_each_task_once(executor, round % 9));
+    CHECK(every_thread_comes(executor));
+    executor.run(50, 2, [&](Size, const Worker& worker) {
+      if (worker.slot() >= 2) throw std::logic_error("slot");
+    });
+  });
+  const auto fail = [&] {
+    executor.run(9, [](Size, const Worker&) { throw std::range_error("task"); });
+  };
+  CHECK_THROWS_AS(executor.as_team(fail), std::range_error);
+  CHECK(every_thread_comes(executor));
+}
+
 TEST_CASE("a poll may run a loop of its own") {
   for (bool caller_is_idle : {false, true}) {
     CAPTURE(caller_is_idle);

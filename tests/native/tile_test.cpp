@@ -73,7 +73,7 @@ struct Operands {
 // Calls body(kernel, rows) for every height of every kernel.
 template <class Body>
 void for_each_height(const Body& body) {
-  for_each_kernel(multipliers(), [&](const Multiplier& kernel) {
+  for_each_real_kernel([&](const Multiplier& kernel) {
     for (int rows = 1; rows <= kernel.mr; ++rows) {
       CAPTURE(rows);
       body(kernel, rows);
@@ -87,7 +87,8 @@ TEST_CASE("registry entries are complete, and named for their tile") {
   std::set<std::string> names;
   for (const Multiplier& kernel : multipliers()) {
     const std::string name = kernel.name;
-    const std::string shape = std::to_string(kernel.mr) + 'x' + std::to_string(kernel.nr);
+    const std::string shape =
+        std::to_string(kernel.mr) + 'x' + std::to_string(kernel.panels * kernel.nr);
     CAPTURE(name);
     CHECK(names.insert(name).second);
     CHECK(name.find('_' + shape + '_') != std::string::npos);
@@ -188,7 +189,7 @@ TEST_CASE("NaN and infinity stay in their own row") {
 }
 
 TEST_CASE("sums keep all 24 bits") {
-  for_each_kernel(multipliers(), [](const Multiplier& kernel) {
+  for_each_real_kernel([](const Multiplier& kernel) {
     Operands operands(kernel, 1, 1, 4);
     for (Size k = 0; k < operands.a.cols(); ++k) {
       operands.a.set(0, k, k == 0 ? 0x1p23 : 1);
@@ -203,7 +204,7 @@ TEST_CASE("sums keep all 24 bits") {
 }
 
 TEST_CASE("a peak loop counts in proportion to its rounds") {
-  for_each_kernel(multipliers(), [](const Multiplier& kernel) {
+  for_each_real_kernel([](const Multiplier& kernel) {
     CHECK(kernel.peak(1) > 0);
     CHECK(kernel.peak(10) == 10 * kernel.peak(1));
   });

@@ -31,10 +31,10 @@ def many_shapes():
     run(range(3000, 0, -1))
     assert resident_bytes() - before < 2 * MB  # keeping every plan would take about 10
     for name, cache in caches().items():
-        if hasattr(cache, "cache_info"):
-            assert cache.cache_info().maxsize or cache.cache_info().currsize <= 1, name
-        else:
-            assert 0 < len(cache) <= 1024, name
+        assert cache.cache_info().maxsize or cache.cache_info().currsize <= 1, name
+    for k in range(1, 1200):
+        ht.linear(np.ones(k, F32), np.ones((1, k), F32))
+    assert 0 < ht._core.plan_cache_size() <= 1024
 
 
 def test_thousands_of_shapes():

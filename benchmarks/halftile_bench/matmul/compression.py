@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from statistics import geometric_mean
 
 import halftile as ht
-from halftile.arrays import BF16
 from halftile.cli.tables import Column, Table, dimensions, print_heading, print_paragraph
-from halftile.gemm import policy, rehearsal
+from halftile.gemm.offline_tuning import compare
+from halftile.gemm.packed import pack_as
 from halftile_bench.matmul.jobs import Array, Linear, Weights
 from halftile_bench.matmul.suites import Selection
 from halftile_bench.run import Run
@@ -45,17 +45,16 @@ def run_suite(run: Run, selection: Selection) -> None:
 
 
 def _measure(weights: Weights, rows: Sequence[int]) -> tuple[float, dict[int, float]]:
-    ht.set_config(autotune=False)  # so that each matrix keeps the form that it is given
-    kernel = policy.choose(BF16, BF16, 0, ht.config.current()).kernel
-    plain, coded = ([ht.pack(w) for w in weights.matrices(2)] for _ in range(2))
-    for w in coded:
-        w._recode(kernel, True, keep_spare=False)
+    ht.set_config(autotune=False)  # so that "bfloat16" stays plain
+    plain, compressed = (
+        [pack_as(w, name) for w in weights.matrices(2)] for name in ("bfloat16", "bfloat12")
+    )
     gains = {}
     for m in rows:
         x = Linear(m, weights).x()
-        before, after = rehearsal.compare([_turn(x, plain), _turn(x, coded)], _ROUNDS)
+        before, after = compare([_turn(x, plain), _turn(x, compressed)], _ROUNDS)
         gains[m] = before / after
-    return sum(w.nbytes for w in coded) / sum(w.nbytes for w in plain), gains
+    return sum(w.nbytes for w in compressed) / sum(w.nbytes for w in plain), gains
 
 
 def _turn(x: Array, rotation: Sequence[ht.PackedWeight]) -> Callable[[], float]:

@@ -1,19 +1,13 @@
 """What the tuner gains, what it misses of a much wider grid, and what it costs."""
 
-import functools
-import os
-import tempfile
-from collections.abc import Callable, Sequence
-from statistics import median
 from typing import NamedTuple
 
 import numpy as np
 
 import halftile as ht
+from halftile import _core
 from halftile.cli.tables import Column, Table, dimensions, print_heading, print_paragraph
-from halftile.gemm import rehearsal
-from halftile.gemm.recipes import Recipe
-from halftile.gemm.rehearsal import Layer, Rehearsal
+from halftile.gemm.offline_tuning import Calls, Layer, MockLayer, compare
 from halftile_bench.matmul.suites import Selection
 from halftile_bench.run import Run
 
@@ -23,7 +17,6 @@ _FINAL_ROUNDS = 41
 
 class _Figures(NamedTuple):
     winner: str
-    grid: int
     over_default: float
     of_best: float
     cost: float
@@ -45,7 +38,7 @@ def run_suite(run: Run, selection: Selection) -> None:
         f"The cost is the time of the first {_FIRST_CALLS} calls over that of untuned ones, made "
         "in turns with them."
     )
-    titles = ("vs default", "Grid", "vs best", "Cost")
+    titles = ("vs default", "vs best", "Cost")
     columns = [Column("M×N×K", 24, text=True), *(Column(title, 6) for title in titles)]
     table = Table([*columns, Column("Choice", 40, text=True)])
     rows = []
@@ -58,7 +51,6 @@ def run_suite(run: Run, selection: Selection) -> None:
             [
                 name,
                 f"{row.over_default:.2f}×",
-                str(row.grid),
                 f"{row.of_best:.2f}×",
                 cost,
                 row.winner,
@@ -73,31 +65,15 @@ def run_suite(run: Run, selection: Selection) -> None:
 
 
 def _measure(m: int, layer: Layer) -> _Figures:
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ["HALFTILE_CACHE_DIR"] = folder  # this process is ours, and must start untuned
-        stage = Rehearsal(layer)
-        plan = stage.plan(m, ht.get_config()["backend"])
-        grid, seconds, call = plan.work.wide(), stage.timer(plan), stage.caller(plan)
-        untuned = stage.caller(rehearsal.with_recipe(plan, grid[0]))
-        untuned()
-        pairs = [(call(), untuned()) for _ in range(_FIRST_CALLS)]
-
-    recipes = grid[0], plan.tuner.next, _best_of(grid, seconds)
-    distinct = list(dict.fromkeys(recipes))
-    timings = [functools.partial(seconds, recipe) for recipe in distinct]
-    times = dict(zip(distinct, rehearsal.compare(timings, _FINAL_ROUNDS), strict=True))
-    default, tuned, _ = (times[recipe] for recipe in recipes)
+    mock, backend = MockLayer(layer), ht.get_config()["backend"]
+    _core.set_tuning_file(b"")  # this process is ours, and its winners are not the user's
+    default, tuned, best = (Calls(mock, m, backend, kind) for kind in ("off", "afresh", "wide"))
+    default.settle()
+    pairs = [(tuned.once(), default.once()) for _ in range(_FIRST_CALLS)]
     cost = sum(pair[0] for pair in pairs) / sum(pair[1] for pair in pairs) - 1
-    return _Figures(str(recipes[1]), len(grid), default / tuned, min(times.values()) / tuned, cost)
-
-
-def _best_of(grid: Sequence[Recipe], seconds: Callable[[Recipe], float]) -> Recipe:
-    """Drop the slower two thirds until one is left. Each timing is beside one of the default."""
-    ratios: dict[Recipe, list[float]] = {recipe: [] for recipe in grid}
-    while len(ratios) > 1:
-        for _ in range(max(1, 48 // len(ratios))):
-            for recipe, timings in ratios.items():
-                timings.append(seconds(recipe) / seconds(grid[0]))
-        kept = sorted(ratios, key=lambda recipe: median(ratios[recipe]))[: (len(ratios) + 2) // 3]
-        ratios = {recipe: ratios[recipe] for recipe in kept}
-    return next(iter(ratios))
+    tuned.settle()
+    best.settle()
+    distinct = {calls.record.config: calls.seconds for calls in (default, tuned, best)}
+    times = dict(zip(distinct, compare(list(distinct.values()), _FINAL_ROUNDS), strict=True))
+    ours, usual = times[tuned.record.config], times[default.record.config]
+    return _Figures(tuned.record.config, usual / ours, min(times.values()) / ours, cost)

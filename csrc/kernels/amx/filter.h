@@ -171,7 +171,8 @@ constexpr FilterKernel tile_filter_kernel(const char* name) {
           .zero_point = 0,
           .run = filter_on_tiles<kType>,
           .peak = tile_peak<kType>,
-          .leave = release_tiles};
+          .enter = enter_tiles,
+          .leave = leave_tiles};
 }
 
 }  // namespace

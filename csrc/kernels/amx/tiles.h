@@ -17,20 +17,6 @@ constexpr Size kTileRowBytes = 4 * kTileWords;
 // The eight registers: four of sums, and two for each operand.
 enum Tmm { kC0, kC1, kC2, kC3, kA0, kA1, kB0, kB1 };
 
-// Rows of bytes in memory.
-template <class Byte>
-struct Rows {
-  Byte* data;
-  Size stride;
-
-  HALFTILE_INLINE Rows at(Size row, Size byte) const {
-    return {data + row * stride + byte, stride};
-  }
-};
-
-using Source = Rows<const char>;
-using Target = Rows<char>;
-
 template <Tmm kTile>
 HALFTILE_INLINE void zero_tile() {
   asm volatile("tilezero %%tmm%c0" : : "i"(+kTile));
@@ -78,9 +64,6 @@ HALFTILE_INLINE void add_product() {
   }
 }
 
-// Until this, every context switch saves 8 KiB more, and the core stays out of its deepest sleep.
-void release_tiles() { asm volatile("tilerelease"); }
-
 struct alignas(kCacheLine) TileShapes {
   std::uint8_t palette;
   std::uint8_t start_row;
@@ -101,15 +84,43 @@ HALFTILE_INLINE TileShapes shapes_for(int rows, int words) {
   return shapes;
 }
 
-// The configuration belongs to the thread, and any library that shares the thread may replace it.
-// So no copy of it is trusted: each call asks the unit, which is far cheaper than loading one.
-void configure_tiles(int rows, int words) {
-  const TileShapes wanted = shapes_for(rows, words);
-  TileShapes current;
-  asm volatile("sttilecfg %0" : "=m"(current));
-  if (__builtin_memcmp(&current, &wanted, sizeof wanted) != 0) {
-    asm volatile("ldtilecfg %0" : : "m"(wanted));
+// The configuration belongs to the thread, and so to any library that shares the thread. Some load
+// theirs only once, so we put back what we found. In between, nobody else can change it.
+struct TileState {
+  TileShapes found;
+  int entered;
+  int rows, words;  // of ours, or zero if it is not known to be loaded
+};
+
+[[gnu::always_inline]] inline TileState& tile_state() {
+  static constinit thread_local TileState state{};
+  return state;
+}
+
+void enter_tiles() {
+  TileState& state = tile_state();
+  if (state.entered++ == 0) asm volatile("sttilecfg %0" : "=m"(state.found));
+  state.rows = 0;
+}
+
+void leave_tiles() {
+  TileState& state = tile_state();
+  if (--state.entered > 0) return;
+  if (state.found.palette != 0) {
+    asm volatile("ldtilecfg %0" : : "m"(state.found));
+  } else {
+    // Until this, every context switch saves 8 KiB more, and the core cannot sleep deeply.
+    asm volatile("tilerelease");
   }
+}
+
+void configure_tiles(int rows, int words) {
+  TileState& state = tile_state();
+  if (state.rows == rows && state.words == words) return;
+  const TileShapes shapes = shapes_for(rows, words);
+  asm volatile("ldtilecfg %0" : : "m"(shapes));
+  state.rows = rows;
+  state.words = words;
 }
 
 // One step along K for 2 by 2 tiles of sums. `lower` is the first row of the lower two. Tiles are
@@ -155,6 +166,7 @@ class Prefetcher {
 
 template <Dtype kType>
 Size tile_peak(Size rounds) {
+  enter_tiles();
   configure_tiles(kTileRows, kTileWords);
   for (Size round = 0; round < rounds; ++round) {
     add_product<kType, kC0, kA0, kB0>();
@@ -162,7 +174,7 @@ Size tile_peak(Size rounds) {
     add_product<kType, kC2, kA1, kB0>();
     add_product<kType, kC3, kA1, kB1>();
   }
-  release_tiles();
+  leave_tiles();
   return rounds * 4 * kTileRows * kTileWords * kTileRowBytes / size_of(kType);
 }
 

@@ -40,10 +40,6 @@ HALFTILE_INLINE void list_hits(const Strip<kVectors>* strip, Hit* hits, int coun
   }
 }
 
-// An integer product that takes the zero point off the rows' codes, and so needs no bias.
-template <class Product>
-concept RemovesZeroPoint = Product::kRemovesZeroPoint;
-
 template <class Product, int kRows, int kVectors>
 [[gnu::noinline]] FilterResult filter_rows(const FilterRun& run, Hit* hits) {
   using Sum = typename Product::Sum;

@@ -3,7 +3,8 @@
 
 #include "kernels/routines.h"
 #include "kernels/simd/activations.h"
-#include "kernels/simd/coding.h"
+#include "kernels/simd/compression.h"
+#include "kernels/simd/quantization.h"
 #include "kernels/simd/vector.h"
 
 namespace halftile {
@@ -105,39 +106,46 @@ void pack_interleaving(const PanelCopy& copy) {
 }
 
 template <Activation kActivation>
-void finish_with(const Epilogue row) {
-  const auto value = [&](Size i, auto lanes) __attribute__((always_inline)) {
-    Floats x = load_part<Floats>(row.sums + i, 4 * lanes) * row.scale;
-    if (row.bias) x += load_part<Floats>(row.bias + i, 4 * lanes);
-    x = activate<kActivation>(x);
-    return row.factors ? x * load_part<Floats>(row.factors + i, 4 * lanes) : x;
-  };
-  if (row.dtype == Dtype::float32) {
-    return for_each_vector(row.count, [&](Size i, auto lanes) {
-      store_part(row.out + 4 * i, value(i, lanes), 4 * lanes);
+void finish_with(const Epilogue& block) {
+  const Epilogue e = block;  // a copy, which the stores cannot alias
+  for (Size r = 0; r < e.rows; ++r) {
+    const auto value = [&](Size i, auto lanes) __attribute__((always_inline)) {
+      Floats x = load_part<Floats>(e.sums.at(r, 4 * i).data, 4 * lanes) * e.scale;
+      if (e.bias) x += load_part<Floats>(e.bias + i, 4 * lanes);
+      x = activate<kActivation>(x);
+      if (e.factors.data) x *= load_part<Floats>(e.factors.at(r, 4 * i).data, 4 * lanes);
+      if (e.residual.data) x += load_part<Floats>(e.residual.at(r, 4 * i).data, 4 * lanes);
+      return x;
+    };
+    char* const to = e.out.at(r, 0).data;
+    if (e.dtype == Dtype::float32) {
+      for_each_vector(e.cols, [&](Size i, auto lanes) __attribute__((always_inline)) {
+        store_part(to + 4 * i, value(i, lanes), 4 * lanes);
+      });
+      continue;
+    }
+    Size i = 0;
+    for (constexpr Constant<kLanes> whole; i + 2 * kLanes <= e.cols; i += 2 * kLanes) {
+      store(to + 2 * i, narrow(value(i, whole), value(i + kLanes, whole)));
+    }
+    for_each_vector(e.cols - i, [&](Size j, auto lanes) {
+      store_part(to + 2 * (i + j), narrow(value(i + j, lanes)), 2 * lanes);
     });
   }
-  Size i = 0;
-  for (constexpr Constant<kLanes> whole; i + 2 * kLanes <= row.count; i += 2 * kLanes) {
-    store(row.out + 2 * i, narrow(value(i, whole), value(i + kLanes, whole)));
-  }
-  for_each_vector(row.count - i, [&](Size j, auto lanes) {
-    store_part(row.out + 2 * (i + j), narrow(value(i + j, lanes)), 2 * lanes);
-  });
 }
 
-void finish(const Epilogue& row) {
-  switch (row.activation) {
+void finish(const Epilogue& block) {
+  switch (block.activation) {
     case Activation::none:
-      return finish_with<Activation::none>(row);
+      return finish_with<Activation::none>(block);
     case Activation::relu:
-      return finish_with<Activation::relu>(row);
+      return finish_with<Activation::relu>(block);
     case Activation::gelu:
-      return finish_with<Activation::gelu>(row);
+      return finish_with<Activation::gelu>(block);
     case Activation::gelu_tanh:
-      return finish_with<Activation::gelu_tanh>(row);
+      return finish_with<Activation::gelu_tanh>(block);
     case Activation::silu:
-      return finish_with<Activation::silu>(row);
+      return finish_with<Activation::silu>(block);
   }
 }
 
@@ -163,7 +171,11 @@ constexpr MatmulRoutines kMatmulRoutines = {
     .pack_float32 = pack_interleaving<1>,
     .pack_bfloat16 = pack_interleaving<2>,
     .encode = encode_unit,
-    .decode = decode_units,
+    .decode_bfloat12 = decode_units<Dtype::bfloat16>,
+    .decode_int4 = decode_units<Dtype::int8>,
+    .rotate = rotate_blocks,
+    .quantize = quantize_row,
+    .dequantize = dequantize_block,
     .finish = finish,
     .read = read_streams,
 };

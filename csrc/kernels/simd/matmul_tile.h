@@ -1,28 +1,30 @@
 // A matmul kernel, from a product and a tile shape.
 #pragma once
 
+#include "kernels/simd/compression.h"
 #include "kernels/simd/product.h"
 
 namespace halftile {
 namespace {
 
-template <class Product, int kRows, int kVectors, int kPanels>
+template <class Product, int kRows, int kVectors, int kPanels, bool kDecodes>
 void multiply_panels(const Tile& t, Size first) {
+  using Sum = typename Product::Sum;
   constexpr int kWidth = kPanels * kVectors;
   constexpr int kLines = ceil_div(kVectors * kVectorBytes, kCacheLine);
   const Size offset = first * kVectors * kVectorBytes;
   const auto carried = [&](int r, int v) {
-    return load<Floats>(t.carry + r * t.carry_stride + offset + v * kVectorBytes);
+    return load<Sum>(t.carry + r * t.carry_stride + offset + v * kVectorBytes);
   };
 
   const char* a[kRows];
-  Floats sums[kRows][kWidth];
+  Sum sums[kRows][kWidth];
   const bool resume = t.carry && !t.restart;
   HALFTILE_UNROLL
   for (int r = 0; r < kRows; ++r) {
     a[r] = t.a + r * t.a_stride;
     HALFTILE_UNROLL
-    for (int v = 0; v < kWidth; ++v) sums[r][v] = resume ? carried(r, v) : Floats{};
+    for (int v = 0; v < kWidth; ++v) sums[r][v] = resume ? carried(r, v) : Sum{};
   }
 
   // Short tiles stream, and need their lines soon: into L1. Tall ones fetch the next panel: into
@@ -31,7 +33,9 @@ void multiply_panels(const Tile& t, Size first) {
   const Size panel_stride = t.panel_stride, ahead_step = t.ahead_step,
              ahead_stride = t.ahead_stride;
   std::uintptr_t ahead = t.ahead + first * ahead_stride;
-  const auto prefetch = [&] {
+  const char* const b = t.b + first * panel_stride;
+  Size done = 0;  // bytes of each panel
+  const auto on_step = [&]() __attribute__((always_inline)) {
     HALFTILE_UNROLL
     for (int line = 0; line < kLines; ++line, ahead += ahead_step) {
       HALFTILE_UNROLL
@@ -39,9 +43,15 @@ void multiply_panels(const Tile& t, Size first) {
         __builtin_prefetch(reinterpret_cast<const void*>(ahead + p * ahead_stride), 0, kLocality);
       }
     }
+    if constexpr (kDecodes) {
+      if (done % kUnitBytes == 0) {
+        decode_unit<Product::kB, kPanels>(*t.compressed, first, done / kUnitBytes,
+                                          {const_cast<char*>(b) + done, panel_stride});
+      }
+      done += kVectors * kVectorBytes;
+    }
   };
-  accumulate<Product, kRows, kVectors, kPanels>(sums, a, t.b + first * panel_stride, panel_stride,
-                                                t.depth, prefetch);
+  accumulate<Product, kRows, kVectors, kPanels>(sums, a, b, panel_stride, t.depth, on_step);
 
   if (t.carry && t.restart) {
     HALFTILE_UNROLL
@@ -59,33 +69,52 @@ void multiply_panels(const Tile& t, Size first) {
   }
 }
 
-template <class Product, int kRows, int kVectors>
-void multiply(const Tile& t) {
-  if constexpr (kRows > 1) {
-    if (t.rows < kRows) return multiply<Product, kRows - 1, kVectors>(t);
-  }
-  // The streaming variant. Few rows make too few chains to hide the product's latency, and one
-  // stream does not keep memory busy, so it takes several panels at once.
-  constexpr int kStreams = 8 / (kRows * kVectors);
-  Size p = 0;
-  if constexpr (kStreams > 1) {
-    for (; p + kStreams <= t.panels; p += kStreams) {
-      multiply_panels<Product, kRows, kVectors, kStreams>(t, p);
+// Takes kPanels at a time for as long as it can, and then fewer.
+template <class Product, int kRows, int kVectors, int kPanels, int kFewer>
+void multiply_groups(const Tile& t, Size p) {
+  for (; p + kPanels <= t.panels; p += kPanels) {
+    if constexpr (Product::kB != Dtype::float32) {
+      if (t.compressed) {
+        multiply_panels<Product, kRows, kVectors, kPanels, true>(t, p);
+        continue;
+      }
     }
+    multiply_panels<Product, kRows, kVectors, kPanels, false>(t, p);
   }
-  for (; p < t.panels; ++p) multiply_panels<Product, kRows, kVectors, 1>(t, p);
+  if constexpr (kPanels > 1) {
+    multiply_groups<Product, kRows, kVectors, (kPanels > kFewer ? kFewer : 1), 1>(t, p);
+  }
 }
 
-template <class Product, int kRows, int kColumns>
+template <class Product, int kRows, int kVectors, int kPanels>
+void multiply(const Tile& t) {
+  if constexpr (kRows > 1) {
+    if (t.rows < kRows) return multiply<Product, kRows - 1, kVectors, kPanels>(t);
+  }
+  // Few rows make too few chains to hide the product's latency, and one stream does not keep
+  // memory busy, so they take more panels at once.
+  constexpr int kStreams = 8 / (kRows * kVectors);
+  multiply_groups<Product, kRows, kVectors, (kStreams > kPanels ? kStreams : kPanels), kPanels>(t,
+                                                                                                0);
+}
+
+// The tile's columns are those of kPanels panels.
+template <class Product, int kRows, int kColumns, int kPanels = 1>
 constexpr MatmulKernel matmul_kernel(const char* name) {
-  return {.name = name,
-          .a = Product::kA,
-          .b = Product::kB,
-          .mr = kRows,
-          .nr = kColumns,
-          .k_step = Product::kDepth,
-          .multiply = multiply<Product, kRows, kColumns / kLanes>,
-          .peak = peak_loop<Product>};
+  MatmulKernel kernel{.name = name,
+                      .a = Product::kA,
+                      .b = Product::kB,
+                      .mr = kRows,
+                      .nr = kColumns / kPanels,
+                      .k_step = Product::kDepth,
+                      .panels = kPanels,
+                      .multiply = multiply<Product, kRows, kColumns / kPanels / kLanes, kPanels>,
+                      .peak = peak_loop<Product>};
+  if constexpr (Product::kB == Dtype::int8) {
+    kernel.a_levels = Product::kLevelsA;
+    kernel.b_zero = RemovesZeroPoint<Product> ? 0 : 128;
+  }
+  return kernel;
 }
 
 }  // namespace

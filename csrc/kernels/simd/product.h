@@ -45,6 +45,10 @@ struct WordProduct {
   static Words right(const char* b, Size, int) { return load<Words>(b); }
 };
 
+// An integer product that takes the zero point off the right operand, and so needs no bias.
+template <class Product>
+concept RemovesZeroPoint = Product::kRemovesZeroPoint;
+
 // Those of block_product.h.
 template <class Product>
 concept IsBlockProduct = Product::kInBlocks;

@@ -6,14 +6,14 @@ from typing import Any
 import torch
 from torch.utils.dlpack import from_dlpack
 
-from halftile._core import Witness
+from halftile._core import WeightFingerprint
 from halftile.gemm.packed import pack
 
 
 class Copy:
     """A weight in packed form. It keeps neither the tensor nor its memory alive."""
 
-    __slots__ = ("__weakref__", "_stamp", "_storage", "has_version", "packed", "witness")
+    __slots__ = ("__weakref__", "_stamp", "_storage", "fingerprint", "has_version", "packed")
 
     def __init__(self, weight: torch.Tensor, dtype: torch.dtype, axis: int) -> None:
         storage, extent = weight.untyped_storage(), _extent(weight)
@@ -24,7 +24,7 @@ class Copy:
         self._storage = weakref.ref(storage)
         address, version = weight.data_ptr(), _version(weight)
         self.has_version = version is not None
-        self.witness = Witness(weight, self._storage, version, address, extent, axis)
+        self.fingerprint = WeightFingerprint(weight, self._storage, version, address, extent, axis)
         # A storage that NumPy has viewed can never be resized again, so an alias takes that risk.
         values = from_dlpack(weight.detach().resolve_neg())
         self.packed = pack(values if axis == 1 else values.T, dtype=dtype)
@@ -38,7 +38,9 @@ class Copy:
         # While the storage lives, no other can have its address. The sample is there for writes
         # that raise no version, and is read only once the stamp has vouched for the extent.
         return bool(
-            stamp == self._stamp and self._storage() is not None and self.witness.has_same_sample()
+            stamp == self._stamp
+            and self._storage() is not None
+            and self.fingerprint.has_same_sample()
         )
 
 

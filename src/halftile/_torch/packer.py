@@ -27,7 +27,7 @@ class Packer:
     def ready(self, x: Any, weight: Any, bias: Any) -> PackedWeight | None:
         """The short way to `packed`, when the call is a plain one and nothing has changed."""
         copy = self._plain
-        return copy.packed if copy and copy.witness.admits(x, weight, bias) else None
+        return copy.packed if copy and copy.fingerprint.admits(x, weight, bias) else None
 
     def packed(self, weight: Tensor, autocast: bool) -> PackedWeight:
         """The packed form of a weight that has no obstacle."""
@@ -58,5 +58,5 @@ class Packer:
     def expire(self) -> None:
         """Drop the copies, here and in the layers that share them."""
         for copy in self.copies():
-            copy.witness.expire()
+            copy.fingerprint.expire()
         self.drop_stale(None)

@@ -50,7 +50,7 @@ def tune(parser: argparse.ArgumentParser) -> None:
     add("--x-dtype", choices=_DTYPES, help="of x (that of the weights)")
     add("--gated", action="store_true", help="the given shapes are those of gated_linear")
     add("--unpacked", action="store_true", help="the weights will not be packed")
-    add("--wide", action="store_true", help="try about two hundred recipes, and not about ten")
+    add("--wide", action="store_true", help="try about two hundred GEMM configs, and not about six")
 
 
 def _shape(text: str) -> tuple[int, int]:

@@ -1,21 +1,18 @@
 """``halftile tune``: tune layers ahead of time, and see whether another back end is faster."""
 
 import argparse
-import functools
-import math
 import statistics
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
 import halftile as ht
+from halftile import _core, tuning
 from halftile.cli.checkpoints import find_matrices
 from halftile.cli.errors import CommandError
 from halftile.cli.tables import Column, Table, dimensions, figure, print_paragraph
-from halftile.gemm import rehearsal, store
-from halftile.gemm.plan import Plan
-from halftile.gemm.recipes import Recipe
-from halftile.gemm.rehearsal import Layer, Rehearsal
+from halftile.gemm.offline_tuning import Calls, Layer, MockLayer, compare
 
 _ROUNDS = 7
 _WORTH_A_SETTING = 1.05
@@ -25,7 +22,7 @@ def run(args: argparse.Namespace) -> int:
     """Tune every layer at every M, printing each as it finishes."""
     layers = _layers(args)
     backends = ht.machine().backends
-    print_paragraph(f"GFLOP/s on {ht.machine().threads} threads. Winners go to {store.folder()}")
+    print_paragraph(f"GFLOP/s on {ht.machine().threads} threads. Winners go to {_writable_file()}")
     table = Table(
         [
             Column("M×N×K", 22, text=True),
@@ -34,10 +31,11 @@ def run(args: argparse.Namespace) -> int:
         ]
     )
     gains = []
+    _core.clear_plan_cache()  # a plan that has settled would not be tuned again
     try:
         for layer in layers:
-            stage = Rehearsal(layer)
-            gains += [_tune(stage, m, backends, args.wide, table) for m in args.rows]
+            mock = MockLayer(layer)
+            gains += [_tune(mock, m, backends, args.wide, table) for m in args.rows]
     except MemoryError:
         raise CommandError(f"not enough memory to tune {dimensions(layer.n, layer.k)}") from None
     print_paragraph(_advice(backends, gains, args.unpacked))
@@ -60,55 +58,49 @@ def _layers(args: argparse.Namespace) -> list[Layer]:
 
 
 def _tune(
-    stage: Rehearsal, m: int, backends: Sequence[str], wide: bool, table: Table
+    mock: MockLayer, m: int, backends: Sequence[str], wide: bool, table: Table
 ) -> dict[str, float]:
     """Tune one product under each setting, and return each back end's speed over the default's."""
-    plans = {"auto": stage.plan(m, "auto")}
-    plans |= {
-        backend: plan
-        for backend in backends[1:]
-        if stage.serving(plan := stage.plan(m, backend)) == backend
-    }
-    timers = {setting: stage.timer(plan) for setting, plan in plans.items()}
-    winners = {}
-    for setting, plan in plans.items():
-        if plan.tuned:
-            candidates = plan.work.wide() if wide else plan.work.likely()
-            winners[setting] = rehearsal.winner(candidates, timers[setting])
-            _keep(plan, winners[setting])
-        else:
-            winners[setting] = plan.work.likely()[0]
+    default, tuned = Calls(mock, m, "auto", "off"), {}
+    default.settle()
+    for setting in ("auto", *backends[1:]):
+        untuned = Calls(mock, m, setting, "off")
+        untuned.settle()
+        if setting in ("auto", untuned.record.backend):
+            tuned[setting] = Calls(mock, m, setting, "wide" if wide else "afresh")
+    trials = {setting: calls.settle() for setting, calls in tuned.items()}
 
-    entries = [("auto", plans["auto"].work.likely()[0]), *winners.items()]
-    timings = [functools.partial(timers[setting], recipe) for setting, recipe in entries]
-    default, *rest = rehearsal.compare(timings, _ROUNDS)
-    seconds = dict(zip(winners, rest, strict=True))
-    if winners["auto"] == entries[0][1]:
-        default = seconds["auto"]
+    times = compare([calls.seconds for calls in (default, *tuned.values())], _ROUNDS)
+    seconds, winner = (
+        dict(zip(("default", *tuned), times, strict=True)),
+        tuned["auto"].record.config,
+    )
+    if winner == default.record.config:
+        seconds["default"] = seconds["auto"]
 
-    shape, gated = plans["auto"].shape, stage.layer.gated
-    rates = {
-        name: figure(2 * (1 + gated) * math.prod(shape) / time / 1e9)
-        for name, time in {"default": default, **seconds}.items()
-    }
+    n, k, _, _, gated, _ = mock.layer
+    rates = {name: figure(2 * (1 + gated) * m * n * k / s / 1e9) for name, s in seconds.items()}
     table.add(
         [
-            dimensions(*shape) + (" gated" if gated else ""),
+            dimensions(m, n, k) + (" gated" if gated else ""),
             *(rates.get(name, "declines") for name in ("default", "auto", *backends[1:])),
-            str(winners["auto"]) if plans["auto"].tuned else "nothing to tune at this size",
+            winner if trials["auto"] else "nothing to tune at this size",
         ]
     )
     return {name: seconds["auto"] / seconds.get(name, seconds["auto"]) for name in backends[1:]}
 
 
-def _keep(plan: Plan, winner: Recipe) -> None:
+def _writable_file() -> Path:
+    path = tuning.results_file()
     try:
-        store.save(plan.work.key, winner)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.open("a").close()
     except OSError as error:
         raise CommandError(
-            f"cannot write to {store.folder()}: {error.strerror}; set HALFTILE_CACHE_DIR to a "
-            "folder that can be written"
+            f"cannot write to {path}: {error.strerror}; set HALFTILE_CACHE_DIR to a folder that "
+            "can be written"
         ) from error
+    return path
 
 
 def _advice(backends: Sequence[str], gains: Sequence[dict[str, float]], unpacked: bool) -> str:

@@ -15,7 +15,6 @@ def _sigmoid(x: Array) -> Any:
 
 _erfc = np.vectorize(math.erfc, otypes=[np.float64])
 
-# In the order of the core's Activation.
 FUNCTIONS: dict[str | None, Callable[[Array], Any]] = {
     None: lambda x: x,
     "relu": lambda x: np.maximum(x, 0),
@@ -23,12 +22,9 @@ FUNCTIONS: dict[str | None, Callable[[Array], Any]] = {
     "gelu_tanh": lambda x: x * _sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3)),
     "silu": lambda x: x * _sigmoid(x),
 }
-CODES = {name: code for code, name in enumerate(FUNCTIONS)}
 
 
-def code_of(op: str, activation: Any) -> int:
-    try:
-        return CODES[activation]
-    except (KeyError, TypeError):
+def check(op: str, activation: Any) -> None:
+    if not (activation is None or isinstance(activation, str)) or activation not in FUNCTIONS:
         known = ", ".join(map(repr, FUNCTIONS))
-        raise ValueError(f"{op}: activation must be one of {known}; got {activation!r}") from None
+        raise ValueError(f"{op}: activation must be one of {known}; got {activation!r}")

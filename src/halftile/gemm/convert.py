@@ -6,7 +6,6 @@ import numpy as np
 
 from halftile import _core, config
 from halftile.arrays import BF16, F32, F64, Array, Dtype, as_array, is_torch, to_torch
-from halftile.gemm import policy
 
 
 def to_bfloat16(x: Any) -> Any:
@@ -51,8 +50,9 @@ def _rounded(array: Array) -> Array:
         array = array.astype(F32) if np.can_cast(array.dtype, F32) else _round_to_odd(array)
     shape = (-1,) if array.flags.c_contiguous else (-1, array.shape[-1])
     settings = config.current()
-    kernel = policy.fma_kernel(F32, settings.max_isa)
-    _core.convert(kernel, array.reshape(shape), result.reshape(shape), settings.thread_count())
+    _core.convert(
+        array.reshape(shape), result.reshape(shape), settings.native, settings.thread_count()
+    )
     return result
 
 

@@ -1,19 +1,17 @@
 """A model's layers: `linear` and `gated_linear`."""
 
-import functools
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from halftile import config
-from halftile.arrays import F32, F64, Array, Dtype, as_array, is_torch, view_of
+from halftile.arrays import BF16, F32, F64, Array, Dtype, as_array, is_torch, view_of
 from halftile.gemm import activations, results
 from halftile.gemm.packed import PackedWeight
-from halftile.gemm.plan import Epilogue, Plan, Weight, make_plan
-from halftile.gemm.repeat import repeater
+from halftile.gemm.product import LAYER, multiply
 
 Shape = tuple[int, ...]
+Weight = Array | PackedWeight
 
 _WEIGHT_NAMES = {"linear": ("w",), "gated_linear": ("w_gate", "w_up")}
 
@@ -55,10 +53,10 @@ def linear(
     array([3.5, 0. ], dtype=float32)
     """
     if out is None and out_dtype is None:
-        result = repeater.layer(x, w, None, bias, scale, activation)
+        result = multiply(LAYER, x, w, None, bias, scale, activation, None)
         if result is not None:
             return result
-    return _layer("linear", x, w, None, bias, scale, activation, out, out_dtype)
+    return _checked_layer("linear", x, w, None, bias, scale, activation, out, out_dtype)
 
 
 def gated_linear(
@@ -96,13 +94,13 @@ def gated_linear(
     if w_up is None:
         raise TypeError("gated_linear: w_up is None; for one weight matrix use linear")
     if out is None and out_dtype is None:
-        result = repeater.layer(x, w_gate, w_up, None, 1.0, activation)
+        result = multiply(LAYER, x, w_gate, w_up, None, 1.0, activation, None)
         if result is not None:
             return result
-    return _layer("gated_linear", x, w_gate, w_up, None, 1.0, activation, out, out_dtype)
+    return _checked_layer("gated_linear", x, w_gate, w_up, None, 1.0, activation, out, out_dtype)
 
 
-def _layer(
+def _checked_layer(
     op: str,
     x: Any,
     w: Any,
@@ -113,50 +111,50 @@ def _layer(
     out: Any,
     out_dtype: Any,
 ) -> Any:
+    """A call that the core cannot take as it stands: check it, and convert it or hand it on."""
     rows = as_array(x, op, "x")
     gate = w if isinstance(w, PackedWeight) else as_array(w, op, _WEIGHT_NAMES[op][0])
     up = w_up if w_up is None or isinstance(w_up, PackedWeight) else as_array(w_up, op, "w_up")
     target = None if out is None else results.view_of_out(op, out)
-    shape, sizes, natural, dtype, plan = _prepare(
-        op,
-        rows.shape,
-        rows.dtype,
-        (_describe(gate),) if up is None else (_describe(gate), _describe(up)),
-        None
-        if out is None and out_dtype is None
-        else results.requested_dtype(op, target, out_dtype),
-        config.current(),
-    )
+    requested = results.requested_dtype(op, target, out_dtype)
+    weights = (gate,) if up is None else (gate, up)
+    _check_shapes(op, rows.shape, tuple(each.shape for each in weights))
+    shape = (*rows.shape[:-1], gate.shape[0])
     results.check_out_shape(op, target, shape)
-    if type(scale) is not float:
-        scale = _checked_scale(scale)
+    scale = _checked_scale(scale)
+    bias = None if bias is None else _checked_bias(bias, shape[-1])
+    activations.check(op, activation)
 
-    if plan is None:
-        if bias is not None:
-            bias = _checked_bias(bias, shape[-1])
-        code = activations.code_of(op, activation)
-        if natural.kind in "biu" and (bias is not None or scale != 1 or code):
-            natural = F64
-            dtype = results.result_dtype(op, F64, results.requested_dtype(op, target, out_dtype))
-        if code and natural.kind == "c":
-            raise TypeError(f"{op}: activations take real numbers, and the operands are {natural}")
+    dtypes = rows.dtype, *_weight_dtypes(weights)
+    natural = results.natural_dtype(*dtypes)
+    if natural.kind in "biu" and (bias is not None or scale != 1 or activation):
+        natural = F64
+    if activation and natural.kind == "c":
+        raise TypeError(f"{op}: activations take real numbers, and the operands are {natural}")
+    dtype = results.result_dtype(op, natural, requested)
+
+    if all(each in results.NATIVE for each in dtypes):
+        bias = None if bias is None else bias.astype(F32)
+        result = results.native_target(shape, dtype, target, (rows, *weights))
+        if multiply(LAYER, rows, gate, up, bias, scale, activation, result) is None:
+            raise ValueError(
+                f"{op}: scale is {scale}, which float32 cannot hold; scale x or w, or use float64"
+            )
+    else:
         working = results.working_dtype(natural, dtype)
+        sizes = (math.prod(shape[:-1]), *gate.shape)
         result = results.with_numpy(
             op, sizes, natural, lambda: _in_numpy(rows, gate, up, bias, scale, activation, working)
         )
-    else:
-        epilogue = _epilogue(op, bias, scale, activation, shape)
-        result = results.native_target(shape, dtype, target, (rows, gate, up, epilogue.bias))
-        plan.run(rows, gate, up, result, epilogue)
     return results.deliver(result, dtype, out, target, rows is not x and is_torch(x))
 
 
-def _epilogue(op: str, bias: Any, scale: float, activation: Any, shape: Shape) -> Epilogue:
-    if bias is not None:
-        bias = _checked_bias(bias, shape[-1])
-        if bias.dtype is not F32 or not bias.flags.carray:
-            bias = bias.astype(F32)
-    return Epilogue(bias, scale, 0 if activation is None else activations.code_of(op, activation))
+def _weight_dtypes(weights: tuple[Weight, ...]) -> list[Dtype]:
+    """Quantized weights count as BF16, so that the result has the type of x."""
+    quantized = [isinstance(each, PackedWeight) and each.dtype == np.int8 for each in weights]
+    if any(quantized) and not all(quantized):
+        raise TypeError("gated_linear: only one of w_gate and w_up is quantized; pack them alike")
+    return [BF16] if all(quantized) else [each.dtype for each in weights]
 
 
 def _checked_bias(value: Any, n: int) -> Array:
@@ -187,7 +185,7 @@ def _in_numpy(
     dtype: Dtype,
 ) -> Any:
     def product(w: Weight) -> Any:
-        weight = w._unpack() if isinstance(w, PackedWeight) else w
+        weight = w._values() if isinstance(w, PackedWeight) else w
         return x.astype(dtype, copy=False) @ weight.astype(dtype, copy=False).T
 
     result = product(gate) if scale == 1 else scale * product(gate)
@@ -195,47 +193,6 @@ def _in_numpy(
         result += bias.astype(dtype)
     result = activations.FUNCTIONS[activation](result)
     return result if up is None else result * product(up)
-
-
-# A weight's shape, dtype and strides. A packed one has no strides.
-_Description = tuple[Shape, Dtype, Shape | None]
-
-
-def _describe(w: Weight) -> _Description:
-    if isinstance(w, PackedWeight):
-        return w._shape, w._dtype, None
-    return w.shape, w.dtype, w.strides
-
-
-class _Prepared(NamedTuple):
-    shape: Shape  # of the result
-    sizes: Shape  # M, N and K
-    natural: Dtype
-    dtype: Dtype
-    plan: Plan | None  # None for NumPy
-
-
-@functools.lru_cache(maxsize=1024)
-def _prepare(
-    op: str,
-    x: Shape,
-    x_dtype: Dtype,
-    weights: tuple[_Description, ...],
-    requested: Dtype | None,
-    settings: config.Settings,
-) -> _Prepared:
-    shapes, dtypes, strides = zip(*weights, strict=True)
-    _check_shapes(op, x, shapes)
-    sizes = (math.prod(x[:-1]), *shapes[0])
-    natural = results.natural_dtype(x_dtype, *dtypes)
-    plan = None
-    if all(dtype in results.NATIVE for dtype in (x_dtype, *dtypes)):
-        b = results.natural_dtype(*dtypes)
-        packed = all(steps is None for steps in strides)
-        along_k = strides[0] is None or abs(strides[0][1]) <= abs(strides[0][0])
-        plan = make_plan(op, sizes, x_dtype, b, settings, packed, along_k, True)
-    dtype = results.result_dtype(op, natural, requested)
-    return _Prepared((*x[:-1], shapes[0][0]), sizes, natural, dtype, plan)
 
 
 def _check_shapes(op: str, x: Shape, shapes: tuple[Shape, ...]) -> None:

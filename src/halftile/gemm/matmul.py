@@ -1,16 +1,14 @@
 """`matmul`, with NumPy's shapes and broadcasting."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from halftile import config
-from halftile.arrays import Dtype, as_array, is_torch
+from halftile.arrays import as_array, is_torch
 from halftile.gemm import results
 from halftile.gemm.packed import PackedWeight
-from halftile.gemm.plan import PLAIN, Plan, make_plan
-from halftile.gemm.repeat import repeater
+from halftile.gemm.product import MATMUL, multiply
 
 Shape = tuple[int, ...]
 
@@ -40,29 +38,22 @@ def matmul(a: Any, b: Any, *, out: Any = None, out_dtype: Any = None) -> Any:
     >>> ht.matmul(ones, ones.T, out_dtype=np.float32)
     array([[3000.]], dtype=float32)
     """
-    if out is None and out_dtype is None:
-        result = repeater.matmul(a, b)
-        if result is not None:
-            return result
     if type(a) is PackedWeight or type(b) is PackedWeight:
         raise TypeError("matmul: a and b must be arrays; for packed weights use linear(x, w)")
+    if out is None and out_dtype is None:
+        result = multiply(MATMUL, a, b, None, None, 1.0, None, None)
+        if result is not None:
+            return result
+
     left, right = as_array(a, "matmul", "a"), as_array(b, "matmul", "b")
-    strides = right.strides
     target = None if out is None else results.view_of_out("matmul", out)
-    shape, sizes, natural, dtype, plan = _prepare(
-        left.shape,
-        left.dtype,
-        right.shape,
-        right.dtype,
-        len(strides) < 2 or abs(strides[-2]) <= abs(strides[-1]),
-        None
-        if out is None and out_dtype is None
-        else results.requested_dtype("matmul", target, out_dtype),
-        config.current(),
-    )
+    requested = results.requested_dtype("matmul", target, out_dtype)
+    shape, sizes = _shapes(left.shape, right.shape)
+    natural = results.natural_dtype(left.dtype, right.dtype)
+    dtype = results.result_dtype("matmul", natural, requested)
     results.check_out_shape("matmul", target, shape)
 
-    if plan is None:
+    if left.dtype not in results.NATIVE or right.dtype not in results.NATIVE:
         working = results.working_dtype(natural, dtype)
         result = results.with_numpy(
             "matmul",
@@ -73,34 +64,19 @@ def matmul(a: Any, b: Any, *, out: Any = None, out_dtype: Any = None) -> Any:
     else:
         result = matrices = results.native_target(shape, dtype, target, (left, right))
         if right.ndim == 1:
-            matrices = matrices[..., np.newaxis]
+            right, matrices = right[:, np.newaxis], matrices[..., np.newaxis]
         if left.ndim == 1:
             matrices = matrices[..., np.newaxis, :]
-        plan.run(left, right.mT if right.ndim > 1 else right, None, matrices, PLAIN)
+        multiply(MATMUL, left, right, None, None, 1.0, None, matrices)
 
-    as_torch = (left is not a and is_torch(a)) or (right is not b and is_torch(b))
+    as_torch = is_torch(a) or is_torch(b)
     value = results.deliver(result, dtype, out, target, as_torch)
     return value if shape or as_torch or out is not None else value[()]
 
 
-class _Prepared(NamedTuple):
-    shape: Shape  # of the result
-    sizes: Shape  # batch axes, then M, N and K
-    natural: Dtype
-    dtype: Dtype
-    plan: Plan | None  # None for NumPy
-
-
-@functools.lru_cache(maxsize=1024)
-def _prepare(
-    a: Shape,
-    a_dtype: Dtype,
-    b: Shape,
-    b_dtype: Dtype,
-    along_k: bool,
-    requested: Dtype | None,
-    settings: config.Settings,
-) -> _Prepared:
+@functools.lru_cache(maxsize=256)
+def _shapes(a: Shape, b: Shape) -> tuple[Shape, Shape]:
+    """The result's shape, and the batch axes followed by M, N and K."""
     if not a or not b:
         raise ValueError(f"matmul: {'b' if a else 'a'} is a scalar; multiply by it with *")
     k, depth = a[-1], b[-2] if len(b) > 1 else b[0]
@@ -117,12 +93,4 @@ def _prepare(
             "pair must be equal, or one of them 1"
         ) from None
     m, n = a[-2:-1], b[-1:] if len(b) > 1 else ()
-    sizes = (*batch, *(m or (1,)), *(n or (1,)), k)
-
-    natural = results.natural_dtype(a_dtype, b_dtype)
-    plan = None
-    if a_dtype in results.NATIVE and b_dtype in results.NATIVE:
-        shared = all(size == 1 for size in b[:-2])
-        plan = make_plan("matmul", sizes, a_dtype, b_dtype, settings, False, along_k, shared)
-    dtype = results.result_dtype("matmul", natural, requested)
-    return _Prepared((*batch, *m, *n), sizes, natural, dtype, plan)
+    return (*batch, *m, *n), (*batch, *(m or (1,)), *(n or (1,)), k)

@@ -1,6 +1,5 @@
 """Weights, packed once into the layout that a kernel reads."""
 
-import contextlib
 import time
 from typing import Any
 
@@ -8,48 +7,38 @@ import numpy as np
 
 from halftile import _core, config, profiling
 from halftile.arrays import BF16, F32, Array, Dtype, as_array, as_dtype
-from halftile.gemm import policy
 from halftile.gemm.convert import cast
 
-FORMAT_VERSION = 1
+# Version 2 adds int8. The others are still saved as version 1, which older releases open.
+FORMAT_VERSION = 2
 
-_BITS = {"float32": "<u4", "bfloat16": "<u2"}
-
-
-def layout_of(kernel: _core.MatmulKernel, backend: str = "native") -> str:
-    """The name of the layout in which a back end reads weights. BRGeMM reads our panels."""
-    return (
-        f"{kernel.b} for onednn"
-        if backend == "onednn"
-        else f"{kernel.b} {kernel.nr} {kernel.k_step}"
-    )
+_BITS = {"float32": "<u4", "bfloat16": "<u2", "int8": "u1"}
+_INT8 = np.dtype(np.int8)
 
 
 class PackedWeight:
     """A weight matrix in a kernel's layout. `pack` makes one.
 
-    It owns its values, which never change, so any number of threads may use it. BF16 weights that
-    mostly meet one row at a time may shrink to three quarters, with nothing lost. A call that needs
-    another layout, under another `max_isa`, `precision` or `backend`, adds that layout once.
+    It owns its values, which never change, so any number of threads may use it. Large BF16 weights
+    are kept in three quarters of their bytes, with nothing lost. A call that needs another layout,
+    under another `max_isa`, `precision` or `backend`, adds that layout once.
 
     Attributes
     ----------
     shape : tuple of int
         (out_features, in_features).
     dtype : numpy.dtype
-        float32 or BF16.
+        float32 or BF16, or int8 if it is quantized.
     nbytes : int
         The memory held by all the layouts in use.
     """
 
     __module__ = "halftile"  # the name in pickles, which must outlast this file's
-    __slots__ = ("__weakref__", "_dtype", "_layouts", "_shape", "_spares", "_uncodable")
+    __slots__ = ("__weakref__", "_dtype", "_native", "_shape")
 
     _shape: tuple[int, int]
     _dtype: Dtype
-    _layouts: dict[str, Any]  # the first is panels of the values unrounded; the core reads this
-    _spares: dict[str, _core.Panels]  # a layout's other form, while the two are on trial
-    _uncodable: bool
+    _native: _core.PackedWeight
 
     def __init__(self, *args: object, **kwargs: object) -> None:
         raise TypeError("a PackedWeight is made by halftile.pack(weight)")
@@ -64,20 +53,20 @@ class PackedWeight:
 
     @property
     def nbytes(self) -> int:
-        return sum(panels.nbytes for panels in [*self._layouts.values(), *self._spares.values()])
+        return self._native.nbytes
 
     def __repr__(self) -> str:
         return f"PackedWeight(shape={self._shape}, dtype={self._dtype})"
 
     def __getstate__(self) -> dict[str, Any]:
         # Plain integers in a fixed byte order: no CPU's layout, and no other package's dtype.
-        bits = self._unpack().view(f"u{self._dtype.itemsize}")
-        name = self._dtype.name
-        return {
-            "format": FORMAT_VERSION,
-            "dtype": name,
-            "bits": bits.astype(_BITS[name], copy=False),
-        }
+        name, (n, k) = self._dtype.name, self._shape
+        if self._dtype != _INT8:
+            bits = self._values().view(f"u{self._dtype.itemsize}")
+            return {"format": 1, "dtype": name, "bits": bits.astype(_BITS[name], copy=False)}
+        bits = self._stored((n, k + -k % _core.ROTATION_BLOCK), np.dtype(np.uint8))
+        scales = np.array(self._native.scales(), "<f4")
+        return {"format": 2, "dtype": name, "bits": bits, "columns": k, "scales": scales}
 
     def __setstate__(self, state: object) -> None:
         fields = state if isinstance(state, dict) else {}
@@ -87,58 +76,57 @@ class PackedWeight:
                 f"this PackedWeight was saved in format {version}, and this halftile reads format "
                 f"{FORMAT_VERSION}; upgrade halftile to open it"
             )
+        damaged = ValueError("this pickled PackedWeight is damaged; pack its weight matrix again")
         if not (
-            version == FORMAT_VERSION
-            and isinstance(name, str)
+            isinstance(name, str)
             and isinstance(bits, np.ndarray)
             and name in _BITS
+            and version == (2 if name == "int8" else 1)
             and (bits.ndim, bits.dtype) == (2, _BITS[name])
         ):
-            raise ValueError("this pickled PackedWeight is damaged; pack its weight matrix again")
-        self._fill(bits.astype(f"u{bits.itemsize}", copy=False).view(name), np.dtype(name))
-
-    def _fill(self, weight: Array, dtype: Dtype) -> policy.Choice:
+            raise damaged
+        if name != "int8":
+            return self._fill(bits.astype(f"u{bits.itemsize}", copy=False).view(name), name)
         settings = config.current()
-        choice = policy.choose(dtype, dtype, 0, config.strict(settings))
-        self._shape, self._dtype = (weight.shape[0], weight.shape[1]), dtype
-        panels = _core.Panels(choice.kernel, weight, settings.thread_count())
-        self._layouts, self._spares = {layout_of(choice.kernel): panels}, {}
-        self._uncodable = False
-        return choice
+        try:
+            k, scales = fields["columns"], np.array(fields["scales"], F32)
+            self._native = _core.PackedWeight(
+                np.ascontiguousarray(bits), k, scales, settings.native, settings.thread_count()
+            )
+        except (KeyError, TypeError, ValueError):
+            raise damaged from None
+        self._shape, self._dtype = (len(bits), k), _INT8
 
-    def _unpack(self) -> Array:
-        weight = np.empty(self._shape, self._dtype)
-        original = next(iter(self._layouts.copy().values()))
-        original.unpack(weight.reshape(-1).view(np.uint8), config.current().thread_count())
-        return weight
+    def _fill(self, weight: Array, name: str) -> None:
+        """Pack in the format of this name. "bfloat16" is compressed if the core's rule says so."""
+        settings = config.current()
+        self._shape = n, k = weight.shape[0], weight.shape[1]
+        self._dtype = {"bfloat12": BF16, "bfloat16": BF16, "float32": F32}.get(name, _INT8)
+        name = _core.lossless_format(name, n, k, settings.native) if name == "bfloat16" else name
+        self._native = _core.PackedWeight(weight, name, settings.native, settings.thread_count())
 
-    def _in_layout(self, kernel: _core.MatmulKernel, backend: str) -> Any:
-        layout = layout_of(kernel, backend)
-        if layout not in self._layouts:
-            # Threads may race to make it. They make the same one, and no lock can outlive a fork.
-            make = _core.Reordered if backend == "onednn" else _core.Panels
-            made = make(kernel, self._unpack(), config.current().thread_count())
-            self._layouts.setdefault(layout, made)
-        return self._layouts[layout]
+    def _stored(self, shape: tuple[int, int], dtype: Dtype) -> Array:
+        stored = np.empty(shape, dtype)
+        self._native.unpack(stored.reshape(-1).view(np.uint8), config.current().thread_count())
+        return stored
 
-    def _recode(self, kernel: _core.MatmulKernel, coded: bool, *, keep_spare: bool) -> bool:
-        """Give a kernel's panels the coded form or the plain one, and say whether they have it."""
-        layout = layout_of(kernel)
-        panels, spare = self._layouts[layout], self._spares.pop(layout, None)
-        if panels.is_coded != coded:
-            if spare is None and not (coded and self._uncodable):
-                with contextlib.suppress(MemoryError):
-                    spare = panels.recoded(kernel, config.current().thread_count())
-                    self._uncodable = spare is None
-            if spare is None:
-                return False
-            self._layouts[layout], spare = spare, panels
-        if keep_spare and spare is not None:
-            self._spares[layout] = spare
-        return True
+    def _values(self) -> Array:
+        """The matrix that it stands for, in float32 if it is quantized."""
+        if self._dtype != _INT8:
+            return self._stored(self._shape, self._dtype)
+        values = np.empty(self._shape, F32)
+        self._native.read(values, config.current().thread_count())
+        return values
 
 
-def pack(weight: Any, *, dtype: Any = None) -> PackedWeight:
+def pack_as(weight: Array, name: str) -> PackedWeight:
+    """Pack a float32 or BF16 matrix in one of the core's formats, such as "bfloat12" or "int4"."""
+    packed = object.__new__(PackedWeight)
+    packed._fill(weight, name)
+    return packed
+
+
+def pack(weight: Any, *, dtype: Any = None, quantize: str | None = None) -> PackedWeight:
     """Copy a weight matrix into the layout that `linear` and `gated_linear` read fastest.
 
     Parameters
@@ -147,6 +135,8 @@ def pack(weight: Any, *, dtype: Any = None) -> PackedWeight:
         As in ``torch.nn.Linear``. Later changes to it do not reach the packed copy.
     dtype : {float32, bfloat16}, optional
         The type to keep the values in. By default the weight's own, which must be one of these.
+    quantize : {"int8"}, optional
+        Keep eight bits a value, and a scale for each row. This loses about 1% of each row's norm.
 
     Returns
     -------
@@ -160,7 +150,7 @@ def pack(weight: Any, *, dtype: Any = None) -> PackedWeight:
     """
     start = time.perf_counter()
     array = (
-        weight._unpack() if isinstance(weight, PackedWeight) else as_array(weight, "pack", "weight")
+        weight._values() if isinstance(weight, PackedWeight) else as_array(weight, "pack", "weight")
     )
     if array.ndim != 2:
         raise ValueError(
@@ -168,14 +158,18 @@ def pack(weight: Any, *, dtype: Any = None) -> PackedWeight:
         )
     if array.dtype.kind == "c":
         raise TypeError(f"pack: weight is {array.dtype}; it must be real")
-    kept = array.dtype if dtype is None else as_dtype(dtype, "pack", "dtype")
+    if quantize is not None and not (isinstance(quantize, str) and quantize == "int8"):
+        raise ValueError(f"pack: quantize must be None or 'int8'; got {quantize!r}")
+    own = F32 if quantize and array.dtype != BF16 else array.dtype
+    kept = own if dtype is None else as_dtype(dtype, "pack", "dtype")
     if kept not in (F32, BF16):
         raise TypeError(
             f"pack: {'weight' if dtype is None else 'dtype'} is {kept}, and packed weights are "
             "float32 or BF16; pass dtype=np.float32 or dtype=halftile.bfloat16"
         )
-    packed = object.__new__(PackedWeight)
-    kernel, reason = packed._fill(array if array.dtype in (F32, BF16) else cast(array, kept), kept)
-    zones = {"pack": time.perf_counter() - start}
-    profiling.record(profiling.Call("pack", packed.shape, "native", kernel.name, reason, zones))
+    if quantize or array.dtype not in (F32, BF16):
+        array = cast(array, kept)
+    packed = pack_as(array, quantize or kept.name)
+    zones, name = {"pack": time.perf_counter() - start}, packed._native.format
+    profiling.record(profiling.Call("pack", packed.shape, "native", name, f"kept as {name}", zones))
     return packed

@@ -1,5 +1,6 @@
 """The result of a product: its dtype, and delivering it to the caller's `out`."""
 
+import functools
 import time
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -24,6 +25,7 @@ from halftile.gemm.convert import cast
 NATIVE = (F32, BF16)
 
 
+@functools.lru_cache(maxsize=64)
 def natural_dtype(*dtypes: Dtype) -> Dtype:
     """BF16 from BF16 alone. With anything else, BF16 counts as float32."""
     if all(dtype == BF16 for dtype in dtypes):

@@ -1,15 +1,14 @@
 """`pairwise_distances`: a matrix product, and exact sums for the pairs too close for it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from halftile import _core, cpu
 from halftile.arrays import BF16, F32, F64, Array, Dtype
-from halftile.gemm import blocking, policy
-from halftile.gemm.recipes import Recipe
+from halftile.gemm.product import DISTANCES
 from halftile.search import inputs
 from halftile.search.call import SearchCall
 
@@ -18,9 +17,9 @@ _OP = "pairwise_distances"
 _BLOCK_BYTES = 16 << 20  # of prepared rows, on each side
 _MIRRORED_ROWS = 1024
 
-# Sums start again after this many terms, which bounds their error by that of about this many
+# The core starts its sums again after this many terms, which bounds their error by that of as many
 # roundings. Past _WIDEST columns even so many partial sums could break the promised bounds.
-_CHAIN = 128
+_CHAIN = _core.RESTART_DEPTH
 _WIDEST = 4096
 
 _RELATIVE_ERROR = {F32: 1e-4, F64: 1e-11}  # promised of a squared distance
@@ -93,7 +92,10 @@ class _Matrix:
             call.ran_on("numpy.matmul", why)
         else:
             self._dtype, roundings = F32, min(columns, _CHAIN) + columns // _CHAIN + 12
-            self._kernel, reason = policy.choose(F32, F32, min(call.shape), call.settings)
+            self._kernel, reason = _core.choose_kernel(min(call.shape), call.settings.native)
+            # Every block takes that kernel, whatever its own size.
+            precision = "require_bf16" if self._kernel.b == BF16.name else "strict"
+            self._settings = replace(call.settings, precision=precision).native
             call.ran_on(self._kernel.name, reason)
 
         # A squared distance errs by at most this share of the two squared norms.
@@ -144,12 +146,8 @@ class _Matrix:
             if kernel is None:
                 np.matmul(x.prepared, y.prepared.T, out=block)
             else:
-                mc, _, kc = blocking.candidates(kernel, len(block), False, True)[0]
-                limits = Recipe(max(mc, 128), 256, min(kc, _CHAIN))
-                a, b = x.prepared, y.prepared
-                _core.multiply(
-                    kernel, limits, a, b, None, block, None, 1, 0, True, call.threads, False
-                )
+                operands = x.prepared, y.prepared, None, None, 1.0, None, block
+                _core.multiply(DISTANCES, *operands, self._settings, call.threads, None)
         with call.zone("finish"):
             measured = self._core.finish(
                 x.rows, x.terms, y.rows, y.terms, self._closeness, block, call.threads

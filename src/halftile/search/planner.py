@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 
 from halftile import _core, cpu
 from halftile.arrays import F32, Array
-from halftile.gemm import policy
 from halftile.search import filters, inputs
 from halftile.search.call import SearchCall
 from halftile.search.filters import Filter
@@ -270,7 +269,9 @@ class Planner:
         return seconds > self.options.fits_per_search * fit
 
     def _multiplier(self) -> _core.MatmulKernel:
-        return policy.fma_kernel(F32, self.call.settings.max_isa)
+        return next(
+            k for k in cpu.usable(cpu.MATMUL_KERNELS, self.call.settings.max_isa) if k.b == F32.name
+        )
 
     def _try_screen(self, segment: Segment, work: Work) -> None:
         """The checks go from the cheapest to the dearest."""

@@ -34,6 +34,14 @@ void for_each_kernel(const std::vector<Kernel>& registry, const Body& body) {
   }
 }
 
+// The same for the matmul kernels that take float32 or BF16.
+template <class Body>
+void for_each_real_kernel(const Body& body) {
+  for_each_kernel(multipliers(), [&](const Multiplier& kernel) {
+    if (kernel.b != Dtype::int8) body(kernel);
+  });
+}
+
 // Calls body(routines) once for each set of routines that those kernels share.
 template <class Kernel, class Body>
 void for_each_routines(const std::vector<Kernel>& registry, const Body& body) {

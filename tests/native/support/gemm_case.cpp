@@ -20,8 +20,8 @@ std::string describe(const GemmSpec& s) {
 
 std::string describe(const GemmPlan& p) {
   std::ostringstream text;
-  text << (p.packed ? "packed" : "unpacked") << ", blocking " << p.blocking.mc << ' '
-       << p.blocking.nc << ' ' << p.blocking.kc << ", " << p.threads << " threads"
+  text << (p.packed ? "packed" : "unpacked") << ", blocking " << p.config.mc << ' ' << p.config.nc
+       << ' ' << p.config.kc << ", " << p.threads << " threads"
        << (p.restart ? ", restarting" : "");
   return text.str();
 }
@@ -49,7 +49,9 @@ Problem GemmCase::problem(const TestMatrix& out, bool packed) const {
   p.operands = spec_.gated ? 2 : 1;
   for (int i = 0; i < p.operands; ++i) {
     p.b[i] =
-        packed ? Weights{{.rows = spec_.n, .cols = spec_.k}, &*panels_[i]} : Weights{b_[i].view()};
+        packed
+            ? Weights{{.dtype = kernel_.b, .rows = spec_.n, .cols = spec_.k}, nullptr, &*panels_[i]}
+            : Weights{b_[i].view()};
   }
   p.out = out.data();
   p.out_dtype = spec_.out_type;
@@ -64,7 +66,7 @@ void GemmCase::run(const GemmPlan& plan, const TestMatrix& out) const {
   Problem p = problem(out, plan.packed);
   p.restart_sums = plan.restart;
   Executor executor(plan.threads, plan.threads > 2);
-  gemm(p, kernel_, plan.blocking, executor);
+  gemm(p, kernel_, plan.config, executor);
 }
 
 void GemmCase::require_right(const TestMatrix& out) const {

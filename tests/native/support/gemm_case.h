@@ -30,12 +30,12 @@ struct GemmSpec {
 // How it is computed. Only `restart` may change the bits.
 struct GemmPlan {
   bool packed = false;
-  Blocking blocking = {96, 256, 256};
+  GemmConfig config = {96, 256, 256};
   int threads = 1;
   bool restart = false;
 };
 
-inline constexpr Blocking kTinyBlocking = {1, 1, 1};
+inline constexpr GemmConfig kTinyBlocks = {1, 1, 1};
 
 std::string describe(const GemmSpec& spec);
 std::string describe(const GemmPlan& plan);

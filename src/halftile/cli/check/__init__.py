@@ -55,7 +55,8 @@ def _checks() -> Iterator[_Check]:
     max_isa = ht.get_config()["max_isa"]
     for kernel in cpu.MATMUL_KERNELS:
         why = cpu.obstacle(kernel, max_isa)
-        yield _Check(kernel.name, "matmul", why, partial(products.check_kernel, kernel))
+        multiply = products.check_integer_kernel if kernel.b == "int8" else products.check_kernel
+        yield _Check(kernel.name, "matmul", why, partial(multiply, kernel))
         if kernel.b == "bfloat16" and not why:
             yield _Check(
                 kernel.name, "compressed", why, partial(products.check_compression, kernel)

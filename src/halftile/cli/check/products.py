@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 import halftile as ht
-from halftile import _core, config
+from halftile import _core
 from halftile.arrays import BF16, F32, Array, Dtype
 from halftile.cli.check.common import DEPTHS, CannotRun, WrongResult, edge_heights
-from halftile.gemm import backends, policy
+from halftile.gemm.packed import pack_as
 
 # M, N and K. Each back end is given those that it takes.
 _BACKEND_SIZES = (
@@ -69,6 +69,26 @@ def check_kernel(kernel: _core.MatmulKernel) -> str:
     return f"{count} products, within {worst:.0%} of the error bound"
 
 
+def check_integer_kernel(kernel: _core.MatmulKernel) -> str:
+    """Multiply quantized weights on one native kernel, against the values that they stand for."""
+    random, heights = np.random.default_rng(0), edge_heights(kernel)
+    cases = list(itertools.product(("int8", "int4"), (kernel.nr - 1, 9 * kernel.nr + 5), DEPTHS))
+    with _selecting(kernel):
+        for name, n, k in cases:
+            x = random.standard_normal((heights[-1], k), F32)
+            packed = pack_as(random.standard_normal((n, k), F32), name)
+            w, whole = packed._values().astype(float), _product(kernel.name, x, packed)
+            # Two terms leave each rotated value within 1 / (4 levels²) of the largest, and the
+            # fewest levels are 64. The padding's share of the rounded weights is not in `w`.
+            norms = np.outer(np.linalg.norm(x, axis=1), 1.3 * np.linalg.norm(w, axis=1))
+            if not (np.abs(whole - x @ w.T) <= (k + 64) ** 0.5 / 2**14 * norms).all():
+                raise WrongResult(f"{name} is beyond its error bound at N = {n}, K = {k}")
+            for m in heights:
+                if not np.array_equal(_product(kernel.name, x[-m:], packed), whole[-m:]):
+                    raise WrongResult(f"a row depends on its batch at M = {m}, N = {n}, K = {k}")
+    return f"{len(cases) * (len(heights) + 1)} products, within the error bound"
+
+
 def check_compression(kernel: _core.MatmulKernel) -> str:
     """Multiply compressed weights on one native kernel, which must give the plain ones' bits."""
     random, heights = np.random.default_rng(0), edge_heights(kernel)
@@ -78,11 +98,10 @@ def check_compression(kernel: _core.MatmulKernel) -> str:
             x = random.standard_normal((heights[-1], k)).astype(kernel.a).astype(F32)
             w = random.standard_normal((n, k)).astype(BF16)
             w[0, 0], w[1, 33], w[-1, -1] = 1e-20, 1e3, -1e3  # too rare to have a code
-            plain, small = ht.pack(w), ht.pack(w)
-            small._in_layout(kernel, "native")  # `pack` may have chosen another kernel's
-            if not small._recode(kernel, True, keep_spare=False):
+            plain, small = ht.pack(w), pack_as(w, "bfloat12")
+            if small._native.format != "bfloat12":
                 raise WrongResult(f"ordinary weights cannot be compressed at N = {n}, K = {k}")
-            if small._unpack().tobytes() != w.tobytes():
+            if small._values().tobytes() != w.tobytes():
                 raise WrongResult(f"compression changes the weights at N = {n}, K = {k}")
             for m in heights:
                 ours, theirs = (_product(kernel.name, x[:m], each) for each in (small, plain))
@@ -113,16 +132,14 @@ def check_backend(backend: str, dtype: Dtype) -> str:
 
 
 def _sizes_taken(backend: str, dtype: Dtype) -> list[tuple[int, int, int]]:
-    settings = config.current()
-    kernel = policy.choose(dtype, dtype, 0, settings).kernel
-    objections = {
-        sizes: backends.objection(backend, kernel, dtype, sizes, settings.max_isa)
-        for sizes in _BACKEND_SIZES
-    }
-    # The last size suits every back end, so an objection to it is to the settings.
-    if why := objections[_BACKEND_SIZES[-1]] or backends.refusal(backend, kernel):
-        raise CannotRun(why)
-    return [sizes for sizes, objection in objections.items() if not objection]
+    with ht.profile() as profile:
+        for m, n, k in _BACKEND_SIZES:
+            ht.linear(np.zeros((m, k), dtype), np.zeros((n, k), dtype))
+    declined = [call.reason.startswith(f"{backend} declines: ") for call in profile.calls]
+    # The last size suits every back end, so only the settings or the CPU can rule it out.
+    if declined[-1]:
+        raise CannotRun(profile.calls[-1].reason.partition(": ")[2].partition("; ")[0])
+    return [sizes for sizes, no in zip(_BACKEND_SIZES, declined, strict=True) if not no]
 
 
 def _selecting(kernel: _core.MatmulKernel) -> contextlib.AbstractContextManager[None]:

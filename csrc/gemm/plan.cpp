@@ -1,0 +1,273 @@
+#include "gemm/plan.h"
+
+#include <pthread.h>
+
+#include <bit>
+#include <chrono>
+#include <limits>
+#include <map>
+#include <sstream>
+
+#include "gemm/backends.h"
+#include "gemm/policy.h"
+#include "gemm/tuner.h"
+#include "gemm/tuning_file.h"
+
+namespace halftile {
+namespace {
+
+constexpr std::size_t kMostPlans = 1024;
+
+// In multiply-adds. Smaller products are over before a timer can tell two configs apart, and below
+// the second, oneDNN's generating of code would show in a shape's first hundred calls.
+constexpr double kLeastTunedWork = 1 << 24, kLeastRivalledWork = 1 << 29;
+
+Size power_of_two(Size count) { return std::bit_ceil(static_cast<std::size_t>(count)); }
+
+// Products that share a plan. Those that differ only a little in M, as a model's prompts do, are
+// tuned as one.
+struct Key {
+  Size m, n, k;  // M counts the rows of the whole batch, and is rounded up to a power of two
+  Size members;  // likewise: the products that have a right operand of their own
+  Dtype a, b;
+  Form form;
+  int operands, terms, threads;
+  bool small, suits_brgemm, restart_sums;
+  Settings settings;
+
+  auto operator<=>(const Key&) const = default;
+
+  static Key of(const Problem& p, const Settings& settings, int threads) {
+    const Matrix& w = p.b[0].plain;
+    const bool shared =
+        std::ranges::all_of(p.batch, [](const BatchAxis& x) { return x.b_stride == 0; });
+    const Size rows = shared || p.members() == 0 ? p.m() * p.members() : p.m();
+    const Form form = p.is_packed()                                      ? Form::packed
+                      : std::abs(w.col_stride) <= std::abs(w.row_stride) ? Form::along_k
+                                                                         : Form::along_n;
+    // With packed weights M plays no part in the policy, so that a row's bits do not depend on it.
+    const Size weighed = form == Form::packed ? p.n() : p.is_stack ? p.m() : rows;
+    return {.m = power_of_two(rows),
+            .n = p.n(),
+            .k = p.k(),
+            .members = shared ? 1 : power_of_two(p.members()),
+            .a = p.a.dtype,
+            .b = w.dtype == p.b[p.operands - 1].plain.dtype ? w.dtype : Dtype::float32,
+            .form = form,
+            .operands = p.operands,
+            .terms = p.terms(),
+            .threads = threads,
+            .small = std::min({weighed, p.n(), p.k()}) < kLeastRoundedSize,
+            .suits_brgemm = rows >= kBrgemmUnit,
+            .restart_sums = p.restart_sums,
+            .settings = settings};
+  }
+};
+
+struct Plan {
+  Choice choice;
+  std::vector<GemmConfig> configs;  // the default first
+  std::optional<Tuner> tuner;       // if there are several
+  TuningFile file;
+  std::string name;  // in that file
+};
+
+// The back ends that may serve, the default first. A named one that may not says why in `choice`.
+std::vector<Backend> backends_for(const Key& key, double tuned_work, Choice& choice) {
+  const Backend named = key.settings.backend;
+  const auto declined = [&](Backend backend) {
+    const Size m = key.suits_brgemm ? key.m : std::min(key.m, kBrgemmUnit - 1);
+    return why_declined(backend, *choice.kernel, key.a, m, key.n, key.k, key.settings.max_isa);
+  };
+  std::vector backends{Backend::native};
+  if (key.restart_sums || named == Backend::native) return backends;
+  if (named != Backend::automatic) {
+    std::string why = declined(named);
+    if (why.empty()) why = why_unsupported(named, *choice.kernel);
+    if (why.empty()) return {named};
+    choice.reason = name_of(named) + (" declines: " + why) + "; " + choice.reason;
+  } else if (key.form != Form::packed && tuned_work >= kLeastRivalledWork) {
+    // Never for packed weights, whose bits must stay the same.
+    for (const Backend rival : {Backend::brgemm, Backend::onednn}) {
+      if (declined(rival).empty()) backends.push_back(rival);
+    }
+  }
+  return backends;
+}
+
+std::string name_in_file(const Key& key, const Plan& plan) {
+  std::ostringstream name;
+  name << name_of(key.settings.backend) << ' ' << plan.choice.kernel->name;
+  for (const Size number : std::initializer_list<Size>{
+           key.m, key.n, key.k, key.members, static_cast<int>(key.a), static_cast<int>(key.b),
+           static_cast<int>(key.form), key.operands, key.terms, key.threads}) {
+    name << ' ' << number;
+  }
+  return name.str();
+}
+
+std::shared_ptr<Plan> make_plan(const Key& key, const TuningFile& file) {
+  const auto plan = std::make_shared<Plan>();
+  plan->choice = choose_kernel(key.a, key.b, key.small, key.settings);
+  const Tuning tuning = key.restart_sums ? Tuning::off : key.settings.tuning;
+  const double work = tuning == Tuning::off ? 0 : 1.0 * key.members * key.m * key.n * key.k;
+
+  std::vector<GemmConfig>& configs = plan->configs;
+  std::vector<int> warm_ups;
+  for (const Backend backend : backends_for(key, work, plan->choice)) {
+    const auto own =
+        likely_configs(backend, *plan->choice.kernel, key.form, key.m * key.terms, key.n, key.k);
+    warm_ups.push_back(configs.size());
+    configs.insert(configs.end(), own.begin(), configs.empty() ? own.end() : own.begin() + 1);
+  }
+  if (key.restart_sums) configs = {{std::max<Size>(configs[0].mc, 128), 256, kRestartDepth}};
+  if (work < kLeastTunedWork || configs.size() == 1) {
+    configs.resize(1);
+    return plan;
+  }
+
+  plan->file = file;
+  plan->name = name_in_file(key, *plan);
+  std::vector<GemmConfig> all = configs;
+  std::ranges::copy(configs_around(configs[0], key.m * key.terms, key.k), std::back_inserter(all));
+  if (tuning == Tuning::wide) configs = all;
+  if (tuning == Tuning::on) {
+    // Anything but a config that might have won is damage, and could break a promise.
+    const auto saved = std::ranges::find(all, file.load(plan->name), &GemmConfig::name);
+    if (saved != all.end()) configs = {*saved};
+  }
+  if (configs.size() > 1) plan->tuner.emplace(configs.size(), warm_ups);
+  return plan;
+}
+
+class PlanCache {
+ public:
+  // Never destroyed, since threads may outlive exit. The lock is held across a fork.
+  static PlanCache& shared() {
+    static PlanCache& cache = []() -> PlanCache& {
+      const auto unlock = [] { shared().mutex.unlock(); };
+      pthread_atfork([] { shared().mutex.lock(); }, unlock, unlock);
+      return *new PlanCache;
+    }();
+    return cache;
+  }
+
+  std::shared_ptr<Plan> get(const Key& key) {
+    std::unique_lock lock(mutex);
+    if (const auto found = plans.find(key); found != plans.end()) return found->second;
+    const TuningFile current = file;
+    lock.unlock();
+    auto plan = make_plan(key, current);
+    lock.lock();
+    if (plans.size() >= kMostPlans) plans.clear();
+    return plans.emplace(key, std::move(plan)).first->second;
+  }
+
+  std::mutex mutex;
+  std::map<Key, std::shared_ptr<Plan>> plans;
+  TuningFile file;
+};
+
+// Gives each packed operand the layout that will be read, which may have to be made first.
+void lay_out(Problem& p, const Multiplier& kernel, Backend backend, Executor& executor) {
+  for (Weights& b : std::span(p.b, p.operands)) {
+    if (!b.packed) continue;
+    const bool reordered =
+        backend == Backend::onednn && !primitive_reads(b.packed->panels(), kernel);
+    b.reordered = reordered ? &b.packed->reordered(kernel, executor) : nullptr;
+    b.panels = reordered ? nullptr : &b.packed->panels(kernel, executor);
+  }
+}
+
+void describe(Record& record, const Problem& p, const Settings& settings, const Choice& choice) {
+  record.kernel = choice.kernel;
+  record.reason = choice.reason;
+  if (const Backend backend = record.config.backend; backend != Backend::native) {
+    const bool bf16 = p.a.dtype == Dtype::bfloat16 && p.b[0].plain.dtype == Dtype::bfloat16;
+    record.reason = settings.backend == Backend::automatic ? "the tuner" : "the backend setting";
+    record.reason +=
+        " chose " + (name_of(backend) + ("; " + (bf16 ? "BF16 operands" : choice.reason)));
+  }
+  bool compressed = false;
+  for (const Weights& b : std::span(p.b, p.operands)) {
+    record.weight_bytes += b.panels ? b.panels->bytes() : 0;
+    compressed |= b.panels && b.panels->format() == Format::bfloat12;
+  }
+  if (compressed) record.reason += "; the weights are compressed";
+}
+
+// Runs one config, or else what must take its place. Returns the seconds, or infinity if it failed.
+double run(Problem& p, const Settings& settings, const Choice& choice, const GemmConfig& config,
+           bool timed, Executor& executor, Record* record) {
+  const auto fall_back = [&](const Multiplier* kernel, const std::string& reason) {
+    const Form form = p.is_packed() ? Form::packed : Form::along_k;
+    const GemmConfig native =
+        likely_configs(Backend::native, *kernel, form, p.m(), p.n(), p.k())[0];
+    run(p, settings, {kernel, reason}, native, false, executor, record);
+    return std::numeric_limits<double>::infinity();
+  };
+  if (record) *record = {.config = config, .reason = {}, .zones = {}, .on_trial = timed};
+  Stopwatch stopwatch(record || timed);
+  stopwatch.lap();
+  try {
+    try {
+      lay_out(p, *choice.kernel, config.backend, executor);
+    } catch (const std::bad_alloc&) {
+      if (config.backend == Backend::onednn)
+        throw BackendError("no memory for the reordered weights");
+      const Dtype own = Key::of(p, settings, 1).b;
+      if (choice.kernel->b == own) throw;
+      return fall_back(newest_kernel(Dtype::float32, own, settings.max_isa),
+                       name_of(settings.precision) +
+                           std::string(" runs as strict: no memory for the rounded weights"));
+    }
+    stopwatch.lap(&Zones::pack);
+    run_on_backend(p, *choice.kernel, config, executor, record ? &record->zones : nullptr);
+  } catch (const BackendError& error) {
+    return fall_back(choice.kernel, name_of(config.backend) +
+                                        (" failed: " + (error.what() + ("; " + choice.reason))));
+  }
+  stopwatch.lap(&Zones::multiply);
+  if (record) {
+    record->zones.pack += stopwatch.zones().pack;
+    describe(*record, p, settings, choice);
+  }
+  return stopwatch.zones().multiply;
+}
+
+}  // namespace
+
+std::string Record::kernel_name() const {
+  if (config.backend == Backend::native) return kernel->name;
+  return (kernel->b == Dtype::bfloat16 ? "bfloat16_" : "float32_") +
+         std::string(name_of(config.backend));
+}
+
+void multiply(Problem problem, const Settings& settings, Executor& executor, Record* record) {
+  const auto plan = PlanCache::shared().get(Key::of(problem, settings, executor.threads()));
+  std::optional<Tuner>& tuner = plan->tuner;
+  const bool on_trial = tuner && !tuner->settled();
+  const int index = tuner ? tuner->next() : 0;
+  const double seconds =
+      run(problem, settings, plan->choice, plan->configs[index], on_trial, executor, record);
+  if (on_trial && tuner->report(index, seconds / (problem.members() * problem.m()))) {
+    plan->file.save(plan->name, plan->configs[tuner->next()].name());
+  }
+}
+
+void set_tuning_file(const std::string& path) {
+  const std::lock_guard lock(PlanCache::shared().mutex);
+  PlanCache::shared().file = {path};
+}
+
+void clear_plan_cache() {
+  const std::lock_guard lock(PlanCache::shared().mutex);
+  PlanCache::shared().plans.clear();
+}
+
+Size plan_cache_size() {
+  const std::lock_guard lock(PlanCache::shared().mutex);
+  return std::ssize(PlanCache::shared().plans);
+}
+
+}  // namespace halftile

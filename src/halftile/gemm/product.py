@@ -1,0 +1,56 @@
+"""The one call into the core's products, which plans them and runs them, and its record."""
+
+import math
+from typing import Any
+
+from halftile import _core, config, profiling
+from halftile.gemm.packed import PackedWeight
+
+# The kinds of product, as csrc/bindings/gemm.cpp numbers them.
+LAYER, MATMUL, DISTANCES = range(3)
+
+# What each back end calls the core's zones: convert, pack, jit, multiply and finish.
+_ZONES = {
+    "native": ("convert", "pack", None, "multiply", None),
+    "brgemm": ("convert", "pack", "jit", "brgemm", None),
+    "onednn": ("convert", "reorder", "jit", "primitive", "epilogue"),
+}
+
+
+def multiply(
+    kind: int, a: Any, b: Any, up: Any, bias: Any, scale: Any, activation: Any, out: Any
+) -> Any:
+    """Return ``activation(scale * a @ b.T + bias) * (a @ up.T)``, or ``a @ b`` for `MATMUL`.
+
+    The core takes float32 and BF16 arrays and tensors that fit together. For anything else this
+    returns None, and the caller either says what is wrong or converts the operands and calls again.
+    """
+    settings = config.current()
+    record = _core.Record() if profiling.active() else None
+    result = _core.multiply(
+        kind,
+        a,
+        b._native if type(b) is PackedWeight else b,
+        up._native if type(up) is PackedWeight else up,
+        bias,
+        scale,
+        activation,
+        out,
+        settings.native,
+        settings.thread_count(),
+        record,
+    )
+    if record and result is not None:
+        *rows, n = result.shape
+        if kind == MATMUL:
+            op, rows = "matmul", rows or [1]
+        else:
+            op, rows = "linear" if up is None else "gated_linear", [math.prod(rows)]
+        names = zip(_ZONES[record.backend], record.zones, strict=True)
+        zones = {name: seconds for name, seconds in names if name}
+        counts = {"weight_bytes": record.weight_bytes} if record.weight_bytes else {}
+        shape = (*rows, n, a.shape[-1])
+        profiling.record(
+            profiling.Call(op, shape, record.backend, record.kernel, record.reason, zones, counts)
+        )
+    return result
