@@ -28,7 +28,7 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("halftile")
 
-_OBSTACLES = {kernel.isa: kernel.obstacle for kernel in cpu.report().kernels}
+_FALLBACK_REASONS = {kernel.isa: kernel.fallback_reason for kernel in cpu.report().kernels}
 
 
 def pytest_addoption(parser):
@@ -101,11 +101,11 @@ def pin_rates():
     pin(float32=0, bfloat16=0, int8=0)  # so that they are measured again
 
 
-@pytest.fixture(params=_OBSTACLES)
+@pytest.fixture(params=_FALLBACK_REASONS)
 def isa(request, pin_rates):
     """Each instruction set in turn as `max_isa`, with rates that make its kernels the fastest."""
-    if obstacle := _OBSTACLES[request.param]:
-        pytest.skip(f"{request.param} cannot run here: {obstacle}")
+    if fallback_reason := _FALLBACK_REASONS[request.param]:
+        pytest.skip(f"{request.param} cannot run here: {fallback_reason}")
     pin_rates()
     ht.set_config(max_isa=request.param)
     return request.param

@@ -79,8 +79,9 @@ Cpu Cpu::from_x86(const CpuRegisters& registers, int (*request_tiles)()) {
     cpu.listed |= entry.feature;
     if ((registers.xcr0 & entry.state) == entry.state) cpu.usable |= entry.feature;
   }
-  if (cpu.usable & feature::amx_tile) cpu.amx_refusal = why_no_tiles(registers, request_tiles);
-  if (!cpu.amx_refusal.empty()) cpu.usable &= ~feature::amx;
+  if (cpu.usable & feature::amx_tile)
+    cpu.amx_fallback_reason = why_no_tiles(registers, request_tiles);
+  if (!cpu.amx_fallback_reason.empty()) cpu.usable &= ~feature::amx;
   return cpu;
 }
 
@@ -102,9 +103,9 @@ Cpu Cpu::from_sysctl(bool (*is_set)(const char* name)) {
   return cpu;
 }
 
-std::string Cpu::obstacle(Features needed) const {
+std::string Cpu::fallback_reason(Features needed) const {
   if (needed & ~listed) return "the CPU lacks " + joined_names(needed & ~listed);
-  if (needed & feature::amx && !amx_refusal.empty()) return amx_refusal;
+  if (needed & feature::amx && !amx_fallback_reason.empty()) return amx_fallback_reason;
   if (needed & ~usable) {
     return "the operating system has not enabled " + joined_names(needed & ~usable);
   }

@@ -54,9 +54,9 @@ struct CpuRegisters {
 inline constexpr char kRegistersHook[] = "halftile_test_edit_cpu_registers";
 
 struct Cpu {
-  Features listed = 0;      // by the CPU
-  Features usable = 0;      // listed, and allowed by the operating system
-  std::string amx_refusal;  // why tiles that the system has enabled still cannot be used
+  Features listed = 0;              // by the CPU
+  Features usable = 0;              // listed, and allowed by the operating system
+  std::string amx_fallback_reason;  // why tiles that the system has enabled still cannot be used
 
   // `request_tiles` returns 0 or an errno. It is called only if nothing else stands in AMX's way.
   static Cpu from_x86(const CpuRegisters& registers, int (*request_tiles)());
@@ -69,7 +69,7 @@ struct Cpu {
   static const Cpu& host();
 
   // Why code that needs these features cannot run, or an empty string if it can.
-  std::string obstacle(Features needed) const;
+  std::string fallback_reason(Features needed) const;
 };
 
 std::vector<std::string> feature_names(Features features);

@@ -16,7 +16,7 @@ inline const char* name_of(Dtype dtype) {
 
 template <class Kernel>
 const Kernel& usable(const Kernel& kernel) {
-  require(kernel.obstacle.empty(), "a kernel that this machine can run");
+  require(kernel.fallback_reason.empty(), "a kernel that this machine can run");
   return kernel;
 }
 
@@ -33,7 +33,7 @@ nb::class_<Kernel> bind_kernel(nb::module_& module, const char* class_name, cons
       .def_prop_ro("name", [](const Kernel& k) { return k.name; })
       .def_prop_ro("isa", [](const Kernel& k) { return k.isa; })
       .def_prop_ro("needs", [](const Kernel& k) { return feature_names(k.needs); })
-      .def_prop_ro("obstacle", [](const Kernel& k) { return k.obstacle; })
+      .def_prop_ro("fallback_reason", [](const Kernel& k) { return k.fallback_reason; })
       .def_prop_ro("a", [](const Kernel& k) { return name_of(k.a); })
       .def_prop_ro("b", [](const Kernel& k) { return name_of(k.b); })
       .def_prop_ro("mr", [](const Kernel& k) { return k.mr; })

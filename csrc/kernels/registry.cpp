@@ -24,11 +24,11 @@ constexpr const InstructionSet* kInstructionSets[] = {
 };
 #endif
 
-std::string obstacle(const InstructionSet& set) {
+std::string fallback_reason(const InstructionSet& set) {
 #if defined(HALFTILE_MODEL)  // a test build, in which software stands in for vector instructions
-  return Cpu::host().obstacle(set.needs & feature::amx);
+  return Cpu::host().fallback_reason(set.needs & feature::amx);
 #else
-  return Cpu::host().obstacle(set.needs);
+  return Cpu::host().fallback_reason(set.needs);
 #endif
 }
 
@@ -40,7 +40,7 @@ auto collect(Kernel (InstructionSet::*kernels)[kCount], const Routines* Instruct
   std::string_view isa = kPortable.name;
   for (const InstructionSet* set : kInstructionSets) {
     level += std::exchange(isa, set->name) != set->name;
-    const std::string why_not = obstacle(*set);
+    const std::string why_not = fallback_reason(*set);
     if (set->*own && why_not.empty()) routines = set->*own;
     for (const Kernel& kernel : set->*kernels) {
       if (kernel.name) all.push_back({kernel, set->name, set->needs, why_not, routines, level});

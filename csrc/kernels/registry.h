@@ -18,14 +18,14 @@ template <class Kernel, class Routines>
 struct Registered : Kernel {
   const char* isa;
   Features needs;
-  std::string obstacle;  // why this machine cannot run it; empty if it can
+  std::string fallback_reason;  // why this machine cannot run it; empty if it can
   const Routines* routines;
   int level;  // of its instruction set, in the order of the max_isa setting
 
   // Zero until it is measured. Tests put other machines' here.
   std::shared_ptr<std::atomic<double>> measured_rate = std::make_shared<std::atomic<double>>();
 
-  bool may_run(int max_level) const { return obstacle.empty() && level <= max_level; }
+  bool may_run(int max_level) const { return fallback_reason.empty() && level <= max_level; }
 
   // One thread's multiply-adds a second, measured once. A feature flag does not say what is fast:
   // `vdpbf16ps` has twice the rate of FMA on some CPUs, and half of it on others.

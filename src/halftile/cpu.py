@@ -13,15 +13,15 @@ FILTER_KERNELS = _core.filter_kernels()
 ALL_KERNELS: Sequence["_core._Kernel"] = [*MATMUL_KERNELS, *FILTER_KERNELS]
 
 
-def obstacle(kernel: "_core._Kernel", max_isa: str | None) -> str | None:
+def fallback_reason(kernel: "_core._Kernel", max_isa: str | None) -> str | None:
     """Why a kernel may not run, if there is a reason."""
     too_new = config.LEVELS.index(kernel.isa) > config.level_of(max_isa)
-    return kernel.obstacle or (f"max_isa is {max_isa}" if too_new else None)
+    return kernel.fallback_reason or (f"max_isa is {max_isa}" if too_new else None)
 
 
 def usable(kernels: Sequence[Kernel], max_isa: str | None) -> list[Kernel]:
     """The kernels that may run, the newest instruction set first."""
-    return [kernel for kernel in reversed(kernels) if obstacle(kernel, max_isa) is None]
+    return [kernel for kernel in reversed(kernels) if fallback_reason(kernel, max_isa) is None]
 
 
 def rate(kernel: "_core._Kernel") -> float:
@@ -81,7 +81,7 @@ class KernelStatus:
     name: str
     isa: str
     role: str
-    obstacle: str | None
+    fallback_reason: str | None
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ def report() -> Report:
         model=system.cpu_model(),
         features=tuple(_core.cpu_features()),
         kernels=tuple(
-            KernelStatus(kernel.name, kernel.isa, role, obstacle(kernel, settings.max_isa))
+            KernelStatus(kernel.name, kernel.isa, role, fallback_reason(kernel, settings.max_isa))
             for role, kernels in roles.items()
             for kernel in kernels
         ),

@@ -17,10 +17,10 @@ def timed(document):
     return [row for row in document["results"] if "contenders" in row]
 
 
-def test_info_lists_every_kernel_with_its_obstacle(command):
+def test_info_lists_every_kernel_with_its_fallback_reason(command):
     lines = command("info").splitlines()
     for kernel in cpu.report().kernels:
-        status = kernel.obstacle or "usable"
+        status = kernel.fallback_reason or "usable"
         assert any(kernel.name in line and status in line for line in lines)
 
 

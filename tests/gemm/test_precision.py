@@ -91,8 +91,8 @@ def test_bf16_operands_take_the_faster_kernel(isa, own_backend, pin_rates, produ
 def test_the_newest_allowed_kernel_runs(isa, left, right):
     kernel = kernel_of(traced(ht.linear, np.ones(3, left), np.ones((2, 3), right))[1])
     alike = [k for k in cpu.MATMUL_KERNELS if (k.a, k.b) == (kernel.a, kernel.b)]
-    assert cpu.obstacle(kernel, isa) is None
-    assert all(cpu.obstacle(newer, isa) for newer in alike[alike.index(kernel) + 1 :])
+    assert cpu.fallback_reason(kernel, isa) is None
+    assert all(cpu.fallback_reason(newer, isa) for newer in alike[alike.index(kernel) + 1 :])
 
 
 @each_product

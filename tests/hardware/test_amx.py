@@ -146,7 +146,7 @@ REFUSED = "refused the permission for AMX: "
 
 @on_the_model
 @pytest.mark.parametrize(
-    ("obstacle", "why"),
+    ("fallback_reason", "why"),
     [
         ("xcr0", "the operating system has not enabled amx_tile"),
         ("palette", "not its tile palette 1"),
@@ -157,5 +157,7 @@ REFUSED = "refused the permission for AMX: "
         (errno.ENOSPC, REFUSED + "a thread's alternate signal stack is too small"),
     ],
 )
-def test_after_a_refusal_the_next_kernel_runs_and_info_says_why(obstacle, why):
-    run_isolated(fall_back, why, obstacle != "bf16", env={"AMX_MODEL_OBSTACLE": str(obstacle)})
+def test_after_a_refusal_the_next_kernel_runs_and_info_says_why(fallback_reason, why):
+    run_isolated(
+        fall_back, why, fallback_reason != "bf16", env={"AMX_MODEL_OBSTACLE": str(fallback_reason)}
+    )

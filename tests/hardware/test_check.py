@@ -23,7 +23,7 @@ def test_every_usable_kernel_passes(capsys):
     assert main(["check"]) == 0
     lines = printed_lines(capsys)
     for kernel in cpu.report().kernels:
-        outcome = f"skipped: {kernel.obstacle}" if kernel.obstacle else "ok: "
+        outcome = f"skipped: {kernel.fallback_reason}" if kernel.fallback_reason else "ok: "
         assert any(line.startswith(f"{kernel.name} {kernel.role} {outcome}") for line in lines)
 
     passed = {line.partition(" ok: ")[0] for line in lines}

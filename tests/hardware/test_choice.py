@@ -40,12 +40,13 @@ def become(monkeypatch):
         machine = MACHINES[name]
         kernels = [
             SimpleNamespace(
-                **entry, obstacle=" ".join(set(entry["needs"]) - set(machine.features.split()))
+                **entry,
+                fallback_reason=" ".join(set(entry["needs"]) - set(machine.features.split())),
             )
             for entry in registry(machine.architecture)
         ]
         for kernel in kernels:
-            kernel.rate = None if kernel.obstacle else 5e10 * machine.rate(kernel.name)
+            kernel.rate = None if kernel.fallback_reason else 5e10 * machine.rate(kernel.name)
         monkeypatch.setattr(cpu, "ALL_KERNELS", kernels)
         monkeypatch.setattr(cpu, "MATMUL_KERNELS", [k for k in kernels if k.role == "matmul"])
         monkeypatch.setattr(cpu, "FILTER_KERNELS", [k for k in kernels if k.role == "filter"])

@@ -29,7 +29,7 @@ bool modelled() {
   return active && active();
 }
 
-bool has_amx() { return Cpu::host().obstacle(feature::amx).empty(); }
+bool has_amx() { return Cpu::host().fallback_reason(feature::amx).empty(); }
 
 // The 64 bytes of a configuration, written from the manual and not from the kernels' struct.
 struct Configuration {

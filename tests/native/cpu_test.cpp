@@ -76,41 +76,42 @@ TEST_CASE("part of a register file is not enough") {
   for (int bit : {17, 18}) CHECK(!(with_every_flag(kTiles ^ 1 << bit).usable & feature::amx_tile));
 }
 
-TEST_CASE("an obstacle names what is missing, and who withholds it") {
+TEST_CASE("an fallback_reason names what is missing, and who withholds it") {
   const Cpu without_fma = Cpu::from_x86({.leaf7_ebx = 0x20, .xcr0 = kYmm}, never_asked);
-  CHECK(without_fma.obstacle(0) == "");
-  CHECK(without_fma.obstacle(feature::avx2) == "");
-  CHECK(without_fma.obstacle(feature::avx2_fma) == "the CPU lacks fma");
-  CHECK(with_every_flag(kYmm).obstacle(feature::avx2_fma) == "");
-  CHECK(with_every_flag(kYmm).obstacle(feature::avx512) ==
+  CHECK(without_fma.fallback_reason(0) == "");
+  CHECK(without_fma.fallback_reason(feature::avx2) == "");
+  CHECK(without_fma.fallback_reason(feature::avx2_fma) == "the CPU lacks fma");
+  CHECK(with_every_flag(kYmm).fallback_reason(feature::avx2_fma) == "");
+  CHECK(with_every_flag(kYmm).fallback_reason(feature::avx512) ==
         "the operating system has not enabled avx512f, avx512dq, avx512bw, avx512vl");
 }
 
 TEST_CASE("AMX needs its flags, its state, its palette and the permission") {
-  CHECK(Cpu::from_x86(kAmxXeon, granted).obstacle(feature::amx | feature::avx512) == "");
+  CHECK(Cpu::from_x86(kAmxXeon, granted).fallback_reason(feature::amx | feature::avx512) == "");
 
-  const auto obstacle = [](const R& registers, int (*request)()) {
+  const auto fallback_reason = [](const R& registers, int (*request)()) {
     const Cpu cpu = Cpu::from_x86(registers, request);
     CHECK(!(cpu.usable & feature::amx));
-    CHECK(cpu.obstacle(feature::avx512 | feature::avx512_vnni | feature::avx512_bf16) == "");
-    return cpu.obstacle(feature::amx);
+    CHECK(cpu.fallback_reason(feature::avx512 | feature::avx512_vnni | feature::avx512_bf16) == "");
+    return cpu.fallback_reason(feature::amx);
   };
   const auto with = [](auto R::* field, auto value) {
     R registers = kAmxXeon;
     registers.*field = value;
     return registers;
   };
-  CHECK(obstacle(with(&R::leaf7_edx, 0u), never_asked) ==
+  CHECK(fallback_reason(with(&R::leaf7_edx, 0u), never_asked) ==
         "the CPU lacks amx_tile, amx_bf16, amx_int8");
-  CHECK(obstacle(with(&R::xcr0, kZmm), never_asked) ==
+  CHECK(fallback_reason(with(&R::xcr0, kZmm), never_asked) ==
         "the operating system has not enabled amx_tile, amx_bf16, amx_int8");
   for (const R& registers : {with(&R::palette1_ebx, 0u), with(&R::palette1_ebx, 0x40040u),
                              with(&R::palette1_ebx, 0x80020u), with(&R::palette1_ecx, 8u)}) {
-    CHECK(obstacle(registers, never_asked) == "the CPU lists AMX, but not its tile palette 1");
+    CHECK(fallback_reason(registers, never_asked) ==
+          "the CPU lists AMX, but not its tile palette 1");
   }
   const std::string refused = "the operating system refused the permission for AMX: ";
-  CHECK(obstacle(kAmxXeon, [] { return EPERM; }) == refused + "Operation not permitted");
-  CHECK(obstacle(kAmxXeon, [] { return ENOSPC; }) ==
+  CHECK(fallback_reason(kAmxXeon, [] { return EPERM; }) == refused + "Operation not permitted");
+  CHECK(fallback_reason(kAmxXeon, [] { return ENOSPC; }) ==
         refused + "a thread's alternate signal stack is too small for the tiles");
 }
 
@@ -121,7 +122,7 @@ TEST_CASE("Linux's capability words give Arm's features") {
   CHECK(usable_names(Cpu::from_hwcaps(0xdfffffff, 0x1f201)) == "neon dotprod bf16 i8mm");  // and 3
   CHECK(usable_names(Cpu::from_hwcaps(0x2, 0x2000)) == "neon i8mm");
   CHECK(usable_names(Cpu::from_hwcaps(0x2, 0x1200)) == "neon");  // SVE's forms of the last two
-  CHECK(Cpu::from_hwcaps(0x10119fff, 0).obstacle(feature::bf16) == "the CPU lacks bf16");
+  CHECK(Cpu::from_hwcaps(0x10119fff, 0).fallback_reason(feature::bf16) == "the CPU lacks bf16");
 }
 
 TEST_CASE("macOS's sysctl names give Arm's features") {

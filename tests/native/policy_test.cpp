@@ -38,7 +38,7 @@ const Machine kMachines[] = {
 std::vector<Multiplier> kernels_of(const Machine& machine) {
   std::vector<Multiplier> kernels = multipliers();
   for (Multiplier& kernel : kernels) {
-    kernel.obstacle = kernel.needs & ~machine.features ? "absent" : "";
+    kernel.fallback_reason = kernel.needs & ~machine.features ? "absent" : "";
     kernel.measured_rate =
         std::make_shared<std::atomic<double>>(kernel.a == Dtype::bfloat16 ? machine.bf16_rate : 1);
   }

@@ -96,7 +96,7 @@ TEST_CASE("registry entries are complete, and named for their tile") {
     CHECK((kernel.multiply && kernel.peak && kernel.routines));
     CHECK(kDepthUnit % kernel.k_step == 0);
   }
-  CHECK(multipliers().front().obstacle.empty());
+  CHECK(multipliers().front().fallback_reason.empty());
 }
 
 TEST_CASE("every shape of tile gives the product, and stays inside its operands") {

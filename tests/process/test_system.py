@@ -227,6 +227,8 @@ def test_info_says_why_a_back_end_is_absent(monkeypatch, capsys):
 def test_the_report_says_why_a_kernel_is_not_used():
     ht.set_config(max_isa="portable", threads=5)
     report = cpu.report()
-    assert all(bool(kernel.obstacle) == (kernel.isa != "portable") for kernel in report.kernels)
+    assert all(
+        bool(kernel.fallback_reason) == (kernel.isa != "portable") for kernel in report.kernels
+    )
     assert (report.threads, report.threads_source) == (5, "the threads setting")
     assert min(report.caches) > 0

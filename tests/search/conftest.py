@@ -20,8 +20,8 @@ def force(override):
     """A function that makes every search use one filter kernel, or skips if it cannot run."""
 
     def use(kernel):
-        if kernel.obstacle:
-            pytest.skip(f"{kernel.isa} cannot run here: {kernel.obstacle}")
+        if kernel.fallback_reason:
+            pytest.skip(f"{kernel.isa} cannot run here: {kernel.fallback_reason}")
         override(filter=kernel)
         return kernel
 

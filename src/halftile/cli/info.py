@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> int:
         print(textwrap.fill(value, 100, initial_indent=f"{name:17}", subsequent_indent=" " * 17))
 
     kernels = [
-        (kernel.name, kernel.role, kernel.isa, kernel.obstacle or "usable")
+        (kernel.name, kernel.role, kernel.isa, kernel.fallback_reason or "usable")
         for kernel in report.kernels
     ]
     print_table(("Kernel", "Role", "Instruction set", "Status"), kernels, text=4)

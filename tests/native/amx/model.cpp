@@ -39,7 +39,7 @@ constexpr std::uint32_t kBf16Flag = 1 << 22, kTileFlag = 1 << 24, kInt8Flag = 1 
 constexpr int kTileConfigState = 17, kTileDataState = 18;
 
 bool active = false;
-std::string_view obstacle;
+std::string_view fallback_reason;
 std::atomic<bool> permitted = false;
 std::atomic<long> requests = 0, products = 0;
 struct sigaction programs_action;  // for SIGILL
@@ -59,7 +59,7 @@ int real_sigaction(int number, const struct sigaction* action, struct sigaction*
 // Returns false for an encoding that is no instruction.
 bool execute(const Instruction& i) {
   using enum Prefix;
-  if (obstacle == "xcr0") fault("the system has not enabled the tiles");
+  if (fallback_reason == "xcr0") fault("the system has not enabled the tiles");
   if (i.opcode == 0x49 && i.vvvv == 0 && i.reg == 0) {
     char* const address = reinterpret_cast<char*>(i.base + i.scaled);
     if (i.has_memory && i.prefix == none) return unit.load_configuration(address), true;
@@ -73,7 +73,7 @@ bool execute(const Instruction& i) {
     unit.zero(i.reg);
   } else if (i.opcode == 0x4b && i.vvvv == 0 && i.has_sib && i.prefix != none) {
     i.prefix == xf3 ? unit.store(i.reg, rows, i.scaled) : unit.load(i.reg, rows, i.scaled);
-  } else if (i.opcode == 0x5c && !i.has_memory && i.prefix == xf3 && obstacle != "bf16") {
+  } else if (i.opcode == 0x5c && !i.has_memory && i.prefix == xf3 && fallback_reason != "bf16") {
     unit.multiply_bfloat16(i.reg, i.rm, i.vvvv);
     ++products;
   } else if (i.opcode == 0x5e && !i.has_memory) {
@@ -109,17 +109,17 @@ long on_permission_call(long code, long argument) {
   }
   ++requests;
   const int error = argument != kTileDataState ? EOPNOTSUPP
-                    : obstacle.empty()         ? 0
-                                               : std::atoi(obstacle.data());
+                    : fallback_reason.empty()  ? 0
+                                               : std::atoi(fallback_reason.data());
   if (error) return errno = error, -1;
-  permitted = obstacle != "ignored";
+  permitted = fallback_reason != "ignored";
   return 0;
 }
 
 [[gnu::constructor]] void install() {
   unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
   if (__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) && edx & kTileFlag) return;
-  if (const char* text = std::getenv("AMX_MODEL_OBSTACLE")) obstacle = text;
+  if (const char* text = std::getenv("AMX_MODEL_OBSTACLE")) fallback_reason = text;
   struct sigaction action = {};
   action.sa_sigaction = on_illegal_instruction;
   action.sa_flags = SA_SIGINFO;
@@ -135,9 +135,9 @@ void fault(const char* reason) {
 
 EXPORTED void halftile_test_edit_cpu_registers(CpuRegisters* registers) {
   if (!active) return;
-  registers->leaf7_edx |= kTileFlag | kInt8Flag | (obstacle == "bf16" ? 0 : kBf16Flag);
-  if (obstacle != "xcr0") registers->xcr0 |= 1 << kTileConfigState | 1 << kTileDataState;
-  if (obstacle != "palette") {
+  registers->leaf7_edx |= kTileFlag | kInt8Flag | (fallback_reason == "bf16" ? 0 : kBf16Flag);
+  if (fallback_reason != "xcr0") registers->xcr0 |= 1 << kTileConfigState | 1 << kTileDataState;
+  if (fallback_reason != "palette") {
     registers->palette1_ebx = 8 << 16 | 64;
     registers->palette1_ecx = 16;
   }
@@ -158,7 +158,7 @@ EXPORTED long syscall(long number, ...) noexcept {
   va_start(arguments, number);
   for (long& value : a) value = va_arg(arguments, long);
   va_end(arguments);
-  if (active && obstacle != "kernel" && number == SYS_arch_prctl &&
+  if (active && fallback_reason != "kernel" && number == SYS_arch_prctl &&
       (a[0] == ARCH_REQ_XCOMP_PERM || a[0] == ARCH_GET_XCOMP_PERM)) {
     return on_permission_call(a[0], a[1]);
   }

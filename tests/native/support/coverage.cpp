@@ -10,7 +10,7 @@ namespace {
 struct Record {
   std::string name;
   std::string isa;
-  std::string obstacle;
+  std::string fallback_reason;
 };
 
 std::vector<Record> records;
@@ -27,24 +27,24 @@ std::set<std::string> split(const std::string& text) {
 
 void select_only(const std::string& sets) { selected = split(sets); }
 
-bool is_selected(const char* isa, const std::string& obstacle) {
-  if (selected.contains(isa)) REQUIRE(obstacle == "");
+bool is_selected(const char* isa, const std::string& fallback_reason) {
+  if (selected.contains(isa)) REQUIRE(fallback_reason == "");
   return selected.empty() || selected.contains(isa);
 }
 
-void record_kernel(const char* name, const char* isa, const std::string& obstacle) {
+void record_kernel(const char* name, const char* isa, const std::string& fallback_reason) {
   for (const Record& record : records) {
     if (record.name == name) return;
   }
-  records.push_back({name, isa, obstacle});
+  records.push_back({name, isa, fallback_reason});
 }
 
 void print_coverage() {
-  for (const auto& [name, isa, obstacle] : records) {
-    if (obstacle.empty()) {
+  for (const auto& [name, isa, fallback_reason] : records) {
+    if (fallback_reason.empty()) {
       std::printf("ran      %s\n", name.c_str());
     } else {
-      std::printf("skipped  %s: %s\n", name.c_str(), obstacle.c_str());
+      std::printf("skipped  %s: %s\n", name.c_str(), fallback_reason.c_str());
     }
   }
 }
@@ -53,7 +53,7 @@ bool ran_exactly(const std::string& wanted) {
   const std::set<std::string> required = split(wanted);
   std::set<std::string> ran;
   for (const Record& record : records) {
-    if (record.obstacle.empty()) ran.insert(record.isa);
+    if (record.fallback_reason.empty()) ran.insert(record.isa);
   }
 
   for (const std::string& isa : required) {

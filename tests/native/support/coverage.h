@@ -11,7 +11,7 @@
 
 namespace halftile::test {
 
-void record_kernel(const char* name, const char* isa, const std::string& obstacle);
+void record_kernel(const char* name, const char* isa, const std::string& fallback_reason);
 void print_coverage();
 
 // Whether the instruction sets that ran are those of a comma-separated list. If not, says so.
@@ -20,15 +20,15 @@ bool ran_exactly(const std::string& wanted);
 // Limits the tests to the kernels of a comma-separated list of instruction sets. Each of those must
 // then be usable.
 void select_only(const std::string& sets);
-bool is_selected(const char* isa, const std::string& obstacle);
+bool is_selected(const char* isa, const std::string& fallback_reason);
 
 // Calls body(kernel) for each of a registry's kernels that this machine can run.
 template <class Kernel, class Body>
 void for_each_kernel(const std::vector<Kernel>& registry, const Body& body) {
   for (const Kernel& kernel : registry) {
-    if (!is_selected(kernel.isa, kernel.obstacle)) continue;
-    record_kernel(kernel.name, kernel.isa, kernel.obstacle);
-    if (!kernel.obstacle.empty()) continue;
+    if (!is_selected(kernel.isa, kernel.fallback_reason)) continue;
+    record_kernel(kernel.name, kernel.isa, kernel.fallback_reason);
+    if (!kernel.fallback_reason.empty()) continue;
     INFO("kernel ", std::string(kernel.name));
     body(kernel);
   }
@@ -47,7 +47,7 @@ template <class Kernel, class Body>
 void for_each_routines(const std::vector<Kernel>& registry, const Body& body) {
   const void* previous = nullptr;
   for (const Kernel& kernel : registry) {
-    if (!kernel.obstacle.empty() || kernel.routines == previous) continue;
+    if (!kernel.fallback_reason.empty() || kernel.routines == previous) continue;
     previous = kernel.routines;
     INFO("routines of ", std::string(kernel.isa));
     body(*kernel.routines);

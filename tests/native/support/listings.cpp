@@ -90,7 +90,7 @@ void list_searches() {
       const SearchRows rows(90, columns, dtype, Edge::back,
                             [&](Size, Size) { return random.signed_unit(); });
       for (const Filter& filter : filters()) {
-        if (!filter.obstacle.empty()) continue;
+        if (!filter.fallback_reason.empty()) continue;
         std::printf("metric %d, type %d, %td columns: %016" PRIx64 "\n", static_cast<int>(metric),
                     static_cast<int>(dtype), columns, search(filter, metric, rows.view()));
       }

@@ -18,7 +18,7 @@ from halftile.cli.tables import print_paragraph
 class _Check(NamedTuple):
     name: str
     role: str
-    obstacle: str | None
+    fallback_reason: str | None
     run: Callable[[], str]  # says what it found to be right
 
 
@@ -32,8 +32,8 @@ def run(args: argparse.Namespace) -> int:
         # The name goes out first, so that a crash leaves its cause on the screen.
         print(f"{check.name:24}{check.role:12}", end="", flush=True)
         try:
-            if check.obstacle:
-                raise CannotRun(check.obstacle)
+            if check.fallback_reason:
+                raise CannotRun(check.fallback_reason)
             print(f"ok: {check.run()}")
             passed += 1
         except CannotRun as why:
@@ -54,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
 def _checks() -> Iterator[_Check]:
     max_isa = ht.get_config()["max_isa"]
     for kernel in cpu.MATMUL_KERNELS:
-        why = cpu.obstacle(kernel, max_isa)
+        why = cpu.fallback_reason(kernel, max_isa)
         multiply = products.check_integer_kernel if kernel.b == "int8" else products.check_kernel
         yield _Check(kernel.name, "matmul", why, partial(multiply, kernel))
         if kernel.b == "bfloat16" and not why:
@@ -62,7 +62,7 @@ def _checks() -> Iterator[_Check]:
                 kernel.name, "compressed", why, partial(products.check_compression, kernel)
             )
     for each in cpu.FILTER_KERNELS:
-        why = cpu.obstacle(each, max_isa)
+        why = cpu.fallback_reason(each, max_isa)
         yield _Check(each.name, "filter", why, partial(searches.check_filter, each))
     for backend, dtype in itertools.product(cpu.BACKENDS[1:], (F32, BF16)):
         check = partial(products.check_backend, backend, dtype)
