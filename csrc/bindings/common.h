@@ -18,6 +18,7 @@ void bind_machine(nb::module_& module);
 void bind_host(nb::module_& module);
 void bind_weights(nb::module_& module);
 void bind_gemm(nb::module_& module);
+void bind_models(nb::module_& module);
 void bind_search(nb::module_& module);
 
 // The memory of an array or a tensor, which owns the shape and the strides.

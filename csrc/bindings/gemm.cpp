@@ -28,16 +28,6 @@ std::optional<Right> right_of(nb::handle object, Kind kind) {
   return Right{{kind == kMatmul ? view->matrix().transposed() : view->matrix()}, view};
 }
 
-std::optional<Activation> activation_of(nb::handle name) {
-  if (name.is_none()) return Activation::none;
-  constexpr const char* kNames[] = {"relu", "gelu", "gelu_tanh", "silu"};
-  for (int i = 0; i < std::ssize(kNames) && PyUnicode_Check(name.ptr()); ++i) {
-    if (PyUnicode_CompareWithASCIIString(name.ptr(), kNames[i]) == 0)
-      return static_cast<Activation>(i + 1);
-  }
-  return {};
-}
-
 // The stride of an operand along the batch axis that is `back` axes before the result's last.
 Size batch_stride(const View& view, Size back, Size count) {
   const Size axis = view.ndim() - 1 - back;
@@ -136,6 +126,16 @@ void bind_backends(nb::module_& module) {
 }
 
 }  // namespace
+
+std::optional<Activation> activation_of(nb::handle name) {
+  if (name.is_none()) return Activation::none;
+  constexpr const char* kNames[] = {"relu", "gelu", "gelu_tanh", "silu"};
+  for (int i = 0; i < std::ssize(kNames) && PyUnicode_Check(name.ptr()); ++i) {
+    if (PyUnicode_CompareWithASCIIString(name.ptr(), kNames[i]) == 0)
+      return static_cast<Activation>(i + 1);
+  }
+  return {};
+}
 
 void bind_gemm(nb::module_& module) {
   bind_kernel(module, "MatmulKernel", "matmul_kernels", multipliers())

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "bindings/common.h"
+#include "kernels/routines.h"
 
 namespace halftile::bindings {
 
@@ -29,5 +30,8 @@ inline std::optional<View> view_of(nb::handle object) {
 std::pair<nb::object, View> new_array(std::span<const Size> shape, Dtype dtype);
 std::pair<nb::object, View> new_tensor(std::span<const Size> shape,
                                        Dtype dtype);  // once one has been viewed
+
+// From None or an activation's name. Gives nothing for any other object.
+std::optional<Activation> activation_of(nb::handle name);
 
 }  // namespace halftile::bindings

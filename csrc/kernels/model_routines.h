@@ -6,6 +6,9 @@
 
 namespace halftile {
 
+// Attention sums over whole groups of this many positions, which is AMX's step along K in BF16.
+inline constexpr Size kPositionUnit = 32;
+
 // normalised(x) * weight + bias. Either result may be null, and `wide` may be `x` or `bias`.
 struct Norm {
   const float* x;
@@ -33,7 +36,7 @@ struct PanelRows {
 // Softmax weights before their division, from scale * scores, softly capped, plus a bias.
 struct Softmax {
   float* scores;  // overwritten
-  Size count;     // a multiple of kDepthUnit
+  Size count;     // a multiple of kPositionUnit
   Size first;     // weights outside [first, end) are zero, whatever their scores
   Size end;
   float scale;        // above zero
@@ -74,7 +77,7 @@ struct ModelRoutines {
   float (*largest)(const float* x, Size count);
 
   // A key is a column of its panel. Values lie along K, and zeros follow the last one up to a
-  // multiple of kDepthUnit.
+  // multiple of kPositionUnit.
   void (*store_keys)(const PanelRows& keys);
   void (*store_values)(const PanelRows& values);
 

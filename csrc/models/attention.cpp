@@ -65,8 +65,8 @@ void Attention::attend_strip(std::span<const Query> queries, Size start, const c
     }
   }
   if (low >= high) return;
-  low -= low % std::max<Size>(kernel_.nr, kDepthUnit);
-  const Size count = round_up(high - low, kDepthUnit);
+  low -= low % std::max<Size>(kernel_.nr, kPositionUnit);
+  const Size count = round_up(high - low, kPositionUnit);
 
   const int rows = static_cast<int>(queries.size());
   const Size item = size_of(kernel_.a), query_stride = round_up(depth_ * item, kCacheLine);

@@ -242,3 +242,61 @@ def dbscan(
     progress: _Progress,
     /,
 ) -> _Counts: ...
+
+class KvCache:
+    def shrink(self, positions: int, /) -> None: ...
+
+class Sampling:
+    def __init__(
+        self,
+        *,
+        temperature: float,
+        top_k: int,
+        top_p: float,
+        repetition_penalty: float,
+        seed: int,
+        end_tokens: Sequence[int],
+        first_end: int,
+    ) -> None: ...
+
+class StepLog:
+    products: float
+    attention: float
+    output: float
+    other: float
+    backend: str
+    kernel: str
+    reason: str
+
+# A cache, the tokens so far, the first of them to read, and how many of the last give logits.
+_Feed = tuple[KvCache, NDArray[Any], int, int, Sampling | None]
+
+class Decoder:
+    vocabulary: int
+    nbytes: int
+    def __init__(
+        self,
+        *,
+        embeddings: PackedWeight,
+        layers: list[dict[str, Any]],
+        final_norm: NDArray[Any],
+        output: PackedWeight,
+        heads: int,
+        kv_heads: int,
+        head_size: int,
+        activation: str,
+        epsilon: float,
+        embedding_scale: float,
+        query_scale: float,
+        attention_cap: float,
+        logit_cap: float,
+        frequencies: NDArray[Any],
+        sliding_frequencies: NDArray[Any] | None,
+        may_round: bool,
+        settings: Settings,
+    ) -> None: ...
+    def new_cache(self) -> KvCache: ...
+    def logits(self, feed: _Feed, out: NDArray[Any], threads: int, log: StepLog | None) -> None: ...
+    def step(
+        self, feeds: Sequence[_Feed], threads: int, log: StepLog | None
+    ) -> list[tuple[int, float]]: ...

@@ -1,7 +1,6 @@
 // The parts of attention that are not products: filling the panels, and the softmax.
 #pragma once
 
-#include "kernels/kernel.h"
 #include "kernels/model_routines.h"
 #include "kernels/simd/activations.h"
 
@@ -66,7 +65,7 @@ void store_values(const PanelRows& values) {
       const char* const at = from + (position - first) * stride + 4 * col;
       return lanes >= kLanes ? load<Floats>(at) : load_part<Floats>(at, 4 * lanes);
     };
-    for (Size word = first / per_word; word < round_up(end, kDepthUnit) / per_word; ++word) {
+    for (Size word = first / per_word; word < round_up(end, kPositionUnit) / per_word; ++word) {
       char* const to = column + word * word_row;
       if (dtype == Dtype::float32) {
         store(to, value(word));
@@ -84,7 +83,7 @@ void store_values(const PanelRows& values) {
 template <Dtype kDtype>
 SoftmaxTotals softmax_as(const Softmax row) {
   constexpr Size kStep = 2 * kLanes, kBytes = size_of(kDtype);
-  static_assert(kDepthUnit % kStep == 0);
+  static_assert(kPositionUnit % kStep == 0);
   float* const scores = row.scores;
   const Size begin = row.first / kStep * kStep, stop = round_up(row.end, kStep);
 

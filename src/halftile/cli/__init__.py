@@ -21,6 +21,7 @@ _COMMANDS = {
         "find all pairs of close rows, such as duplicates",
     ),
     "index": (".search.parsers:index", "save rows as an index, and search it"),
+    "generate": (".model_parsers:generate", "answer a prompt with a language model, or chat"),
     "info": (".parsers:info", "show the CPU, its kernels and the settings"),
     "check": (".parsers:check", "run every usable kernel against a reference"),
     "tune": (".parsers:tune", "tune shapes or a model's weights ahead of time"),
@@ -32,6 +33,7 @@ _EXAMPLES = """examples:
   halftile dbscan points.npy --eps 0.3 --plot clusters.png
   halftile pairs embeddings.parquet --metric cosine --radius 0.02 -o duplicates.csv
   halftile index build items.npy -o items.index
+  halftile generate HuggingFaceTB/SmolLM2-135M-Instruct "Why is the sky blue?"
   halftile bench knn --quick
 
 `halftile COMMAND --help` has a command's options."""

@@ -137,8 +137,9 @@ class Tensors:
     def __contains__(self, name: str) -> bool:
         return name in self._stored
 
-    def __len__(self) -> int:
-        return len(self._stored)
+    @property
+    def nbytes(self) -> int:
+        return sum(path.stat().st_size for path in {s.path for s in self._stored.values()})
 
     def check(self, shapes: Mapping[str, Shape], unused: str) -> None:
         """Require these float tensors, and no others but those whose names match `unused`."""

@@ -1,0 +1,107 @@
+"""``halftile generate``: a language model's answer to one prompt, or a chat with it."""
+
+import argparse
+import contextlib
+import dataclasses
+import io
+import sys
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from halftile.cli.errors import CommandError
+from halftile.cli.messages import counted, say
+from halftile.cli.tables import figure
+from halftile.models import Generation, LanguageModel
+from halftile.models.options import Options
+
+
+def run(args: argparse.Namespace) -> int:
+    """Answer the prompt, or chat if there is none and standard input is a terminal."""
+    options = {field.name: getattr(args, field.name) for field in dataclasses.fields(Options)}
+    chatting = args.prompt is None and sys.stdin is not None and sys.stdin.isatty()
+    prompt = _read_prompt() if args.prompt is None and not chatting else args.prompt
+    if prompt == "":
+        raise CommandError("the prompt is empty")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a model can write what the locale cannot
+
+    with _reported():
+        Options(**options)  # before a download that may take minutes
+        model = LanguageModel.load(
+            args.model, dtype=args.dtype, quantize=args.quantize, revision=args.revision
+        )
+        raw = args.raw or model.chat_template is None
+        if raw and args.system is not None:
+            raise CommandError(f"--system needs a chat template, and {args.model} has none")
+        messages = [] if args.system is None else [{"role": "system", "content": args.system}]
+        if chatting:
+            _chat(model, None if raw else messages, options)
+        else:
+            _answer(model, prompt if raw else [*messages, _from_user(prompt)], options)
+    return 0
+
+
+def _read_prompt() -> str:
+    try:
+        return "" if sys.stdin is None else sys.stdin.buffer.read().decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise CommandError(f"standard input is not UTF-8 text: {error}") from error
+
+
+def _from_user(text: str) -> dict[str, str]:
+    return {"role": "user", "content": text}
+
+
+def _chat(
+    model: LanguageModel, messages: list[dict[str, str]] | None, options: dict[str, Any]
+) -> None:
+    """Without `messages`, each line is continued on its own."""
+    with contextlib.suppress(ImportError):
+        import readline  # noqa: F401  (gives `input` editing and history)
+    say("Ctrl-C stops an answer, and Ctrl-D ends the chat.")
+    while True:
+        try:
+            line = input("> ")
+        except EOFError:
+            return say("")
+        if not line.strip():
+            continue
+        try:
+            if messages is None:
+                _answer(model, line, options)
+            else:
+                text = _answer(model, [*messages, _from_user(line)], options).text
+                messages += [_from_user(line), {"role": "assistant", "content": text}]
+        except KeyboardInterrupt:
+            say("\nStopped. That turn is left out of the chat.")
+
+
+def _answer(model: LanguageModel, prompt: Any, options: dict[str, Any]) -> Generation:
+    """Print the answer as it comes, and then its speed."""
+    start, first = time.perf_counter(), None
+    pieces = model.stream(prompt, **options)
+    while True:
+        try:
+            print(next(pieces), end="", flush=True)
+        except StopIteration as finished:
+            result: Generation = finished.value
+            break
+        first = first or time.perf_counter()
+    end, count = time.perf_counter(), len(result.tokens)
+    print(flush=True)
+    seconds = end - start if first is None or count == 1 else (end - first) * count / (count - 1)
+    cut = ", cut off by the length limit" if result.finish_reason == "length" else ""
+    say(
+        f"{counted(count, 'token')}{cut}; the first after {figure((first or end) - start)} s, "
+        f"then {figure(count / seconds)} tokens a second"
+    )
+    return result
+
+
+@contextlib.contextmanager
+def _reported() -> Iterator[None]:
+    try:
+        yield
+    except (ImportError, MemoryError, ValueError) as error:
+        raise CommandError(str(error) or "out of memory") from error

@@ -1,0 +1,100 @@
+"""Run prompts to the end of their answers. Each step reads the weights once for all of them."""
+
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from halftile import _core, config, profiling
+from halftile.arrays import F32, Array
+from halftile.models.answer import Answer
+
+STEP_ROWS = 512  # the most tokens in a step, beyond which the products gain nothing
+_MOST_ANSWERS = 32  # at once, since each holds a cache
+_ZONES = ("products", "attention", "output", "other")
+
+
+@dataclass
+class _Running:
+    answer: Answer
+    cache: _core.KvCache
+    read: int  # how many of the answer's tokens the cache holds
+
+
+class Engine:
+    """Threads may share one. The cache of the last answer to end is kept for the next to start."""
+
+    def __init__(self, decoder: _core.Decoder) -> None:
+        self.decoder = decoder
+        self._idle: deque[_Running] = deque(maxlen=1)
+
+    def logits(self, tokens: Array) -> Array:
+        cache, out = self.decoder.new_cache(), np.empty((len(tokens), self.decoder.vocabulary), F32)
+        log = _core.StepLog() if profiling.active() else None
+        for first in range(0, len(tokens), STEP_ROWS):
+            end = min(first + STEP_ROWS, len(tokens))
+            feed = (cache, tokens[:end], first, end - first, None)
+            self.decoder.logits(feed, out[first:end], config.current().thread_count(), log)
+        self._record("logits", len(tokens), log, {})
+        return out
+
+    def run(self, answers: Iterable[Answer], speculate: bool) -> Iterator[None]:
+        """Advance the answers until all have ended, and yield after each step."""
+        waiting = deque(answer for answer in answers if answer.finish_reason is None)
+        running: list[_Running] = []
+        counts: Counter[str] = Counter()
+        log = _core.StepLog() if profiling.active() else None
+        try:
+            while waiting or running:
+                while waiting and len(running) < _MOST_ANSWERS:
+                    running.append(self._start(waiting.popleft(), counts))
+                self._step(running, log, counts)
+                self._idle.extend(r for r in running if r.answer.finish_reason is not None)
+                running = [r for r in running if r.answer.finish_reason is None]
+                yield
+        finally:
+            self._idle.extend(r for r in running if r.answer.finish_reason is None)
+            self._record("generate", counts["prompt_tokens"] + counts["new_tokens"], log, counts)
+
+    def _start(self, answer: Answer, counts: Counter[str]) -> _Running:
+        counts["prompt_tokens"] += answer.length
+        try:
+            last = self._idle.pop()
+        except IndexError:
+            counts["reused_tokens"] += 0
+            return _Running(answer, self.decoder.new_cache(), 0)
+        most = min(last.read, answer.length - 1)  # the last token is read again, for its logits
+        differences = np.flatnonzero(last.answer.tokens[:most] != answer.tokens[:most])
+        shared = int(differences[0]) if differences.size else most
+        counts["reused_tokens"] += shared
+        last.cache.shrink(answer.length)
+        return _Running(answer, last.cache, shared)
+
+    def _step(
+        self, running: list[_Running], log: _core.StepLog | None, counts: Counter[str]
+    ) -> None:
+        feeds, rows = [], STEP_ROWS
+        for each in running:
+            answer = each.answer
+            end = min(answer.length, each.read + rows)
+            outputs = int(end == answer.length)
+            feeds.append((each.cache, answer.tokens[:end], each.read, outputs, answer.sampling))
+            rows -= end - each.read
+            if rows == 0:
+                break
+        picks = iter(self.decoder.step(feeds, config.current().thread_count(), log))
+        counts["steps"] += 1
+        for each, (_, tokens, _, outputs, _) in zip(running, feeds, strict=False):
+            each.read = len(tokens)
+            if outputs:
+                each.answer.add(next(picks)[0])
+                counts["new_tokens"] += 1
+
+    def _record(
+        self, op: str, tokens: int, log: _core.StepLog | None, counts: dict[str, int]
+    ) -> None:
+        if log is not None:
+            zones = {name: getattr(log, name) for name in _ZONES}
+            how = log.backend, log.kernel, log.reason
+            profiling.record(profiling.Call(op, (tokens,), *how, zones, dict(counts)))
