@@ -16,6 +16,7 @@ from halftile.cli.commands import add_commands
 _BENCHMARKS = {
     "matmul": ("halftile_bench.matmul", "matrix multiplication"),
     "model": ("halftile_bench.model", "a language model's prompts and generation"),
+    "generate": ("halftile_bench.generate", "halftile.models beside llama.cpp and transformers"),
     "knn": ("halftile_bench.search.knn", "nearest neighbours and pairwise distances"),
     "dbscan": ("halftile_bench.search.dbscan", "DBSCAN clustering"),
     "dask": ("halftile_bench.dask", "a search on Dask workers, beside one process"),

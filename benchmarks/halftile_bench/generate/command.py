@@ -1,0 +1,261 @@
+"""The course of a run of ``halftile bench generate``."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+from halftile import ceilings
+from halftile.arrays import Array
+from halftile.cli.errors import CommandError
+from halftile.cli.tables import figure, print_heading, print_paragraph, print_table
+from halftile.models import CheckpointError, LanguageModel
+from halftile.models.architecture import read_architecture
+from halftile.models.checkpoint import Checkpoint
+from halftile_bench.footprint import megabytes
+from halftile_bench.generate import SUITES, contenders, start
+from halftile_bench.generate.contenders import CONTENDERS
+from halftile_bench.generate.jobs import CHATS, Continuation, Source
+from halftile_bench.model import sources
+from halftile_bench.race import Lane, Schedule, race
+from halftile_bench.run import Run
+from halftile_bench.worker import WorkerError
+
+_FULL = Schedule(rounds=9, turn=0.1, budget=15, behind=10, patience=60)
+_QUICK = Schedule(rounds=3, turn=0.02, budget=2, behind=10, patience=5)
+
+_PLAIN = ("halftile-plain", "halftile-int8-plain")
+_LLAMA = ("llama-bf16", "llama-q8_0")
+_LABELS = {contender.name: contender.label for contender in CONTENDERS}
+
+# For each suite, which of our forms are compared with the best of which others.
+_LOSSLESS = ("halftile-plain", ["llama-bf16", "torch"])
+_INT8 = ("halftile-int8-plain", ["llama-q8_0"])
+_SPECULATING = [("halftile", ["llama-q8_0"]), ("halftile", ["halftile-plain"])]
+
+
+@dataclass(frozen=True)
+class Sizes:
+    new: int
+    context: int
+    prompt: int
+    checked: int  # random tokens, for a model that cannot chat
+
+
+def main(args: argparse.Namespace) -> int:
+    """Run the benchmark, and return the exit status."""
+    run = Run("generate", args, CONTENDERS, _QUICK if args.quick else _FULL)
+    name = run.facts["model"] = args.name or ("gemma3-tiny" if args.quick else sources.SMOLLM2)
+    sizes = Sizes(8, 300, 64, 16) if args.quick else Sizes(96, 2000, 512, 128)
+    sizes = replace(sizes, new=args.new_tokens or sizes.new)
+    with (
+        sources.checkpoint(name, sizes.context + sizes.new) as checkpoint,
+        TemporaryDirectory(prefix="halftile-") as folder,
+    ):
+        Path(args.gguf or folder).mkdir(parents=True, exist_ok=True)
+        try:
+            suites = Suites(run, Source(checkpoint, args.gguf or folder), sizes)
+        except CheckpointError as error:
+            raise CommandError(str(error)) from error
+        with run:
+            print_paragraph(f"Model: {name}{', with random weights' * (name in sources.RANDOM)}")
+            for suite in SUITES:
+                if suite in (args.suite or SUITES):
+                    getattr(suites, suite)()
+                    run.print_notes()
+    return run.status
+
+
+class Suites:
+    def __init__(self, run: Run, source: Source, sizes: Sizes) -> None:
+        self._run, self._sizes = run, sizes
+        self._checkpoint = Checkpoint(source.checkpoint)
+        self._model = read_architecture(self._checkpoint.config)
+        self._exact = LanguageModel.load(source.checkpoint, dtype=np.float32)
+        self._source = replace(source, end_tokens=tuple(self._exact._end_tokens))
+        self._chats = self._exact.chat_template is not None
+
+    def divergence(self) -> None:
+        texts = [self._random(self._sizes.checked)]
+        if self._chats:
+            answers = self._exact.generate_batch(self._prompts, max_new_tokens=self._sizes.new)
+            texts = [(*p, *a.tokens) for p, a in zip(self._prompts, answers, strict=True)]
+        lanes = self._lanes(*_PLAIN, *_LLAMA, "torch")
+        rows: dict[str, list[Array]] = {}
+        for text in texts:
+            exact = _log_softmax(self._exact.logits(text))
+            for lane in lanes:
+                if (logits := self._ask(lane, contenders.logits, list(text))) is not None:
+                    own = _log_softmax(logits)
+                    each = (np.exp(exact) * (exact - own)).sum(1), own.argmax(1) == exact.argmax(1)
+                    rows.setdefault(lane.contender.name, []).append(np.stack(each))
+        means = {name: np.hstack(parts).mean(1).tolist() for name, parts in rows.items()}
+        count = sum(map(len, texts))
+        self._run.record("divergence", tokens=count, divergence_and_agreement=means)
+        _print(
+            "Divergence",
+            f"The mean KL divergence from halftile's float32, over {count:,} tokens"
+            f"{' of the chats and their answers' if self._chats else ', which are random'}.",
+            ["KL divergence", "Same best token"],
+            {name: [f"{kl:.2e}", f"{same:.1%}"] for name, (kl, same) in means.items()},
+        )
+
+    def chat(self) -> None:
+        new, chats = self._sizes.new, self._chats
+        jobs = [Continuation(self._source, (p,), new, may_end=chats) for p in self._prompts]
+        # Random weights repeat themselves, which would flatter speculation.
+        speculating = ["halftile", "halftile-int8"] if chats else []
+        what = f"{len(jobs)} chat prompts" if chats else "a random prompt"
+        caption = f"Greedy answers of up to {new} tokens to {what}, already read."
+        self._speeds("chat", caption, jobs, [*speculating, *_PLAIN, *_LLAMA])
+
+    def context(self) -> None:
+        count, new = self._sizes.context, min(self._sizes.new, 32)
+        job = Continuation(self._source, (self._random(count),), new)
+        caption = f"{new} greedy tokens after {count:,} random ones, already read."
+        self._speeds("context", caption, [job], [*_PLAIN, *_LLAMA])
+
+    def prompt(self) -> None:
+        job = Continuation(self._source, (self._random(self._sizes.prompt),), 1, fresh=True)
+        caption = f"Reading {self._sizes.prompt} random tokens, and choosing the next."
+        self._speeds("prompt", caption, [job], [*_PLAIN, *_LLAMA, "torch"])
+
+    def batch(self) -> None:
+        lanes, prompts = self._lanes(*_PLAIN), [self._random(8, seed) for seed in range(8)]
+        one, eight = (
+            self._race("batch", [Continuation(self._source, some, self._sizes.new)], lanes)
+            for some in ((prompts[0],), tuple(prompts))
+        )
+        gains = {name: eight[name] / one[name] for name in one if name in eight}
+        _print(
+            "Batch",
+            f"Tokens a second in all, for {self._sizes.new} after each prompt of 8.",
+            ["One prompt", "Eight prompts", "Gain"],
+            {n: [figure(one[n]), figure(eight[n]), f"{gain:.2f}×"] for n, gain in gains.items()},
+        )
+        for name, gain in gains.items():
+            self._run.summarise(f"Eight prompts over one: {_LABELS[name]}", max, [gain])
+
+    def start(self) -> None:
+        prompt = _messages(CHATS[0]) if self._chats else self._prompts[0]
+        names = [lane.contender.name for lane in self._lanes("halftile", *_PLAIN, "torch")]
+        starts: dict[str, list[start.Start]] = {name: [] for name in names}
+        for _ in range(min(self._run.schedule.rounds, 3)):
+            for name in names:
+                new = 2 if name == "torch" else self._sizes.new
+                starts[name].append(start.measure(name, self._source.checkpoint, prompt, new))
+        best = {name: min(each, key=lambda s: s.seconds) for name, each in starts.items()}
+        stored = self._checkpoint.tensors().nbytes
+        self._run.record("start", stored=stored, starts={n: asdict(s) for n, s in best.items()})
+        _print(
+            "Start",
+            "From a new process to its first token, with the files cached, and the process's peak "
+            f"memory by the end of an answer. The checkpoint has {megabytes(stored)} MB.",
+            ["Seconds", "Peak MB", "Of which imports", "Peak over checkpoint"],
+            {
+                name: [
+                    figure(s.seconds),
+                    *map(megabytes, (s.peak_bytes, s.imported_bytes)),
+                    f"{s.peak_bytes / stored:.2f}×",
+                ]
+                for name, s in best.items()
+            },
+        )
+
+    def _speeds(self, suite: str, caption: str, jobs: list[Continuation], names: list[str]) -> None:
+        lanes = self._lanes(*names)
+        bandwidths: list[float] = []
+        sizes = {lane.contender.name: self._ask(lane, contenders.weight_bytes) for lane in lanes}
+
+        def measure_ceiling(_: float) -> None:
+            if suite != "prompt" and (size := next(filter(None, sizes.values()), None)):
+                bandwidths.append(ceilings.memory(size, 0.05))
+
+        speeds = self._race(suite, jobs, lanes, measure_ceiling)
+        rows = {name: [figure(speed)] for name, speed in speeds.items()}
+        if bandwidths:
+            ceiling = median(bandwidths)
+            cached = self._cached_bytes(len(jobs[0].prompts[0]) + jobs[0].new // 2)
+            caption += (
+                f" The ceiling is {figure(ceiling / 1e9)} GB/s, read from a buffer of the model's "
+                "size. The share counts a step's weights, keys and values once for each token, so "
+                "speculation can pass it."
+            )
+            for name, speed in speeds.items():
+                share = speed * (sizes[name] + cached) / ceiling
+                rows[name] += [megabytes(sizes[name]), f"{share:.0%}"]
+        titles = ["Tokens/s", *(["Weights MB", "Of the ceiling"] if bandwidths else [])]
+        _print(suite.capitalize(), caption, titles, rows)
+        for ours, others in (_LOSSLESS, *_SPECULATING, _INT8):
+            rival = max((n for n in others if n in speeds), key=speeds.__getitem__, default=None)
+            if ours in speeds and rival:
+                work = f"{suite.capitalize()}: {_LABELS[ours]} vs {_LABELS[rival]}"
+                self._run.summarise(work, max, [speeds[ours] / speeds[rival]])
+
+    def _race(
+        self,
+        suite: str,
+        jobs: list[Continuation],
+        lanes: list[Lane],
+        after_round: Callable[[float], None] = lambda _: None,
+    ) -> dict[str, float]:
+        """Each contender's tokens a second over all the jobs, if it did them all."""
+        totals = {lane.contender.name: np.zeros(2) for lane in lanes}
+        for job in jobs:
+            outcomes = race(job, lanes, self._run.schedule, after_round)
+            read = len(job.prompts[0]) if job.fresh else None
+            work = f"{suite}, {len(job.prompts)} × {len(job.prompts[0])} + {job.new} tokens"
+            self._run.record(suite, outcomes, tokens=read or job.new * len(job.prompts), work=work)
+            for name, outcome in outcomes.items():
+                if outcome.failure:
+                    totals.pop(name, None)
+                    self._run.status |= name.startswith("halftile")
+                elif name in totals:
+                    totals[name] += read or outcome.checks["tokens"], outcome.seconds
+        return {name: tokens / seconds for name, (tokens, seconds) in totals.items()}
+
+    def _lanes(self, *names: str) -> list[Lane]:
+        return [n for n in self._run.lanes(names, Continuation) if n.contender.name in names]
+
+    def _ask(self, lane: Lane, function: Any, *args: Any) -> Any:
+        try:
+            worker = lane.worker_for(Continuation(self._source, ((1,),), 1))
+            return worker.call(function, lane.contender.name, self._source, *args)
+        except WorkerError as error:
+            self._run.note(f"{lane.contender.label} {error.kind}: {error}")
+            return None
+
+    @cached_property
+    def _prompts(self) -> list[tuple[int, ...]]:
+        if not self._chats:
+            return [self._random(16)]
+        return [tuple(self._exact.tokenize(_messages(chat))) for chat in CHATS]
+
+    def _random(self, count: int, seed: int = 0) -> tuple[int, ...]:
+        rng = np.random.default_rng(seed)
+        return tuple(rng.integers(3, self._model.vocabulary, count).tolist())
+
+    def _cached_bytes(self, positions: int) -> int:
+        seen = sum(min(window or positions, positions) for window in self._model.windows)
+        return seen * self._model.kv_heads * self._model.head_size * 4
+
+
+def _messages(text: str) -> list[dict[str, str]]:
+    return [{"role": "user", "content": text}]
+
+
+def _log_softmax(logits: Array) -> Array:
+    shifted = logits.astype(np.float64) - logits.max(1, keepdims=True)
+    return np.asarray(shifted - np.log(np.exp(shifted).sum(1, keepdims=True)))
+
+
+def _print(title: str, caption: str, titles: Sequence[str], rows: dict[str, list[str]]) -> None:
+    print_heading(title)
+    print_paragraph(caption)
+    print_table(["Contender", *titles], [[_LABELS[name], *cells] for name, cells in rows.items()])

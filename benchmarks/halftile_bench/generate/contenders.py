@@ -1,0 +1,125 @@
+"""The engines, each in the forms that a user might choose."""
+
+import functools
+import itertools
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from halftile_bench.contender import Contender, Ways
+from halftile_bench.generate.jobs import Continuation, Source
+
+Prompts = list[list[int]]
+
+
+class Engine(Protocol):
+    """A loaded model. Its `nbytes` are the weights that a step without speculation reads."""
+
+    nbytes: int
+    settings: tuple[str, ...]
+
+    def generate(self, prompts: Prompts, new: int, may_end: bool, setting: str) -> Prompts: ...
+
+    def logits(self, tokens: list[int]) -> Any: ...
+
+
+class Halftile:
+    settings: tuple[str, ...] = ("generate",)
+
+    def __init__(self, source: Source, quantize: str | None, speculate: bool) -> None:
+        from halftile.models import LanguageModel
+
+        self._model = LanguageModel.load(source.checkpoint, quantize=quantize)
+        self._speculate, self.nbytes = speculate, self._model.nbytes
+
+    def generate(self, prompts: Prompts, new: int, may_end: bool, setting: str) -> Prompts:
+        least = 0 if may_end else new
+        results = self._model.generate_batch(
+            prompts, max_new_tokens=new, min_new_tokens=least, speculate=self._speculate
+        )
+        return [result.tokens for result in results]
+
+    def logits(self, tokens: list[int]) -> Any:
+        return self._model.logits(tokens)
+
+
+class Transformers:
+    settings: tuple[str, ...] = ("generate",)
+
+    def __init__(self, source: Source) -> None:
+        from transformers import AutoModelForCausalLM
+
+        self._model = AutoModelForCausalLM.from_pretrained(source.checkpoint, dtype="bfloat16")
+        self.nbytes = self._model.get_memory_footprint()
+
+    def generate(self, prompts: Prompts, new: int, may_end: bool, setting: str) -> Prompts:
+        import torch
+
+        tokens = torch.tensor(prompts)
+        lengths = {"max_new_tokens": new, "min_new_tokens": 0 if may_end else new}
+        with torch.inference_mode():
+            mask = torch.ones_like(tokens)
+            whole = self._model.generate(tokens, attention_mask=mask, do_sample=False, **lengths)
+        return list(whole[:, tokens.shape[1] :].tolist())
+
+    def logits(self, tokens: list[int]) -> Any:
+        import torch
+
+        with torch.inference_mode():
+            return self._model(torch.tensor([tokens])).logits[0].float().numpy()
+
+
+@functools.lru_cache(maxsize=1)
+def engine(name: str, source: Source) -> Engine:
+    """Load a contender's model, once in its process."""
+    if name == "torch":
+        return Transformers(source)
+    if name.startswith("llama"):
+        from halftile_bench.generate.llama import Llama
+
+        return Llama(source, name.removeprefix("llama-"))
+    return Halftile(source, "int8" if "int8" in name else None, "plain" not in name)
+
+
+def weight_bytes(name: str, source: Source) -> int:
+    return engine(name, source).nbytes
+
+
+def logits(name: str, source: Source, tokens: list[int]) -> Any:
+    return engine(name, source).logits(tokens)
+
+
+def _ways(name: str, job: Continuation) -> Ways:
+    model, calls = engine(name, job.source), itertools.count()
+
+    def call(setting: str, new: int = job.new) -> Prompts:
+        first = [next(calls) % 100] if job.fresh else []
+        prompts = [[*first, *prompt[len(first) :]] for prompt in job.prompts]
+        return model.generate(prompts, new, job.may_end, setting)
+
+    for setting in () if job.fresh else model.settings:
+        call(setting, 1)  # reads the prompt
+    return {setting: functools.partial(call, setting) for setting in model.settings}
+
+
+@dataclass(frozen=True)
+class _Entrant(Contender):
+    @property
+    def is_peer(self) -> bool:
+        return self.package != "halftile"
+
+
+def _entrant(name: str, label: str, module: str, package: str) -> Contender:
+    return _Entrant(name, label, module, package, {Continuation: functools.partial(_ways, name)})
+
+
+_OURS, _LLAMA = ("halftile.models", "halftile"), ("llama_cpp", "llama-cpp-python")
+
+CONTENDERS = (
+    _entrant("halftile", "halftile", *_OURS),
+    _entrant("halftile-plain", "halftile, speculate=False", *_OURS),
+    _entrant("halftile-int8", "halftile int8", *_OURS),
+    _entrant("halftile-int8-plain", "halftile int8, speculate=False", *_OURS),
+    _entrant("llama-bf16", "llama.cpp BF16", *_LLAMA),
+    _entrant("llama-q8_0", "llama.cpp Q8_0", *_LLAMA),
+    _entrant("torch", "transformers BF16", "transformers", "transformers"),
+)
