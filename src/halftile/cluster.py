@@ -1,6 +1,6 @@
 """scikit-learn's DBSCAN on the exact search engine. Only the import changes."""
 
-from halftile._estimators import routing, validation
+from halftile._integrations.sklearn import routing, validation
 
 # isort: split
 # The import above comes first, as it names the extra to install when scikit-learn is missing.
@@ -13,8 +13,8 @@ from sklearn.base import _fit_context
 from sklearn.neighbors import NearestNeighbors as _SklearnNeighbors
 from sklearn.utils.validation import _check_sample_weight
 
-from halftile._estimators.pickling import Versioned
-from halftile._estimators.routing import Declined
+from halftile._integrations.sklearn.pickling import Versioned
+from halftile._integrations.sklearn.routing import Fallback
 from halftile.search.dbscan import dbscan as _dbscan
 
 __all__ = ["DBSCAN"]
@@ -54,11 +54,11 @@ class DBSCAN(Versioned, _sklearn.DBSCAN):  # type: ignore[misc]
         self
         """
         metric = routing.engine_metric(self.metric, self.p, self.metric_params)
-        if isinstance(metric, Declined):
+        if isinstance(metric, Fallback):
             return self._fit_in_sklearn(X, sample_weight, metric)
         data = validation.checked(self, X)
         rows = routing.engine_rows(data, "data")
-        if isinstance(rows, Declined):
+        if isinstance(rows, Fallback):
             return self._fit_in_sklearn(X, sample_weight, rows)
         weights = None if sample_weight is None else _check_sample_weight(sample_weight, data)
         self._check_search_parameters()
@@ -74,7 +74,7 @@ class DBSCAN(Versioned, _sklearn.DBSCAN):  # type: ignore[misc]
         parameters = {name: getattr(self, name) for name in _SEARCH_PARAMETERS}
         _SklearnNeighbors(**parameters).fit(np.zeros((1, 1)))
 
-    def _fit_in_sklearn(self, X: Any, sample_weight: Any, why: Declined) -> Self:
+    def _fit_in_sklearn(self, X: Any, sample_weight: Any, why: Fallback) -> Self:
         with routing.handed_on(self, "fit", why.reason) as shape, validation.naming_the_row(X):
             super().fit(validation.for_sklearn(X), sample_weight=sample_weight)
             shape += (len(self.labels_), len(self.labels_), self.n_features_in_)

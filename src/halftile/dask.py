@@ -1,6 +1,6 @@
 """Exact neighbours and DBSCAN on Dask arrays, with the same bits as one machine gives."""
 
-from halftile._dask import blocks, clusters, neighbors
+from halftile._integrations.dask import blocks, clusters, neighbors
 
 # isort: split
 # The import above comes first, as it names the extra to install when Dask is missing.

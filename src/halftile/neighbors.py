@@ -4,7 +4,7 @@ The engine takes dense data under the euclidean, sqeuclidean and cosine metrics.
 goes to scikit-learn, and `halftile.profile` says why.
 """
 
-from halftile._estimators import results, routing, validation
+from halftile._integrations.sklearn import results, routing, validation
 
 # isort: split
 # The import above comes first, as it names the extra to install when scikit-learn is missing.
@@ -17,8 +17,8 @@ from sklearn import neighbors as _sklearn
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from halftile._estimators.base import EngineNeighbors
-from halftile._estimators.routing import Declined
+from halftile._integrations.sklearn.base import EngineNeighbors
+from halftile._integrations.sklearn.routing import Fallback
 from halftile.arrays import Array
 
 __all__ = [
@@ -78,8 +78,8 @@ class NearestNeighbors(EngineNeighbors, _sklearn.NearestNeighbors):  # type: ign
         if sort_results and not return_distance:
             raise ValueError("return_distance must be True if sort_results is True.")
         limit = self.radius if radius is None else radius
-        queries = Declined("each query has its own radius") if np.ndim(limit) else self._queries(X)
-        if isinstance(queries, Declined):
+        queries = Fallback("each query has its own radius") if np.ndim(limit) else self._queries(X)
+        if isinstance(queries, Fallback):
             options = (radius, return_distance, sort_results)
             return self._hand_on(super().radius_neighbors, queries, X, *options)
         assert self._index is not None
@@ -151,11 +151,11 @@ class KNeighborsClassifier(EngineNeighbors, _sklearn.KNeighborsClassifier):  # t
         tables = [results.shares(votes, len(classes)) for classes, votes in self._votes(X)]
         return tables if self.outputs_2d_ else tables[0]
 
-    def _leaves_the_vote(self, X: Any) -> Declined | None:
+    def _leaves_the_vote(self, X: Any) -> Fallback | None:
         """When scikit-learn searches it votes as well, so that ties fall just as they do there."""
         check_is_fitted(self, "_fit_method")
         why = self._queries(X) if self._index is None or issparse(X) else None
-        return why if isinstance(why, Declined) else None
+        return why if isinstance(why, Fallback) else None
 
     def _votes(self, X: Any) -> list[tuple[Array, Array]]:
         """For each output, its classes and the neighbours' places among them."""

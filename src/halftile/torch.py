@@ -14,10 +14,10 @@ except ModuleNotFoundError as error:
 from torch.backends import openmp
 
 from halftile import _core
-from halftile._torch import blocks, classes, layers, reports
-from halftile._torch.classes import _revive  # noqa: F401  (pickles name it here)
-from halftile._torch.options import DTYPES, _Options
-from halftile._torch.reports import LayerReport, Report
+from halftile._integrations.torch import blocks, classes, layers, reports
+from halftile._integrations.torch.classes import _revive  # noqa: F401  (pickles name it here)
+from halftile._integrations.torch.options import DTYPES, _Options
+from halftile._integrations.torch.reports import LayerReport, Report
 from halftile.arrays import as_dtype
 
 __all__ = ["LayerReport", "Report", "accelerate", "report", "restore"]

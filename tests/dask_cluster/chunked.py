@@ -9,7 +9,7 @@ import dask.array as da
 import numpy as np
 from distributed import WorkerPlugin
 
-from halftile._dask import clusters
+from halftile._integrations.dask import clusters
 from halftile.search.call import SearchCall
 
 # Dask's watch on itself takes CPU time for as long as a cluster is up.

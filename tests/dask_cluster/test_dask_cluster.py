@@ -16,7 +16,7 @@ from samples import normal
 from search.oracle import assert_identical
 
 import halftile as ht
-from halftile._dask import blocks
+from halftile._integrations.dask import blocks
 from halftile.dask import dbscan, knn
 from halftile.search.dbscan import dbscan as on_one_machine
 

@@ -14,7 +14,7 @@ from search.oracle import distances
 from sklearn.cluster import DBSCAN
 
 import halftile as ht
-from halftile._dask import clusters
+from halftile._integrations.dask import clusters
 from halftile.dask import dbscan
 from halftile.search.dbscan import dbscan as on_one_machine
 

@@ -135,7 +135,7 @@ def test_chunks_that_are_not_as_declared_are_refused(job):
 
 @pytest.mark.parametrize("package", ["dask", "scipy"])
 def test_the_import_names_the_extra(monkeypatch, package):
-    for name in ("halftile.dask", "halftile._dask"):
+    for name in ("halftile.dask", "halftile._integrations.dask"):
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, package, None)
     with pytest.raises(ModuleNotFoundError, match=rf"needs {package}; .* 'halftile\[dask\]'"):

@@ -11,7 +11,7 @@ from search.hard_data import each_metric
 from search.oracle import Oracle, assert_identical
 
 import halftile as ht
-from halftile._dask import blocks
+from halftile._integrations.dask import blocks
 from halftile.dask import knn
 
 pytestmark = pytest.mark.usefixtures("in_process")

@@ -11,7 +11,7 @@ from sklearn.base import clone
 
 import halftile as ht
 from halftile import neighbors
-from halftile._estimators import pickling
+from halftile._integrations.sklearn import pickling
 from halftile.cluster import DBSCAN
 
 X = (np.arange(72).reshape(24, 3) ** 3 % 101).astype(np.float32)

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch_support import LINEAR, PACK, assert_right, traced
 
-from halftile._torch import layers, obstacles
+from halftile._integrations.torch import fallbacks, layers
 from halftile.torch import accelerate, report, restore
 
 pytestmark = pytest.mark.filterwarnings("error:halftile")
@@ -68,7 +68,7 @@ def test_a_repeated_call_takes_the_short_way(way, monkeypatch):
     layer, x = accelerate(nn.Linear(N, N)), torch.randn(3, N)
     assert_right(layer, x)
     asked = []
-    monkeypatch.setattr(obstacles, "in_call", lambda *args: asked.append(args))
+    monkeypatch.setattr(fallbacks, "in_call", lambda *args: asked.append(args))
     assert_right(layer, x)
     assert bool(asked) == (way == "long way")
 

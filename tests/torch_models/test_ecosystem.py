@@ -18,7 +18,7 @@ from torch_support import (
     traced,
 )
 
-from halftile._torch import options
+from halftile._integrations.torch import options
 from halftile.torch import accelerate, report, restore
 
 

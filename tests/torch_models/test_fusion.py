@@ -16,7 +16,7 @@ from torch_support import (
     traced,
 )
 
-from halftile._torch import blocks
+from halftile._integrations.torch import blocks
 from halftile.torch import accelerate, report
 
 pytestmark = pytest.mark.filterwarnings("error:halftile")

@@ -30,40 +30,40 @@ _INTEGER_RANGES = (
 
 
 @dataclass(frozen=True)
-class Declined:
+class Fallback:
     """Why scikit-learn does this work."""
 
     reason: str
 
 
-def engine_metric(metric: Any, p: Any, params: dict[str, Any] | None) -> str | Declined:
+def engine_metric(metric: Any, p: Any, params: dict[str, Any] | None) -> str | Fallback:
     """The engine's name for a metric as scikit-learn spells it."""
     params = dict(params or {})
     if not isinstance(metric, str):
         kind = "a callable" if callable(metric) else f"a {type(metric).__name__}"
-        return Declined(f"the metric is {kind}")
+        return Fallback(f"the metric is {kind}")
     if metric == "precomputed":
-        return Declined("the distances are precomputed")
+        return Fallback("the distances are precomputed")
     if metric == "minkowski":
         p = params.pop("p", p)
         if params.pop("w", None) is not None:
-            return Declined("the engine has no minkowski metric with weights")
+            return Fallback("the engine has no minkowski metric with weights")
         if p != 2:
-            return Declined(f"the engine has no minkowski metric with p={p}")
+            return Fallback(f"the engine has no minkowski metric with p={p}")
         metric = "euclidean"
     if metric not in _METRICS:
-        return Declined(f"the engine has no {metric} metric")
+        return Fallback(f"the engine has no {metric} metric")
     if params:
-        return Declined(f"the engine takes no metric_params ({', '.join(map(str, params))})")
+        return Fallback(f"the engine takes no metric_params ({', '.join(map(str, params))})")
     return _METRICS[metric]
 
 
-def engine_rows(rows: Any, name: str) -> Array | Declined:
+def engine_rows(rows: Any, name: str) -> Array | Fallback:
     """Validated rows in a form that the engine reads, with every value unchanged."""
     if issparse(rows):
-        return Declined(f"the engine does not take sparse {name}")
+        return Fallback(f"the engine does not take sparse {name}")
     if rows.dtype.kind not in "biuf" and rows.dtype != BF16:
-        return Declined(f"the engine does not take {name} of dtype {rows.dtype}")
+        return Fallback(f"the engine does not take {name} of dtype {rows.dtype}")
     dense: Array = rows
     if dense.dtype.kind in "iu" and dense.itemsize > 1:
         low, high = int(dense.min()), int(dense.max())
@@ -73,7 +73,7 @@ def engine_rows(rows: Any, name: str) -> Array | Declined:
     try:
         return inputs.readable("fit", name, inputs.as_data("fit", name, dense))
     except ValueError:
-        return Declined(f"float64 cannot hold every value in the {dense.dtype} {name}")
+        return Fallback(f"float64 cannot hold every value in the {dense.dtype} {name}")
 
 
 def threads(n_jobs: int | None) -> contextlib.AbstractContextManager[None]:

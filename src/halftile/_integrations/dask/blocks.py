@@ -11,7 +11,7 @@ import dask.array as da
 import numpy as np
 from dask.task_spec import Task, TaskRef
 
-from halftile._dask.graph import Graph
+from halftile._integrations.dask.graph import Graph
 from halftile.arrays import Array, as_array
 from halftile.search import inputs
 

@@ -17,23 +17,23 @@ from torch.overrides import _get_current_function_mode_stack
 from torch.utils._device import DeviceContext
 
 
-class Obstacle(NamedTuple):
+class Fallback(NamedTuple):
     """A reason, and what to tell a user who wonders why nothing got faster, if anyone would."""
 
     reason: str
     remedy: str | None = None
 
 
-GRADIENTS = Obstacle("gradients are needed", "call the model under torch.inference_mode()")
-COMPILING = Obstacle("the model is being compiled", "call it without torch.compile")
-TRANSFORMED = Obstacle("a tracer, a transform or a mode that overrides operations is active")
-AUTOCAST = Obstacle("autocast is to a type other than bfloat16", "autocast to torch.bfloat16")
-COMPUTED = Obstacle(
+GRADIENTS = Fallback("gradients are needed", "call the model under torch.inference_mode()")
+COMPILING = Fallback("the model is being compiled", "call it without torch.compile")
+TRANSFORMED = Fallback("a tracer, a transform or a mode that overrides operations is active")
+AUTOCAST = Fallback("autocast is to a type other than bfloat16", "autocast to torch.bfloat16")
+COMPUTED = Fallback(
     "the weight or bias is computed at each call", "make the pruning or parametrization permanent"
 )
-UNUSUAL_WEIGHT = Obstacle("the weight is not a plain dense matrix", "use an ordinary Parameter")
-UNUSUAL_INPUT = Obstacle("the input is not a plain dense tensor")
-MISMATCH = Obstacle("the input, weight and bias do not agree")
+UNUSUAL_WEIGHT = Fallback("the weight is not a plain dense matrix", "use an ordinary Parameter")
+UNUSUAL_INPUT = Fallback("the input is not a plain dense tensor")
+MISMATCH = Fallback("the input, weight and bias do not agree")
 
 _PLAIN = (Tensor, Parameter)
 _TYPES = (float32, bfloat16)
@@ -61,29 +61,29 @@ def _has_function_mode() -> bool:
     return not all(isinstance(mode, DeviceContext) for mode in modes)
 
 
-def in_parameters(weight: Any, bias: Any) -> Obstacle | None:
+def in_parameters(weight: Any, bias: Any) -> Fallback | None:
     """What keeps a layer off the engine, whatever its input."""
     if weight is None or bias is ...:
         return COMPUTED
     if type(weight) not in _PLAIN or weight.layout is not strided or weight.ndim != 2:
         return UNUSUAL_WEIGHT
     if not weight.is_cpu:
-        return Obstacle(f"the weights are on {weight.device.type}", "move the model to the CPU")
+        return Fallback(f"the weights are on {weight.device.type}", "move the model to the CPU")
     if weight.dtype not in _TYPES:
-        return Obstacle(
+        return Fallback(
             f"the weights are {weight.dtype}", "convert the model to bfloat16 or float32"
         )
     return None
 
 
-def in_call(x: Any, weight: Any, bias: Any, axis: int, autocast: bool) -> Obstacle | None:
+def in_call(x: Any, weight: Any, bias: Any, axis: int, autocast: bool) -> Fallback | None:
     """What keeps one call off the engine. `axis` is the weight's axis of input features."""
     if type(x) not in _PLAIN or x.layout is not strided or x.is_nested:
         return UNUSUAL_INPUT
     if _is_watched():
         return TRANSFORMED
-    if obstacle := in_parameters(weight, bias):
-        return obstacle
+    if fallback := in_parameters(weight, bias):
+        return fallback
     if autocast and torch.get_autocast_dtype("cpu") is not bfloat16:
         return AUTOCAST
     types = _TYPES if autocast else (weight.dtype,)

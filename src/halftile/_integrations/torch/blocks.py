@@ -11,9 +11,9 @@ from torch.compiler import is_compiling
 from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
 
 from halftile._core import set_host_team
-from halftile._torch import layers, obstacles
-from halftile._torch.classes import Accelerated, recogniser
-from halftile._torch.options import _Options
+from halftile._integrations.torch import fallbacks, layers
+from halftile._integrations.torch.classes import Accelerated, recogniser
+from halftile._integrations.torch.options import _Options
 from halftile.gemm.linear import gated_linear
 
 # Each computes down_proj(act_fn(gate_proj(x)) * up_proj(x)), and has a test that says so. Other
@@ -117,11 +117,11 @@ def _gated(block: nn.Module, x: Tensor) -> Tensor | None:
     first, second = gate._halftile, up._halftile
     try:
         set_host_team(get_num_threads())
-        a: Any = first.ready(x, w_gate, None) if obstacles.is_plain_inference() else None
+        a: Any = first.ready(x, w_gate, None) if fallbacks.is_plain_inference() else None
         b = a and second.ready(x, w_up, None)
         if b is None:
             autocast = is_autocast_enabled("cpu")
-            if any(obstacles.in_call(x, w, None, 1, autocast) for w in (w_gate, w_up)):
+            if any(fallbacks.in_call(x, w, None, 1, autocast) for w in (w_gate, w_up)):
                 return None
             a, b = first.packed(w_gate, autocast), second.packed(w_up, autocast)
             x = x.to(bfloat16) if autocast else x

@@ -87,7 +87,7 @@ class Graph:
 
 def _limit_copies() -> None:
     if "distributed" in sys.modules:
-        from halftile._dask import replicas
+        from halftile._integrations.dask import replicas
 
         replicas.install()
 

@@ -6,8 +6,8 @@ from weakref import WeakValueDictionary
 
 import torch
 
-from halftile._torch.copies import Copy
-from halftile._torch.obstacles import COMPILING, Obstacle
+from halftile._integrations.torch.copies import Copy
+from halftile._integrations.torch.fallbacks import COMPILING, Fallback
 
 FORMAT_VERSION = 1
 
@@ -22,7 +22,7 @@ class _Options:
     def __init__(self, dtype_name: str | None) -> None:
         self._dtype_name = dtype_name
         self.dtype = DTYPES[dtype_name] if dtype_name else None
-        self._warned: set[Obstacle] = set()
+        self._warned: set[Fallback] = set()
         self._copies: WeakValueDictionary[tuple[Any, ...], Copy] = WeakValueDictionary()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -44,13 +44,13 @@ class _Options:
             copy = self._copies[key] = Copy(weight, dtype, axis)
         return copy
 
-    def warn(self, obstacle: Obstacle) -> None:
+    def warn(self, fallback: Fallback) -> None:
         """Say once that the model is not getting faster, and what to do about it."""
-        if obstacle.remedy and obstacle not in self._warned:
-            self._warned.add(obstacle)
+        if fallback.remedy and fallback not in self._warned:
+            self._warned.add(fallback)
             warnings.warn(
-                f"halftile leaves linear layers to PyTorch because {obstacle.reason}, so they are "
-                f"no faster. To speed them up, {obstacle.remedy}.",
+                f"halftile leaves linear layers to PyTorch because {fallback.reason}, so they are "
+                f"no faster. To speed them up, {fallback.remedy}.",
                 stacklevel=1,  # the user's line is an unknown number of modules further up
             )
 

@@ -12,11 +12,11 @@ from torch.compiler import is_compiling
 
 from halftile import profiling
 from halftile._core import set_host_team
-from halftile._torch import obstacles
-from halftile._torch.classes import Accelerated, recogniser
-from halftile._torch.obstacles import is_plain_inference
-from halftile._torch.options import _Options, warn_of_compiling
-from halftile._torch.packer import Packer
+from halftile._integrations.torch import fallbacks
+from halftile._integrations.torch.classes import Accelerated, recogniser
+from halftile._integrations.torch.fallbacks import is_plain_inference
+from halftile._integrations.torch.options import _Options, warn_of_compiling
+from halftile._integrations.torch.packer import Packer
 from halftile.gemm.linear import linear
 
 
@@ -85,7 +85,7 @@ def why_left(layer: nn.Module) -> str | None:
     if isinstance(layer, nn.modules.lazy.LazyModuleMixin):
         return "it is lazy, and has no weights yet"
     if nn.utils.parametrize.is_parametrized(layer):
-        return obstacles.COMPUTED.reason
+        return fallbacks.COMPUTED.reason
     known = nn.Linear if isinstance(layer, nn.Linear) else _conv1d_class()
     if cls.forward not in (known.forward, Linear.forward, Conv1D.forward):
         return f"{cls.__name__} has a forward of its own"
@@ -108,8 +108,8 @@ def _forward(layer: Any, x: Tensor, original: Callable[[Any, Tensor], Tensor]) -
         packed = packer.ready(x, weight, bias) if is_plain_inference() else None
         if packed is None:
             autocast = is_autocast_enabled("cpu")
-            if obstacle := obstacles.in_call(x, weight, bias, packer.axis, autocast):
-                return _hand_on(layer, x, original, packer, obstacle)
+            if fallback := fallbacks.in_call(x, weight, bias, packer.axis, autocast):
+                return _hand_on(layer, x, original, packer, fallback)
             x, packed = x.to(bfloat16) if autocast else x, packer.packed(weight, autocast)
         out_dtype = bfloat16 if packer.widens and x.dtype is bfloat16 else None
         result: Tensor = linear(x, packed, bias, out_dtype=out_dtype)
@@ -123,16 +123,16 @@ def _hand_on(
     x: Tensor,
     original: Callable[[Any, Tensor], Tensor],
     packer: Packer,
-    obstacle: obstacles.Obstacle,
+    fallback: fallbacks.Fallback,
 ) -> Tensor:
     start = time.perf_counter()
     result = original(layer, x)
-    packer.options.warn(obstacle)
-    if obstacle is obstacles.GRADIENTS and layer.weight.requires_grad:
+    packer.options.warn(fallback)
+    if fallback is fallbacks.GRADIENTS and layer.weight.requires_grad:
         packer.expire()  # A step may follow, and fused optimizers raise no version.
-    if profiling.active() and obstacle not in (obstacles.UNUSUAL_INPUT, obstacles.TRANSFORMED):
+    if profiling.active() and fallback not in (fallbacks.UNUSUAL_INPUT, fallbacks.TRANSFORMED):
         shape = math.prod(x.shape[:-1]), result.shape[-1], x.shape[-1]
         zones = {"multiply": time.perf_counter() - start}
         kernel = original.__qualname__
-        profiling.record(profiling.Call("linear", shape, "torch", kernel, obstacle.reason, zones))
+        profiling.record(profiling.Call("linear", shape, "torch", kernel, fallback.reason, zones))
     return result

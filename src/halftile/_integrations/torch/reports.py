@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from halftile import profiling
-from halftile._torch import blocks, layers, obstacles
+from halftile._integrations.torch import blocks, fallbacks, layers
 from halftile.gemm.linear import linear
 from halftile.gemm.packed import PackedWeight
 
@@ -111,5 +111,5 @@ def _reason(layer: nn.Module) -> str | None:
     if "_halftile" not in vars(layer):
         return "accelerate has not been called on it"
     parameters = layer._parameters
-    obstacle = obstacles.in_parameters(parameters.get("weight"), parameters.get("bias", ...))
-    return obstacle.reason if obstacle else None
+    fallback = fallbacks.in_parameters(parameters.get("weight"), parameters.get("bias", ...))
+    return fallback.reason if fallback else None

@@ -4,8 +4,8 @@ from typing import Any
 
 from torch import Tensor, bfloat16, float32
 
-from halftile._torch.copies import Copy
-from halftile._torch.options import _Options
+from halftile._integrations.torch.copies import Copy
+from halftile._integrations.torch.options import _Options
 from halftile.gemm.packed import PackedWeight
 
 
@@ -30,7 +30,7 @@ class Packer:
         return copy.packed if copy and copy.fingerprint.admits(x, weight, bias) else None
 
     def packed(self, weight: Tensor, autocast: bool) -> PackedWeight:
-        """The packed form of a weight that has no obstacle."""
+        """The packed form of a weight that needs no fallback."""
         copy = self._autocast if autocast else self._plain
         if copy is None or not copy.matches(weight):
             del copy  # so that the old one is freed before the new one is made

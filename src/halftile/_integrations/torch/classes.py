@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from torch import nn
 
-from halftile._torch.options import _Options
+from halftile._integrations.torch.options import _Options
 
 
 class Accelerated(nn.Module):

@@ -13,10 +13,10 @@ import dask.array as da
 import numpy as np
 from dask.task_spec import TaskRef
 
-from halftile._dask import blocks, components, floats
-from halftile._dask.blocks import Block, Rows
-from halftile._dask.components import Forest, Ids
-from halftile._dask.graph import Graph
+from halftile._integrations.dask import blocks, components, floats
+from halftile._integrations.dask.blocks import Block, Rows
+from halftile._integrations.dask.components import Forest, Ids
+from halftile._integrations.dask.graph import Graph
 from halftile.arrays import Array
 from halftile.search.dbscan import dbscan
 from halftile.search.index import Index

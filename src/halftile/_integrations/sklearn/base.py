@@ -9,9 +9,9 @@ from sklearn.neighbors._base import NeighborsBase
 from sklearn.utils import get_tags
 from sklearn.utils.validation import _num_samples, check_is_fitted
 
-from halftile._estimators import fitted, routing, validation
-from halftile._estimators.pickling import Versioned
-from halftile._estimators.routing import Declined
+from halftile._integrations.sklearn import fitted, routing, validation
+from halftile._integrations.sklearn.pickling import Versioned
+from halftile._integrations.sklearn.routing import Fallback
 from halftile.arrays import Array
 from halftile.search.index import Index
 
@@ -21,7 +21,7 @@ class EngineNeighbors(Versioned, NeighborsBase):  # type: ignore[misc]
 
     _index: Index | None
     _engine_metric: str | None
-    _declined: str  # why there is no index
+    _declined: str  # the fallback reason if there is no index, under the name that pickles hold
     _tree_options: dict[str, Any] | None
 
     @functools.cached_property
@@ -36,7 +36,7 @@ class EngineNeighbors(Versioned, NeighborsBase):  # type: ignore[misc]
         metric = routing.engine_metric(self.metric, self.p, self.metric_params)
         if isinstance(X, fitted.SOURCES):
             return self._fit_on_source(X, y, metric)
-        if isinstance(metric, Declined):
+        if isinstance(metric, Fallback):
             return self._fit_in_sklearn(X, y, metric)
         if get_tags(self).target_tags.required:
             data, targets = validation.checked_with_targets(self, X, y)
@@ -44,25 +44,25 @@ class EngineNeighbors(Versioned, NeighborsBase):  # type: ignore[misc]
             data, targets = validation.checked(self, X), None
         with validation.naming_the_row(data):
             index = self._build(data, metric)
-        if isinstance(index, Declined):
+        if isinstance(index, Fallback):
             return self._fit_in_sklearn(X, y, index)
         validation.remember_features(self, X, data.shape[1])
         return self._adopt(fitted.from_rows(self, data, metric), targets, index)
 
-    def _fit_on_source(self, source: Any, y: Any, metric: str | Declined) -> Self:
+    def _fit_on_source(self, source: Any, y: Any, metric: str | Fallback) -> Self:
         found = fitted.from_source(source)
         if found.tree_options is not None and self.metric != "precomputed":
             # As in scikit-learn, a tree searches by its own metric, whatever this estimator's is.
             params = dict(found.tree_options)
             del params["leaf_size"]
             metric = routing.engine_metric(params.pop("metric"), 2, params)
-        if isinstance(metric, Declined):
+        if isinstance(metric, Fallback):
             return self._adopt(found, y, metric)
         if getattr(source, "_engine_metric", None) == metric:
             return self._adopt(found, y, source._index)
         return self._adopt(found, y, self._build(found._fit_X, metric))
 
-    def _fit_in_sklearn(self, X: Any, y: Any, why: Declined) -> Self:
+    def _fit_in_sklearn(self, X: Any, y: Any, why: Fallback) -> Self:
         with routing.handed_on(self, "fit", why.reason) as shape, validation.naming_the_row(X):
             super()._fit(validation.for_sklearn(X), y)
             shape += (0, *self._fit_X.shape)
@@ -73,7 +73,7 @@ class EngineNeighbors(Versioned, NeighborsBase):  # type: ignore[misc]
             self._tree_options = options | self.effective_metric_params_
         return self
 
-    def _adopt(self, found: fitted.Fitted, y: Any, index: Index | Declined) -> Self:
+    def _adopt(self, found: fitted.Fitted, y: Any, index: Index | Fallback) -> Self:
         super()._fit(found, y)
         self._use(index)
         self._tree_options = found.tree_options
@@ -81,15 +81,15 @@ class EngineNeighbors(Versioned, NeighborsBase):  # type: ignore[misc]
             del self._tree  # which uncovers the property
         return self
 
-    def _build(self, data: Any, metric: str) -> Index | Declined:
+    def _build(self, data: Any, metric: str) -> Index | Fallback:
         rows = routing.engine_rows(data, "data")
-        if isinstance(rows, Declined):
+        if isinstance(rows, Fallback):
             return rows
         with routing.threads(self.n_jobs):
             return Index(rows, metric=metric, copy=False)
 
-    def _use(self, index: Index | Declined) -> None:
-        if isinstance(index, Declined):
+    def _use(self, index: Index | Fallback) -> None:
+        if isinstance(index, Fallback):
             self._index, self._engine_metric, self._declined = None, None, index.reason
         else:
             self._index, self._engine_metric, self._declined = index, index.metric, ""
@@ -98,20 +98,20 @@ class EngineNeighbors(Versioned, NeighborsBase):  # type: ignore[misc]
         super().__setstate__(state)
         if "_engine_metric" in state:
             metric = self._engine_metric
-            self._use(self._build(self._fit_X, metric) if metric else Declined(self._declined))
+            self._use(self._build(self._fit_X, metric) if metric else Fallback(self._declined))
 
-    def _queries(self, X: Any) -> Array | Declined | None:
+    def _queries(self, X: Any) -> Array | Fallback | None:
         """The queries for the index. None stands for the fitted rows, as it does in `X`."""
         if self._index is None:
-            return Declined(self._declined)
+            return Fallback(self._declined)
         if X is None:
             return None
         queries = routing.engine_rows(validation.checked(self, X), "queries")
-        if not isinstance(queries, Declined):
+        if not isinstance(queries, Fallback):
             validation.compare_features(self, X)
         return queries
 
-    def _hand_on(self, method: Callable[..., Any], why: Declined, X: Any, *args: Any) -> Any:
+    def _hand_on(self, method: Callable[..., Any], why: Fallback, X: Any, *args: Any) -> Any:
         """Call one of scikit-learn's own methods."""
         with (
             routing.handed_on(self, method.__name__, why.reason) as shape,
@@ -143,12 +143,12 @@ class EngineNeighbors(Versioned, NeighborsBase):  # type: ignore[misc]
         """
         check_is_fitted(self, "_fit_method")
         k: Any = self.n_neighbors if n_neighbors is None else n_neighbors
-        queries: Array | Declined | None
+        queries: Array | Fallback | None
         if isinstance(k, Integral) and 1 <= int(k) <= self.n_samples_fit_ - (X is None):
             queries = self._queries(X)
         else:
-            queries = Declined(f"n_neighbors is {k}")  # scikit-learn raises its own error
-        if isinstance(queries, Declined):
+            queries = Fallback(f"n_neighbors is {k}")  # scikit-learn raises its own error
+        if isinstance(queries, Fallback):
             return self._hand_on(super().kneighbors, queries, X, n_neighbors, return_distance)
         assert self._index is not None
         with routing.threads(self.n_jobs), validation.naming_the_row(queries):

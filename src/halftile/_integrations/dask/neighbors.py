@@ -6,9 +6,9 @@ import dask.array as da
 import numpy as np
 from dask.task_spec import Task
 
-from halftile._dask import blocks, floats
-from halftile._dask.blocks import Rows
-from halftile._dask.graph import Graph
+from halftile._integrations.dask import blocks, floats
+from halftile._integrations.dask.blocks import Rows
+from halftile._integrations.dask.graph import Graph
 from halftile.search.knn import knn
 from halftile.search.results import Neighbors, empty_neighbors
 
