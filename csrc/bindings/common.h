@@ -4,7 +4,9 @@
 
 #include <nanobind/nanobind.h>
 
+#include <algorithm>
 #include <span>
+#include <string>
 
 #include "base/matrix.h"
 #include "bindings/gil.h"
@@ -19,6 +21,7 @@ void bind_host(nb::module_& module);
 void bind_weights(nb::module_& module);
 void bind_gemm(nb::module_& module);
 void bind_models(nb::module_& module);
+void bind_encoder(nb::module_& module);
 void bind_search(nb::module_& module);
 
 // The memory of an array or a tensor, which owns the shape and the strides.
@@ -60,5 +63,13 @@ struct Array : Axes {
 };
 
 void require(bool condition, const char* what);
+
+// The place of a name in a table.
+template <class Enum, class Table, class Name = std::identity>
+Enum named(const std::string& name, const Table& table, Name name_of = {}) {
+  const auto found = std::ranges::find(table, name, name_of);
+  require(found != std::end(table), "a known name");
+  return static_cast<Enum>(found - std::begin(table));
+}
 
 }  // namespace halftile::bindings

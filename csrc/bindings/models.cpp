@@ -3,6 +3,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "bindings/layers.h"
 #include "bindings/views.h"
 #include "models/decoder.h"
 
@@ -11,21 +12,12 @@ namespace {
 
 using namespace nb::literals;
 
-// A copy of a float32 vector of this size, or nothing for None.
-std::vector<float> floats_of(nb::handle array, Size size) {
-  if (array.is_none()) return {};
-  const float* const values = Array(array).items<const float>(size);
-  return {values, values + size};
-}
-
 DecoderLayer layer_of(const nb::dict& parts, const DecoderConfig& config, Size width) {
   const auto floats = [&](const std::string& name, Size size) {
     return floats_of(parts.get(name.c_str(), nb::none()), size);
   };
   const auto projection = [&](const std::string& name, Size rows, Size cols) {
-    const auto weight = nb::cast<SharedWeight>(parts[name.c_str()]);
-    require(weight->rows() == rows && weight->cols() == cols, "weights of the model's shapes");
-    return Projection{weight, floats(name + "_bias", rows)};
+    return projection_of(parts, name, rows, cols);
   };
   const Size size = config.head_size, hidden = nb::cast<SharedWeight>(parts["up"])->rows();
   return {.qkv = projection("qkv", (config.heads + 2 * config.kv_heads) * size, width),

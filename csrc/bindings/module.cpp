@@ -9,6 +9,7 @@ NB_MODULE(_core, module) {
   bind_weights(module);
   bind_gemm(module);
   bind_models(module);
+  bind_encoder(module);
   bind_search(module);
   bind_host(module);
 }

@@ -11,14 +11,6 @@
 namespace halftile::bindings {
 namespace {
 
-// The place of a name in a table.
-template <class Enum, class Table, class Name = std::identity>
-Enum named(const std::string& name, const Table& table, Name name_of = {}) {
-  const auto found = std::ranges::find(table, name, name_of);
-  require(found != std::end(table), "a known name");
-  return static_cast<Enum>(found - std::begin(table));
-}
-
 Format format_named(const std::string& name) {
   return named<Format>(name, kFormats, [](const WeightFormat* format) { return format->name; });
 }

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstring>
 #include <limits>
-#include <vector>
 
 namespace halftile {
 namespace {
@@ -112,10 +111,9 @@ void Attention::attend_strip(std::span<const Query> queries, Size start, const c
       std::memset(row, 0, count * item);
       continue;
     }
-    const float* const bias = query.bias ? query.bias + (start + first - query.first) : nullptr;
     halftile::store(part + r * part_stride_ + totals_offset_,
                     routines_.softmax({reinterpret_cast<float*>(row), count, first - low, end - low,
-                                       scale_, soft_cap_, bias, row, kernel_.a}));
+                                       scale_, soft_cap_, nullptr, row, kernel_.a}));
   }
   multiply(scores, kScoreStride, count, span + key_bytes_ + low * kernel_.nr * size_of(kernel_.b),
            value_panels_, value_panel_bytes_, part, part_stride_);
@@ -151,29 +149,6 @@ void Attention::attend(std::span<const Query> queries, char* const* spans, Size 
     attend_span(queries, i, spans[i] + offset, parts + (i - first) * stride, scratch);
   }
   merge(queries, parts);
-}
-
-void Attention::attend_all(const Matrix& queries, const Matrix& keys, const Matrix& values,
-                           const Matrix& bias, char* out, Size out_stride, Scratch& scratch) const {
-  const Size length = keys.rows;
-  std::vector<char*> spans(ceil_div(length, kSpan));
-  char* const memory = scratch.spans_.reserve(std::ssize(spans) * span_bytes());
-  for (Size i = 0; i < std::ssize(spans); ++i) {
-    const Size first = i * kSpan, count = std::min(kSpan, length - first);
-    spans[i] = memory + i * span_bytes();
-    store(keys.block(first, 0, count, head_size_), values.block(first, 0, count, head_size_), first,
-          spans[i]);
-  }
-  const auto floats = [](const char* row) { return reinterpret_cast<const float*>(row); };
-  Query some[kQueries];
-  for (Size first = 0; first < queries.rows; first += kQueries) {
-    const Size count = std::min(kQueries, queries.rows - first);
-    for (Size r = first; r < first + count; ++r) {
-      some[r - first] = {floats(queries.row(r)), out + r * out_stride, 0, length,
-                         bias.data ? floats(bias.row(r)) : nullptr};
-    }
-    attend({some, some + count}, spans.data(), 0, scratch);
-  }
 }
 
 }  // namespace halftile

@@ -20,7 +20,6 @@ struct Query {
   char* out;
   Size first;  // it sees the positions [first, end), of which there is at least one
   Size end;
-  const float* bias = nullptr;  // added to the scaled scores, from position `first` on
 };
 
 class Attention {
@@ -33,7 +32,7 @@ class Attention {
   // One thread's memory.
   class Scratch {
     friend class Attention;
-    Buffer strip_, parts_, spans_;
+    Buffer strip_, parts_;
   };
 
   // Keys and values are rounded to the kernel's `b`, and queries and weights to its `a`. Results
@@ -57,11 +56,6 @@ class Attention {
 
   // The spans [first, end) that any of the queries sees.
   static std::pair<Size, Size> spans_seen(std::span<const Query> queries);
-
-  // An encoder's attention, in which each of a text's tokens sees them all. The operands have dense
-  // float32 rows. So has `bias`, by query and key, unless its data is null.
-  void attend_all(const Matrix& queries, const Matrix& keys, const Matrix& values,
-                  const Matrix& bias, char* out, Size out_stride, Scratch&) const;
 
  private:
   void attend_strip(std::span<const Query> queries, Size start, const char* span, char* part,

@@ -1,39 +1,13 @@
 #include "models/decoder.h"
 
-#include <chrono>
 #include <cmath>
 #include <cstring>
 
-#include "gemm/plan.h"
 #include "gemm/policy.h"
 #include "models/attention_tasks.h"
 
 namespace halftile {
 namespace {
-
-constexpr Size kRowsPerTask = 32;
-
-// A matrix of activations. Its rows start on cache lines, and never a whole page apart.
-class Activations {
- public:
-  Activations(Size rows, Size cols, Dtype dtype)
-      : cols_(cols),
-        dtype_(dtype),
-        stride_(round_up(cols * size_of(dtype), kCacheLine) | kCacheLine),
-        buffer_(rows * stride_) {}
-
-  char* at(Size row, Size col = 0) const {
-    return buffer_.data() + row * stride_ + col * size_of(dtype_);
-  }
-  float* floats(Size row, Size col = 0) const { return reinterpret_cast<float*>(at(row, col)); }
-  Matrix view(Size rows) const { return {at(0), dtype_, rows, cols_, stride_, size_of(dtype_)}; }
-
- private:
-  Size cols_;
-  Dtype dtype_;
-  Size stride_;
-  Buffer buffer_;
-};
 
 Size total(std::span<const Feed> feeds, auto count) {
   Size sum = 0;
@@ -42,15 +16,14 @@ Size total(std::span<const Feed> feeds, auto count) {
 }
 
 // One pass through the layers. The tokens of all the feeds are the rows of each product.
-class Pass {
+class Pass : public ModelPass {
  public:
   Pass(const Decoder& model, std::span<const Feed> feeds, Executor& executor, StepLog* log)
-      : model_(model),
+      : ModelPass(total(feeds, &Feed::count), model.config.settings, model.config.row_terms,
+                  executor, log),
+        model_(model),
         config_(model.config),
         feeds_(feeds),
-        executor_(executor),
-        log_(log),
-        rows_(total(feeds, &Feed::count)),
         stream_(rows_, model.width(), Dtype::float32),
         normed_(rows_, model.width(), model.row_type),
         qkv_(rows_, model.layers[0].qkv.weight->rows(), Dtype::float32),
@@ -97,20 +70,7 @@ class Pass {
     });
   }
 
-  // Gives the time since the last lap to a zone.
-  void lap(double StepLog::* zone) {
-    if (!log_) return;
-    const auto now = std::chrono::steady_clock::now();
-    log_->*zone += std::chrono::duration<double>(now - std::exchange(last_lap_, now)).count();
-  }
-
  private:
-  void for_each_row(const auto& body) {
-    executor_.run_ranges(rows_, kRowsPerTask, [&](Size row, Size end, const Worker&) {
-      for (; row < end; ++row) body(row);
-    });
-  }
-
   void embed() {
     std::vector<std::pair<Token, Size>> inputs;
     for (const Feed& feed : feeds_) {
@@ -149,32 +109,6 @@ class Pass {
       }
       model_.routines.rms_norm(norm);
     });
-  }
-
-  Problem product(const Activations& x, const Projection& by, const Activations& to) const {
-    Problem problem;
-    problem.a = x.view(rows_);
-    problem.b[0] = by.weight->operand();
-    problem.bias = by.bias.empty() ? nullptr : by.bias.data();
-    problem.row_terms = config_.row_terms;
-    problem.out = to.at(0);
-    problem.out_dtype = to.view(0).dtype;
-    problem.out_stride = to.view(0).row_stride;
-    return problem;
-  }
-
-  void run(const Problem& problem, double StepLog::* zone = &StepLog::products) {
-    lap(&StepLog::other);
-    if (log_ && log_->kernel.empty()) {
-      Record record;
-      multiply(problem, config_.settings, executor_, &record);
-      log_->backend = name_of(record.config.backend);
-      log_->kernel = record.kernel_name();
-      log_->reason = record.reason;
-    } else {
-      multiply(problem, config_.settings, executor_);
-    }
-    lap(zone);
   }
 
   // Adds a product to the residual stream, through a norm if there is one.
@@ -307,10 +241,6 @@ class Pass {
   const Decoder& model_;
   const DecoderConfig& config_;
   std::span<const Feed> feeds_;
-  Executor& executor_;
-  StepLog* log_;
-  std::chrono::steady_clock::time_point last_lap_ = std::chrono::steady_clock::now();
-  Size rows_;
 
   Activations stream_;  // the residual stream
   Activations normed_, qkv_, attended_, hidden_;

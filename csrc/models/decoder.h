@@ -1,20 +1,11 @@
 // A decoder-only transformer. A family of models is a choice of these sizes and optional parts.
 #pragma once
 
-#include <memory>
-
-#include "gemm/weight.h"
 #include "models/kv_cache.h"
+#include "models/pass.h"
 #include "models/sampling.h"
 
 namespace halftile {
-
-using SharedWeight = std::shared_ptr<const PackedWeight>;
-
-struct Projection {
-  SharedWeight weight;
-  std::vector<float> bias;  // or empty
-};
 
 struct DecoderLayer {
   Projection qkv, o, gate, up, down;
@@ -55,15 +46,6 @@ struct Feed {
   const Sampling* sampling = nullptr;
 
   Size count() const { return std::ssize(tokens) - first; }
-};
-
-// For the profile: the seconds in each part of some steps, and how their first product was run.
-struct StepLog {
-  double products = 0;
-  double attention = 0;
-  double output = 0;  // the output layer and sampling
-  double other = 0;
-  std::string backend, kernel, reason;
 };
 
 // It never changes, so threads may share it. Each step needs caches of its own.

@@ -268,6 +268,35 @@ class StepLog:
     kernel: str
     reason: str
 
+class Encoder:
+    columns: int
+    nbytes: int
+    def __init__(
+        self,
+        *,
+        words: NDArray[Any],
+        positions: NDArray[Any],
+        relative_bias: NDArray[Any] | None,
+        padding: int,
+        embedding_norm: tuple[NDArray[Any], NDArray[Any]],
+        layers: list[dict[str, Any]],
+        heads: int,
+        activation: str,
+        epsilon: float,
+        pooling: list[str],
+        may_round: bool,
+        settings: Settings,
+    ) -> None: ...
+    def encode(
+        self,
+        tokens: NDArray[Any],
+        lengths: NDArray[Any],
+        unpooled: int,
+        out: NDArray[Any],
+        threads: int,
+        log: StepLog | None,
+    ) -> None: ...
+
 # A cache, the tokens so far, the first of them to read, and how many of the last give logits.
 _Feed = tuple[KvCache, NDArray[Any], int, int, Sampling | None]
 

@@ -23,8 +23,7 @@ struct Head {
   }
 
   // Values lie in [-1, 1], so a relative error in the weights bounds that of the result.
-  std::vector<Expected> expected(const MatmulKernel& kernel, Size row, Size first, Size end,
-                                 const TestMatrix* bias = nullptr) const {
+  std::vector<Expected> expected(const MatmulKernel& kernel, Size row, Size first, Size end) const {
     const Size size = keys.cols();
     std::vector<Expected> mean(size, {0});
     double total = 0, score_error = 0;
@@ -38,7 +37,7 @@ struct Head {
       }
       score_error = std::max(score_error, kUlp * ((size + 4) * reach + 4 * soft_cap));
       if (soft_cap != 0) score = soft_cap * std::tanh(score / soft_cap);
-      const double weight = std::exp(score + (bias ? bias->at(row, p) : 0));
+      const double weight = std::exp(score);
       total += weight;
       for (Size i = 0; i < size; ++i) mean[i].value += weight * rounded(values.at(p, i), kernel.b);
     }
@@ -92,24 +91,6 @@ void check_causal(const Multiplier& kernel, Size length, Size size, Size window,
   together.require_identical(alone);
 }
 
-void check_encoder(const Multiplier& kernel, Size length, Size size, bool biased, Dtype dtype) {
-  INFO(length, " tokens of ", size, ", bias ", biased);
-  Random random;
-  const Head head(length, size, 0, random);
-  TestMatrix bias(length, length, Dtype::float32, Strides::upside_down);
-  bias.randomize(random, 2);
-  const TestMatrix out(length, size, dtype, Strides::padded);
-  Attention::Scratch scratch;
-  Attention(kernel, size, dtype, head.scale)
-      .attend_all(head.queries.view(), head.keys.view(), head.values.view(),
-                  biased ? bias.view() : Matrix{}, out.data(), out.stride(), scratch);
-  std::vector<std::vector<Expected>> expected;
-  for (Size i = 0; i < length; ++i) {
-    expected.push_back(head.expected(kernel, i, 0, length, biased ? &bias : nullptr));
-  }
-  out.require_close([&](Size i, Size j) { return stored(expected[i][j], dtype); });
-}
-
 TEST_SUITE_BEGIN("attention");
 
 TEST_CASE("a query has the same bits alone and among others, across spans and windows") {
@@ -118,15 +99,6 @@ TEST_CASE("a query has the same bits alone and among others, across spans and wi
     check_causal(kernel, 34, 80, 5, 0);
     check_causal(kernel, 275, 10, 1000, 0);
     check_causal(kernel, 281, 6, 13, 3);
-  });
-}
-
-TEST_CASE("an encoder's tokens all see each other, with or without a bias") {
-  for_each_real_kernel([](const Multiplier& kernel) {
-    check_encoder(kernel, 1, 32, false, Dtype::float32);
-    check_encoder(kernel, 19, 32, false, Dtype::bfloat16);
-    check_encoder(kernel, 33, 64, true, Dtype::float32);
-    check_encoder(kernel, 97, 3, true, Dtype::float32);
   });
 }
 

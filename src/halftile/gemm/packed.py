@@ -97,12 +97,13 @@ class PackedWeight:
             raise damaged from None
         self._shape, self._dtype = (len(bits), k), _INT8
 
-    def _fill(self, weight: Array, name: str) -> None:
+    def _fill(self, weight: Array, name: str, compress: bool = True) -> None:
         """Pack in the format of this name. "bfloat16" is compressed if the core's rule says so."""
         settings = config.current()
         self._shape = n, k = weight.shape[0], weight.shape[1]
         self._dtype = {"bfloat12": BF16, "bfloat16": BF16, "float32": F32}.get(name, _INT8)
-        name = _core.lossless_format(name, n, k, settings.native) if name == "bfloat16" else name
+        if compress and name == "bfloat16":
+            name = _core.lossless_format(name, n, k, settings.native)
         self._native = _core.PackedWeight(weight, name, settings.native, settings.thread_count())
 
     def _stored(self, shape: tuple[int, int], dtype: Dtype) -> Array:
@@ -119,10 +120,10 @@ class PackedWeight:
         return values
 
 
-def pack_as(weight: Array, name: str) -> PackedWeight:
+def pack_as(weight: Array, name: str, *, compress: bool = True) -> PackedWeight:
     """Pack a float32 or BF16 matrix in one of the core's formats, such as "bfloat12" or "int4"."""
     packed = object.__new__(PackedWeight)
-    packed._fill(weight, name)
+    packed._fill(weight, name, compress)
     return packed
 
 

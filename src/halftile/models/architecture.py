@@ -8,7 +8,7 @@ from halftile.models.checkpoint import Shape
 from halftile.models.families import FAMILIES, Family
 from halftile.models.fields import Fields
 
-_ACTIVATIONS = {
+ACTIVATIONS = {
     "gelu": "gelu",
     "gelu_new": "gelu_tanh",
     "gelu_pytorch_tanh": "gelu_tanh",
@@ -119,7 +119,7 @@ def read_architecture(config: Fields) -> Architecture:
     head_size = config.size("head_dim", width // heads)
     if head_size % 2 or head_size > _LARGEST_HEAD:
         config.invalid("head_dim", f"an even number up to {_LARGEST_HEAD}")
-    activation = config.choice(family.activation_key, _ACTIVATIONS)
+    activation = config.choice(family.activation_key, ACTIVATIONS)
 
     def cap(key: str) -> float:
         return 0.0 if config.get(key) is None else config.positive(key)
@@ -134,7 +134,7 @@ def read_architecture(config: Fields) -> Architecture:
         head_size=head_size,
         context_length=config.size("max_position_embeddings"),
         epsilon=config.positive("rms_norm_eps"),
-        activation=_ACTIVATIONS[family.activation_aliases.get(activation, activation)],
+        activation=ACTIVATIONS[family.activation_aliases.get(activation, activation)],
         tied=config.flag("tie_word_embeddings"),
         biased=frozenset(p for p, key in family.biases.items() if key is None or config.flag(key)),
         query_scale=config.positive("query_pre_attn_scalar", head_size) ** -0.5,
@@ -148,10 +148,15 @@ def read_architecture(config: Fields) -> Architecture:
     )
 
 
-def _sliding(config: Fields, family: Family) -> list[bool]:
-    layers = config.size("num_hidden_layers")
+def layer_count(config: Fields, key: str = "num_hidden_layers") -> int:
+    layers = config.size(key)
     if layers > _MOST_LAYERS:
-        config.invalid("num_hidden_layers", f"at most {_MOST_LAYERS}")
+        config.invalid(key, f"at most {_MOST_LAYERS}")
+    return layers
+
+
+def _sliding(config: Fields, family: Family) -> list[bool]:
+    layers = layer_count(config)
     listed = config.get("layer_types")
     if listed is None:
         return [family.slides is not None and family.slides(config, i) for i in range(layers)]

@@ -36,7 +36,7 @@ class Engine:
             end = min(first + STEP_ROWS, len(tokens))
             feed = (cache, tokens[:end], first, end - first, None)
             self.decoder.logits(feed, out[first:end], config.current().thread_count(), log)
-        self._record("logits", len(tokens), log, {})
+        record("logits", len(tokens), log, {})
         return out
 
     def run(self, answers: Iterable[Answer], speculate: bool) -> Iterator[None]:
@@ -55,7 +55,7 @@ class Engine:
                 yield
         finally:
             self._idle.extend(r for r in running if r.answer.finish_reason is None)
-            self._record("generate", counts["prompt_tokens"] + counts["new_tokens"], log, counts)
+            record("generate", counts["prompt_tokens"] + counts["new_tokens"], log, counts)
 
     def _start(self, answer: Answer, counts: Counter[str]) -> _Running:
         counts["prompt_tokens"] += answer.length
@@ -91,10 +91,10 @@ class Engine:
                 each.answer.add(next(picks)[0])
                 counts["new_tokens"] += 1
 
-    def _record(
-        self, op: str, tokens: int, log: _core.StepLog | None, counts: dict[str, int]
-    ) -> None:
-        if log is not None:
-            zones = {name: getattr(log, name) for name in _ZONES}
-            how = log.backend, log.kernel, log.reason
-            profiling.record(profiling.Call(op, (tokens,), *how, zones, dict(counts)))
+
+def record(op: str, tokens: int, log: _core.StepLog | None, counts: dict[str, int]) -> None:
+    """Add a model's call to the profile, if it kept a log."""
+    if log is not None:
+        zones = {name: getattr(log, name) for name in _ZONES}
+        how = log.backend, log.kernel, log.reason
+        profiling.record(profiling.Call(op, (tokens,), *how, zones, dict(counts)))

@@ -1,4 +1,4 @@
-"""What goes wrong in loading a model."""
+"""What goes wrong in loading or running a model."""
 
 import importlib
 from typing import Any
@@ -19,3 +19,12 @@ def import_extra(module: str) -> Any:
         raise ImportError(
             f"halftile.models needs {package}: pip install 'halftile[models]'"
         ) from error
+
+
+def require_unicode(text: str, what: str) -> None:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise ValueError(
+            f"{what} is not valid Unicode: it has the lone surrogate {text[error.start]!r}"
+        ) from None

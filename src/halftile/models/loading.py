@@ -88,15 +88,10 @@ def _layer(
 ) -> dict[str, Any]:
     names = {role: prefix + name for role, (name, _) in model.projections().items()}
 
-    def joined(roles: list[str], part: str) -> Array:
-        arrays = [tensors.read(f"{names[role]}.{part}") for role in roles]
-        return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
-
     layer: dict[str, Any] = {"window": window}
     for roles in (["q", "k", "v"], ["o"], ["gate"], ["up"], ["down"]):
-        layer["".join(roles)] = packer.pack(joined(roles, "weight"))
-        if roles[0] in model.biased:
-            layer["".join(roles) + "_bias"] = joined(roles, "bias").astype(F32)
+        biased = roles[0] in model.biased
+        layer |= packer.projection("".join(roles), [names[role] for role in roles], biased)
     for role, (name, _) in model.norms().items():
         layer[f"{role}_norm"] = _norm(model, tensors, prefix + name)
     return layer

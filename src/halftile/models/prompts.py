@@ -7,6 +7,7 @@ import numpy as np
 
 from halftile.arrays import Array, view_of
 from halftile.models.chat import ChatTemplate
+from halftile.models.errors import require_unicode
 
 Prompt = str | Sequence[Mapping[str, Any]] | Sequence[int] | Array
 
@@ -47,12 +48,7 @@ class Prompts:
                 f"{what} has {len(text):,} characters, and the model's context holds "
                 f"{self.limit:,} tokens"
             )
-        try:
-            text.encode()
-        except UnicodeEncodeError as error:
-            raise ValueError(
-                f"{what} is not valid Unicode: it has the lone surrogate {text[error.start]!r}"
-            ) from None
+        require_unicode(text, what)
         # A template writes the special tokens itself. The batch form releases the GIL.
         return self.tokenizer.encode_batch_fast([text], add_special_tokens=not templated)[0].ids
 

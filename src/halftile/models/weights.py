@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from halftile import _core, config
 from halftile.arrays import BF16, F32, Array, Dtype, as_dtype
 from halftile.gemm.packed import pack_as
@@ -33,6 +35,8 @@ class Precision:
 class Packer:
     """Packs the matrices of a checkpoint, once it is known that they will fit.
 
+    BF16 is compressed unless `compress` is false, which suits a model that reads many rows at once.
+
     Attributes
     ----------
     may_round : bool
@@ -41,7 +45,15 @@ class Packer:
         Those now in force, but strict: a model does its own rounding.
     """
 
-    def __init__(self, precision: Precision, tensors: Tensors, shapes: Mapping[str, Shape]) -> None:
+    def __init__(
+        self,
+        precision: Precision,
+        tensors: Tensors,
+        shapes: Mapping[str, Shape],
+        *,
+        compress: bool = True,
+    ) -> None:
+        self._tensors, self._compress = tensors, compress
         counts = {name: math.prod(shape) for name, shape in shapes.items() if len(shape) == 2}
         stored = {tensors.dtype(name) for name in counts}
         wide, narrow = (precision.dtype is not None and precision.dtype == d for d in (F32, BF16))
@@ -51,7 +63,8 @@ class Packer:
         self.settings = replace(config.current(), precision="strict").native
 
         size: float = 1 if self._quantize else self._exact.itemsize
-        if size == 2 and _core.lossless_format("bfloat16", 1024, 1024, self.settings) != "bfloat16":
+        lossless = _core.lossless_format("bfloat16", 1024, 1024, self.settings)
+        if size == 2 and compress and lossless != "bfloat16":
             size = 1.5
         largest = max(counts.values()) * (2 if stored == {BF16} else 4)
         nbytes = int(size * sum(counts.values()))
@@ -63,4 +76,18 @@ class Packer:
     def pack(self, values: Array, *, exact: bool = False) -> _core.PackedWeight:
         """Pack a matrix. An `exact` one is never quantized."""
         name = self._exact.name if exact else self._quantize or self._exact.name
-        return pack_as(values, name)._native
+        return pack_as(values, name, compress=self._compress)._native
+
+    def projection(self, role: str, names: list[str], biased: bool) -> dict[str, Any]:
+        """Some linear layers, stacked as one, under the keys by which the core finds them."""
+
+        def stacked(part: str) -> Array:
+            arrays = [self._tensors.read(f"{name}.{part}") for name in names]
+            return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+
+        bias = stacked("bias").astype(F32) if biased else None
+        return {role: self.pack(stacked("weight")), f"{role}_bias": bias}
+
+    def table(self, values: Array) -> Array:
+        """A matrix that is read a row at a time, and so is neither packed nor quantized."""
+        return values.astype(self._exact, copy=False)

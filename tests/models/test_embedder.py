@@ -1,0 +1,193 @@
+"""A vector depends on its text alone, whatever holds the texts; and bad input is named."""
+
+import itertools
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from embedders import WIDTH, cosines, random_texts, write_embedder, write_modules
+from language_models import change_tensors
+from numpy.testing import assert_allclose, assert_array_equal
+
+import halftile as ht
+from halftile.models import Embedder, embedder
+
+MODES = [{}, {"dtype": ht.bfloat16}, {"quantize": "int8"}]
+FEW = ["one", "", "and Three"]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    plain = write_embedder(tmp_path_factory.mktemp("model"))
+    return write_modules(plain, {}, {"in_features": WIDTH, "out_features": 40}, "Normalize")
+
+
+@pytest.fixture(scope="module")
+def model(folder):
+    return Embedder.load(folder)
+
+
+@pytest.mark.parametrize("mode", MODES, ids=str)
+def test_same_bits_alone_among_a_thousand_in_any_order_on_any_threads(folder, mode, monkeypatch):
+    monkeypatch.setattr(embedder, "_CHARACTERS", 5000)
+    model, rng = Embedder.load(folder, **mode), np.random.default_rng(0)
+    texts = random_texts([*range(70), 254, 255, 298, 400, *rng.integers(0, 20, 926)])
+    whole = model.encode(texts)
+    assert_array_equal([model.encode(text) for text in texts[:80]], whole[:80])
+    for threads in (1, 2, 3, 8):
+        order = rng.permutation(len(texts))
+        with ht.config_context(threads=threads):
+            assert_array_equal(model.encode([texts[i] for i in order]), whole[order])
+    with ThreadPoolExecutor(4) as callers:
+        parts = callers.map(model.encode, (texts[i : i + 125] for i in range(0, 1000, 125)))
+        assert_array_equal(np.concatenate(list(parts)), whole)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize(("mode", "least"), [*zip(MODES, (0.999999, 0.9999, 0.995), strict=True)])
+def test_each_kernel_is_close_and_ignores_the_batch(folder, mode, least, isa):
+    texts = random_texts([0, 15, 33])
+    with ht.config_context(max_isa="portable"):
+        expected = Embedder.load(folder).encode(texts)
+    model = Embedder.load(folder, **mode)
+    together = model.encode(texts)
+    assert cosines(together, expected).min() > least
+    assert_array_equal([model.encode(text) for text in texts], together)
+
+
+@pytest.mark.parametrize("mode", MODES, ids=str)
+def test_nan_in_one_text_reaches_no_other(tmp_path, mode):
+    words = "embeddings.word_embeddings.weight"
+    change_tensors(write_embedder(tmp_path), lambda tensors: tensors[words][3].fill(np.nan))
+    model = Embedder.load(tmp_path, **mode)
+    vectors = model.encode(["odd", "?", "even", "?"])
+    assert np.isnan(vectors[1::2]).all()
+    assert np.isfinite(vectors[::2]).all()
+
+
+def test_settings_after_loading_change_nothing(model):
+    expected = model.encode(FEW * 30)
+    with ht.config_context(precision="allow_bf16", max_isa="portable"):
+        assert_array_equal(model.encode(FEW * 30), expected)
+
+
+@pytest.mark.parametrize(
+    "container",
+    [
+        tuple,
+        iter,
+        np.array,
+        lambda texts: np.array(texts, object),
+        lambda texts: np.array(texts, np.dtypes.StringDType()),
+        lambda texts: pd.Series(texts, index=[7, 2, 0]),
+        lambda texts: pd.Series(texts, dtype="category"),
+        pa.array,
+        lambda texts: pa.array(texts).dictionary_encode(),
+        lambda texts: pa.chunked_array([texts[:1], texts[1:]], pa.large_string()),
+    ],
+)
+def test_containers(model, container):
+    assert_array_equal(model.encode(container(FEW)), model.encode(FEW), strict=True)
+
+
+def test_shapes(model):
+    assert model.encode([]).shape == model.encode(iter(())).shape == (0, 40)
+    assert model.encode([], truncate_dim=3).shape == (0, 3)
+    assert (model.encode("").shape, model.encode("").dtype) == ((40,), np.float32)
+
+
+def test_normalize(model):
+    raw = model.encode(FEW, normalize=False)
+    lengths = np.linalg.norm(raw, axis=1, keepdims=True)
+    assert (lengths > 1.5).all()
+    assert_allclose(model.encode(FEW), raw / lengths, rtol=1e-6)
+    assert_array_equal(model.encode(FEW, normalize=True), model.encode(FEW))
+
+
+@pytest.mark.parametrize(
+    ("texts", "error", "message"),
+    [
+        (["a", None], TypeError, "position 1 is None"),
+        (["a"] * 9000 + [3], TypeError, "position 9000 is 3"),
+        (pd.Series(["a", "b", None]), TypeError, "position 2 is (nan|None)"),
+        (pa.array([None, "a"]), TypeError, "position 0 is None"),
+        ([["a", "b"]], TypeError, r"position 0 is \['a', 'b'\]"),
+        (["a"] * 9000 + ["b\ud800"], ValueError, "position 9000 .* lone surrogate"),
+        (["a", " " * 9000 + "b" * 9000 + " \udc00"], ValueError, "position 1 .* lone surrogate"),
+        (pd.DataFrame({"text": FEW}), TypeError, "one column of strings"),
+        ({"text": FEW}, TypeError, "got dict"),
+        (b"bytes", TypeError, "got bytes"),
+        (None, TypeError, "got NoneType"),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_bad_texts(model, texts, error, message):
+    with pytest.raises(error, match=message):
+        model.encode(texts)
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"prompt": 1}, TypeError, "prompt must be a string"),
+        ({"prompt": "\ud800"}, ValueError, "the prompt .* lone surrogate"),
+        ({"prompt_name": "x"}, ValueError, "no prompt named 'x'; it has query, document"),
+        ({"prompt": "a", "prompt_name": "query"}, ValueError, "not both"),
+        ({"normalize": "no"}, TypeError, "normalize must be"),
+        ({"truncate_dim": 41}, ValueError, "from 1 to 40"),
+        ({"truncate_dim": 2.0}, TypeError, "whole number"),
+    ],
+)
+def test_bad_options(model, options, error, message):
+    with pytest.raises(error, match=message):
+        model.encode(FEW, **options)
+
+
+def test_cut_texts_are_counted(model):
+    texts = [*random_texts([297, 298, 299]), "a " * 5000, "a" + " " * 5000]
+    assert sum(part.cut for part in model._stream(texts)) == 2
+    with ht.profile() as profile:
+        model.encode(texts)
+    (call,) = (call for call in profile.calls if call.op == "encode")
+    assert (call.shape, call.counts) == ((299 + 3 * 300 + 3,), {"texts": 5, "cut_texts": 2})
+    assert call.zones["products"] > 0
+
+
+@pytest.mark.parametrize("unit", ["ab c ", " ", "z", "東", "a,"])
+def test_little_of_a_huge_text_is_tokenised(model, unit, monkeypatch):
+    seen, encode = [], model._reader._encode
+    monkeypatch.setattr(model._reader, "_encode", lambda p, i: seen.extend(p) or encode(p, i))
+    vector = model.encode(f"so {unit * 5_000_000}, it ends")
+    assert sum(map(len, seen)) < 200_000
+    assert_array_equal(vector, model.encode(f"so {unit * 300}, it ends"))
+
+
+def test_pieces_have_the_tokens_of_the_whole(model):
+    rng = np.random.default_rng(0)
+    parts = ["word", "x" * 150, " " * 900, "\n", ",", "[MASK]", "é", "\0" * 700]
+    for _ in range(40):
+        text = "".join(rng.choice(np.array(parts, object), rng.integers(20, 300)))
+        (batch,) = model._reader.batches(iter([text]), "", 1)
+        whole = model._reader._tokenizer.encode(text).ids
+        assert model._reader.tokenize(batch).tokens.tolist() == [*whole[:-1][:299], whole[-1]]
+
+
+def test_memory_is_the_results(model, monkeypatch):
+    monkeypatch.setattr(embedder, "_CHARACTERS", 1000)
+    tracemalloc.start()
+    with ht.config_context(threads=2):
+        vectors = model.encode("a" + " " * (i % 100) for i in range(10_000))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert vectors.shape == (10_000, 40)
+    assert peak < vectors.nbytes + 300_000
+
+
+def test_a_stream_reads_only_a_little_ahead(model):
+    numbers = itertools.count()
+    with ht.config_context(threads=2):
+        first = next(model._stream("a text" for _ in numbers))
+    assert next(numbers) <= 4 * len(first.vectors)

@@ -1,0 +1,119 @@
+"""Every family and module, and a published model, against sentence-transformers in float64."""
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from embedders import (
+    CONFIG,
+    MINILM,
+    WIDTH,
+    cosines,
+    random_texts,
+    write_embedder,
+    write_modules,
+    write_tokenizer,
+)
+from numpy.testing import assert_allclose
+from sentence_transformers import SentenceTransformer
+
+from halftile.models import Embedder
+
+TEXTS = ["", "a [PAD] in It", *random_texts([1, 14, 15, 30, 31, 63, 130, 400])]
+SIZES = {key: value for key, value in CONFIG.items() if key != "model_type"}
+MEAN = {"pooling_mode_mean_tokens": True}
+PROMPTS = {"prompts": {"query": "Find: ", "passage": "see"}, "default_prompt_name": "passage"}
+
+
+def assert_same_vectors(folder, limit=None, *, normalize=None, **options):
+    theirs = SentenceTransformer(str(folder), device="cpu").double()
+    theirs.max_seq_length = limit or theirs.max_seq_length
+    expected = theirs.encode(TEXTS, normalize_embeddings=bool(normalize), **options)
+    ours = Embedder.load(folder, dtype=np.float32)
+    vectors = ours.encode(TEXTS, normalize=normalize, **options)
+    # About a hundred roundings lie on each value's way, and the norms keep their errors relative.
+    assert_allclose(vectors, expected, rtol=0, atol=200 * 2**-24 * np.abs(expected).max())
+    assert ours.dimension == theirs.get_embedding_dimension()
+    assert ours.max_tokens == theirs.max_seq_length
+
+
+@pytest.mark.parametrize("kind", ["AutoModel", "AutoModelForMaskedLM"])
+@pytest.mark.parametrize(
+    ("family", "settings", "limit"),
+    [
+        ("bert", {}, None),
+        ("bert", {"hidden_act": "relu", "num_attention_heads": 32, "layer_norm_eps": 0.1}, None),
+        ("distilbert", {"hidden_dim": 160}, None),
+        # Their positions begin at 2, which sentence-transformers' default limit overlooks.
+        ("roberta", {"type_vocab_size": 1}, 298),
+        ("xlm-roberta", {"hidden_act": "gelu_new"}, 298),
+        ("mpnet", {}, 298),
+    ],
+)
+def test_each_family(tmp_path, family, settings, limit, kind):
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(family, **SIZES | settings)
+    model = getattr(transformers, kind).from_config(config)
+    with torch.no_grad():
+        for name, values in model.named_parameters():
+            values += torch.randn_like(values) * (1 if "relative" in name else 0.1)
+    model.to(torch.float32 if kind == "AutoModel" else torch.bfloat16).save_pretrained(tmp_path)
+    write_tokenizer(tmp_path)
+    assert_same_vectors(tmp_path, limit)
+
+
+@pytest.mark.parametrize(
+    "pooling",
+    [
+        {"pooling_mode_cls_token": True},
+        {"pooling_mode_max_tokens": True, "pooling_mode_mean_sqrt_len_tokens": True} | MEAN,
+        {"pooling_mode": ["mean", "cls", "max"], "include_prompt": False},
+    ],
+)
+def test_pooling(tmp_path, pooling):
+    assert_same_vectors(write_modules(write_embedder(tmp_path), pooling, model=PROMPTS))
+
+
+@pytest.mark.parametrize("activation", ["activation.Tanh", "activation.GELU", "linear.Identity"])
+def test_dense_layers(tmp_path, activation):
+    first = {"in_features": WIDTH, "out_features": 40}
+    second = {"in_features": 40, "out_features": 7, "bias": False}
+    second["activation_function"] = f"torch.nn.modules.{activation}"
+    write_modules(write_embedder(tmp_path), MEAN, first, "Normalize", second)
+    assert_same_vectors(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"prompt_name": "query"},
+        {"prompt_name": "document"},
+        {"prompt": ""},
+        {"prompt": "Some words ", "truncate_dim": 5},
+        {"truncate_dim": 50, "normalize": True},
+    ],
+    ids=str,
+)
+def test_options_lower_case_and_the_limit(tmp_path, options):
+    transformer = {"max_seq_length": 32, "do_lower_case": True}
+    model = PROMPTS | {"truncate_dim": 64}
+    write_modules(write_embedder(tmp_path), MEAN, "Normalize", transformer=transformer, model=model)
+    assert_same_vectors(tmp_path, **options)
+
+
+def test_what_sentence_transformers_saves_today(tmp_path):
+    dense = {"in_features": WIDTH, "out_features": 40}
+    old = write_embedder(tmp_path / "old")
+    write_modules(old, MEAN, dense, "Normalize", transformer={"max_seq_length": 20}, model=PROMPTS)
+    SentenceTransformer(str(old), device="cpu").save(str(tmp_path / "new"), create_model_card=False)
+    assert_same_vectors(tmp_path / "new")
+
+
+def test_minilm_in_every_mode():
+    texts = ["", "Café, naïve, 東京 and 🙂", "a domesticated carnivorous mammal", "So long. " * 300]
+    expected = SentenceTransformer(MINILM, device="cpu").double().encode(texts)
+    modes = [{}, {"dtype": "bfloat16"}, {"quantize": "int8"}]
+    for mode, least in zip(modes, (0.999999, 0.9999, 0.995), strict=True):
+        model = Embedder.load(MINILM, **mode)
+        assert cosines(model.encode(texts), expected).min() > least
+    assert (model.dimension, model.max_tokens) == (384, 256)
