@@ -1,16 +1,13 @@
-"""Embed sentences with an accelerated MiniLM, index them, and search by meaning.
+"""Embed sentences with MiniLM, index them, and search by meaning.
 
-pip install 'halftile[torch]' transformers
+pip install 'halftile[models]'
 python examples/semantic_search.py "What should I cook tonight?"
 """
 
 import sys
 
-import torch
-from transformers import AutoModel, AutoTokenizer
-
 import halftile as ht
-import halftile.torch
+from halftile.models import Embedder
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -32,17 +29,9 @@ QUESTIONS = [
 
 
 def main(questions: list[str]) -> None:
-    tokenizer = AutoTokenizer.from_pretrained(MODEL)
-    model = halftile.torch.accelerate(AutoModel.from_pretrained(MODEL), dtype=torch.bfloat16)
-
-    @torch.inference_mode()
-    def embed(sentences: list[str]) -> torch.Tensor:
-        batch = tokenizer(sentences, padding=True, truncation=True, return_tensors="pt")
-        mask = batch["attention_mask"].unsqueeze(-1)
-        return (model(**batch).last_hidden_state * mask).sum(dim=1) / mask.sum(dim=1)
-
-    index = ht.Index(embed(SENTENCES), metric="cosine")
-    distances, indices = index.search(embed(questions), k=2)
+    embedder = Embedder.load(MODEL)
+    index = ht.Index(embedder.encode(SENTENCES), metric="cosine")
+    distances, indices = index.search(embedder.encode(questions), k=2)
     for question, row_distances, rows in zip(questions, distances, indices, strict=True):
         print(question)
         for distance, row in zip(row_distances, rows, strict=True):

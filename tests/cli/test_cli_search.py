@@ -292,6 +292,7 @@ def test_progress_goes_to_standard_error(cli):
         "knn",
         "dbscan",
         "pairs",
+        "embed",
         "index",
         "index build",
         "index search",

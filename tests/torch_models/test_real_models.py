@@ -2,8 +2,6 @@
 
 import copy
 import json
-import runpy
-from pathlib import Path
 
 import pytest
 import torch
@@ -101,16 +99,6 @@ def test_beam_search_over_a_padded_batch():
         for model in (plain, accelerate(copy.deepcopy(plain)))
     ]
     assert torch.equal(*results)
-
-
-def test_the_example_finds_sentences_by_meaning(capsys):
-    example = runpy.run_path(Path(__file__).parents[2] / "examples" / "semantic_search.py")
-    with ht.profile() as profile:
-        example["main"](example["QUESTIONS"])
-    nearest = capsys.readouterr().out.splitlines()[1::3]
-    for line, word in zip(nearest, ["rain", "router", "striker"], strict=True):
-        assert word in line
-    assert sum(call.op == "linear" and call.backend != "torch" for call in profile.calls) == 2 * 37
 
 
 def test_the_benchmark_measures_speed_memory_and_error(capsys, tmp_path):

@@ -16,11 +16,9 @@ from halftile.cli.messages import say
 _COMMANDS = {
     "knn": (".search.parsers:knn", "find each row's nearest neighbours"),
     "dbscan": (".search.parsers:dbscan", "cluster rows by density"),
-    "pairs": (
-        "halftile.cli.search.parsers:pairs",
-        "find all pairs of close rows, such as duplicates",
-    ),
+    "pairs": (".search.parsers:pairs", "find all pairs of close rows, such as duplicates"),
     "index": (".search.parsers:index", "save rows as an index, and search it"),
+    "embed": (".model_parsers:embed", "turn a file's texts into vectors"),
     "generate": (".model_parsers:generate", "answer a prompt with a language model, or chat"),
     "info": (".parsers:info", "show the CPU, its kernels and the settings"),
     "check": (".parsers:check", "run every usable kernel against a reference"),
@@ -33,6 +31,7 @@ _EXAMPLES = """examples:
   halftile dbscan points.npy --eps 0.3 --plot clusters.png
   halftile pairs embeddings.parquet --metric cosine --radius 0.02 -o duplicates.csv
   halftile index build items.npy -o items.index
+  halftile embed posts.csv --model sentence-transformers/all-MiniLM-L6-v2 -o posts.parquet
   halftile generate HuggingFaceTB/SmolLM2-135M-Instruct "Why is the sky blue?"
   halftile bench knn --quick
 

@@ -1,6 +1,8 @@
 """Errors that reach the user as one line, with no traceback."""
 
 import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 
@@ -21,3 +23,12 @@ def import_extra(module: str, extra: str, purpose: str) -> Any:
     except ImportError as error:
         package = module.partition(".")[0]
         raise CommandError(f"{purpose} needs {package}: pip install 'halftile[{extra}]'") from error
+
+
+@contextmanager
+def reporting_models() -> Iterator[None]:
+    """Pass on what `halftile.models` has to say about a checkpoint or an argument."""
+    try:
+        yield
+    except (ImportError, MemoryError, ValueError) as error:
+        raise CommandError(str(error) or "out of memory") from error

@@ -6,10 +6,9 @@ import dataclasses
 import io
 import sys
 import time
-from collections.abc import Iterator
 from typing import Any
 
-from halftile.cli.errors import CommandError
+from halftile.cli.errors import CommandError, reporting_models
 from halftile.cli.messages import counted, say
 from halftile.cli.tables import figure
 from halftile.models import Generation, LanguageModel
@@ -26,7 +25,7 @@ def run(args: argparse.Namespace) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a model can write what the locale cannot
 
-    with _reported():
+    with reporting_models():
         Options(**options)  # before a download that may take minutes
         model = LanguageModel.load(
             args.model, dtype=args.dtype, quantize=args.quantize, revision=args.revision
@@ -97,11 +96,3 @@ def _answer(model: LanguageModel, prompt: Any, options: dict[str, Any]) -> Gener
         f"then {figure(count / seconds)} tokens a second"
     )
     return result
-
-
-@contextlib.contextmanager
-def _reported() -> Iterator[None]:
-    try:
-        yield
-    except (ImportError, MemoryError, ValueError) as error:
-        raise CommandError(str(error) or "out of memory") from error

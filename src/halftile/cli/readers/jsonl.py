@@ -50,7 +50,7 @@ def _records(path: Path, lines: Iterable[str], first: int) -> Iterator[_Record]:
         try:
             value = json.loads(line)
         except (ValueError, RecursionError) as error:
-            fault = getattr(error, "msg", first_line(error))
+            fault = getattr(error, "msg", first_line(error)).removesuffix(" at")
             raise CommandError(
                 f"{path}, line {number}: this is not JSON ({fault}); each line must hold one whole "
                 "object, as pandas' to_json(orient='records', lines=True) writes them"
