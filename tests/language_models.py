@@ -74,3 +74,11 @@ def change_tensors(folder, change):
 
 def random_tokens(count, seed=0):
     return np.random.default_rng(seed).integers(0, END, count).tolist()
+
+
+def make_draft(model):
+    """Make the copies for speculation now, where the model would wait until it had earned them."""
+    copies = model._engine.speculator.copies
+    while copies.draft is None:
+        copies.invest(saved=1e6, step_seconds=0, threads=2)
+    return model

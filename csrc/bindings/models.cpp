@@ -127,6 +127,19 @@ void bind_models(nb::module_& module) {
            "sliding_frequencies"_a.none(), "may_round"_a, "settings"_a)
       .def_prop_ro("vocabulary", &Decoder::vocabulary)
       .def_prop_ro("nbytes", &Decoder::bytes)
+      .def_prop_ro("layers", [](const Decoder& self) { return self.layers.size(); })
+      .def_prop_ro("layer_bytes", &Decoder::layer_bytes)
+      .def("with_search",
+           [](const Decoder& self, int threads) {
+             return run(threads, [&](Executor& executor) { return self.with_search(executor); });
+           })
+      .def("with_draft_layer",
+           [](const Decoder& self, Size layer, int threads) {
+             require(self.search && layer >= 0 && layer < std::ssize(self.layers),
+                     "a layer of a decoder that searches");
+             return run(threads,
+                        [&](Executor& executor) { return self.with_draft_layer(layer, executor); });
+           })
       .def("new_cache", &Decoder::new_cache)
       .def("logits", logits, "feed"_a, "out"_a, "threads"_a, "log"_a.none())
       .def("step", step, "feeds"_a, "threads"_a, "log"_a.none());

@@ -47,7 +47,12 @@ Grid::Grid(const Problem& p, const MatmulKernel& kernel, const GemmConfig& limit
   const Size keepable_cols = kKeptBytes / (depth * size_of(kernel.b) * p.operands);
   // Threads that share the short rows of a small result would fight over its cache lines.
   const bool by_rows = row_blocks_ > 1 || (p.n() <= 128 && p.m() >= p.n());
-  if (!p.is_packed() && by_rows && limits.split != Split::rows && keepable_cols >= 4 * col_unit_) {
+  if (!p.only_panels.empty()) {
+    col_unit_ = kernel.nr;
+    band_ = col_blocks_ = col_units_ = std::ssize(p.only_panels);
+    keeps_a_ = p.is_quantized();
+  } else if (!p.is_packed() && by_rows && limits.split != Split::rows &&
+             keepable_cols >= 4 * col_unit_) {
     // Each thread packs columns of its own where there are enough, and rows make up the tasks.
     keeps_b_ = true;
     const Size max_cols = std::min(limits.nc, keepable_cols);
@@ -92,8 +97,10 @@ Block Grid::block(Size task) const {
     return std::min(problem_.n(), col_units_ * at / col_blocks_ * col_unit_);
   };
 
-  return {problem_.member(task / per_member), row(i), row(i + 1) - row(i), col(j),
-          col(j + 1) - col(j)};
+  const Size first = problem_.only_panels.empty() ? col(j) : problem_.only_panels[j] * col_unit_;
+  const Size end =
+      problem_.only_panels.empty() ? col(j + 1) : std::min(problem_.n(), first + col_unit_);
+  return {problem_.member(task / per_member), row(i), row(i + 1) - row(i), first, end - first};
 }
 
 }  // namespace halftile

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "base/matrix.h"
@@ -70,6 +71,9 @@ struct Problem {
   // Sum each K block from zero. The error then grows with the block's length, not with K, but the
   // bits depend on the blocking.
   bool restart_sums = false;
+
+  // If not empty, only the columns of these panels are written. For packed weights on our kernels.
+  std::span<const Size> only_panels;
 
   Size m() const { return a.rows; }
   Size n() const { return b[0].plain.rows; }

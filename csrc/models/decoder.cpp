@@ -9,6 +9,14 @@
 namespace halftile {
 namespace {
 
+// More rows than this need so many panels between them that a search gains nothing.
+constexpr Size kMostSearchedRows = 4;
+
+// Quantized weights take float32, since their rows are rounded in a way of their own.
+Dtype left_type(const PackedWeight& weight, const Multiplier& kernel) {
+  return weight.scales().empty() ? kernel.a : Dtype::float32;
+}
+
 Size total(std::span<const Feed> feeds, auto count) {
   Size sum = 0;
   for (const Feed& feed : feeds) sum += std::invoke(count, feed);
@@ -32,18 +40,20 @@ class Pass : public ModelPass {
         branch_(model.layers[0].after_attention_norm.empty() ? 0 : rows_, model.width(),
                 Dtype::float32),
         angles_(rows_, 2 * config_.head_size, Dtype::float32),
+        states_(total(feeds, &Feed::outputs), model.width(),
+                left_type(*model.output, model.kernel)),
         tasks_(model.attention, executor) {
     for (const Feed& feed : feeds) feed.cache->reserve(std::ssize(feed.tokens));
   }
 
-  // Leaves the final state of each output in a row of `normed_`.
+  // Leaves the final state of each output in a row of `states_`.
   void run_layers() {
     embed();
     for (Size index = 0; index < std::ssize(model_.layers); ++index) {
       const DecoderLayer& layer = model_.layers[index];
       const bool last = &layer == &model_.layers.back();
 
-      normalise(layer.attention_norm);
+      normalise(layer.attention_norm, normed_);
       run(product(normed_, layer.qkv, qkv_));
       rotate_and_store(layer, index);
       attend(layer, index, last);
@@ -51,19 +61,30 @@ class Pass : public ModelPass {
       if (rows_ == 0) return;
       add_to_stream(product(attended_, layer.o, stream_), layer.after_attention_norm);
 
-      normalise(layer.feed_forward_norm);
+      normalise(layer.feed_forward_norm, normed_);
       gate(layer);
       add_to_stream(product(hidden_, layer.down, stream_), layer.after_feed_forward_norm);
     }
-    normalise(model_.final_norm);
+    normalise(model_.final_norm, states_);
   }
 
-  void write_logits(float* out) {
+  // Given `outputs`, only the logits that their choices depend on need be true.
+  void write_logits(float* out, std::span<const Output> outputs = {}) {
+    if (rows_ == 0) return;
     const Size vocabulary = model_.vocabulary();
-    Problem problem = product(normed_, {model_.output, {}}, stream_);
+    Problem problem = product(states_, {model_.output, {}}, stream_);
     problem.out = reinterpret_cast<char*>(out);
     problem.out_stride = vocabulary * sizeof(float);
-    if (rows_ > 0) run(problem, &StepLog::output);
+    const auto is_served = [](const Output& x) { return OutputSearch::serves(*x.sampling); };
+    lap(&StepLog::other);
+    if (config_.is_draft && !outputs.empty()) {
+      model_.search->guess({problem, outputs, config_.logit_cap}, executor_);
+    } else if (model_.search && !outputs.empty() && rows_ <= kMostSearchedRows &&
+               std::ranges::all_of(outputs, is_served)) {
+      model_.search->find({problem, outputs, config_.logit_cap}, executor_);
+    } else {
+      run(problem, &StepLog::output);
+    }
     if (config_.logit_cap == 0) return;
     executor_.run_ranges(rows_ * vocabulary, 1 << 15, [&](Size begin, Size end, const Worker&) {
       model_.routines.soft_cap(out + begin, end - begin, config_.logit_cap);
@@ -99,13 +120,13 @@ class Pass : public ModelPass {
     return {x, std::ssize(weight), weight.data(), nullptr, config_.epsilon, nullptr};
   }
 
-  void normalise(const std::vector<float>& weight) {
+  void normalise(const std::vector<float>& weight, const Activations& to) {
     for_each_row([&](Size row) {
       Norm norm = norm_of(stream_.floats(row), weight);
-      if (model_.row_type == Dtype::float32) {
-        norm.wide = normed_.floats(row);
+      if (to.view(0).dtype == Dtype::float32) {
+        norm.wide = to.floats(row);
       } else {
-        norm.narrow = normed_.at(row);
+        norm.narrow = to.at(row);
       }
       model_.routines.rms_norm(norm);
     });
@@ -246,6 +267,7 @@ class Pass : public ModelPass {
   Activations normed_, qkv_, attended_, hidden_;
   Activations branch_;  // a product on its way to a norm and then the stream
   Activations angles_;  // cosines and sines, for layers without a window and with one
+  Activations states_;  // of the outputs, for the output layer
   AttentionTasks tasks_;
 };
 
@@ -258,25 +280,55 @@ const Multiplier& attention_kernel(const DecoderConfig& config) {
 
 Decoder::Decoder(DecoderConfig own_config, SharedWeight own_embeddings,
                  std::vector<DecoderLayer> own_layers, std::vector<float> own_norm,
-                 SharedWeight own_output)
+                 SharedWeight own_output, std::shared_ptr<const OutputSearch> own_search)
     : config(std::move(own_config)),
       embeddings(std::move(own_embeddings)),
       layers(std::move(own_layers)),
       final_norm(std::move(own_norm)),
       output(std::move(own_output)),
+      search(std::move(own_search)),
       kernel(attention_kernel(config)),
       routines(model_routines(*kernel.routines)),
-      row_type(output->scales().empty() ? kernel.a : Dtype::float32),
+      row_type(left_type(*layers[0].qkv.weight, kernel)),
       attention(kernel, config.head_size, row_type, config.query_scale, config.attention_cap) {}
 
-Size Decoder::bytes() const {
-  Size sum = output->bytes() + (embeddings == output ? 0 : embeddings->bytes());
+Decoder Decoder::with_search(Executor& executor) const {
+  return {config, embeddings,
+          layers, final_norm,
+          output, std::make_shared<OutputSearch>(*output, config.settings, executor)};
+}
+
+Decoder Decoder::with_draft_layer(Size index, Executor& executor) const {
+  DecoderConfig own_config = config;
+  own_config.is_draft = true;
+  own_config.row_terms = 1;
+  std::vector<DecoderLayer> own_layers = layers;
+  Buffer buffer;
+  for (const auto projection : DecoderLayer::kProjections) {
+    SharedWeight& weight = (own_layers[index].*projection).weight;
+    const Size rows = weight->rows(), cols = weight->cols();
+    float* const values = buffer.reserve<float>(rows * cols);
+    executor.run_ranges(rows, 64, [&](Size begin, Size end, const Worker&) {
+      weight->read_rows(begin, end - begin, values + begin * cols);
+    });
+    const Matrix matrix{buffer.data(), Dtype::float32, rows, cols, 4 * cols, 4};
+    weight = std::make_shared<PackedWeight>(matrix, Format::int4, config.settings, executor);
+  }
+  return {own_config, embeddings, std::move(own_layers), final_norm, output, search};
+}
+
+Size Decoder::layer_bytes() const {
+  Size sum = 0;
   for (const DecoderLayer& layer : layers) {
-    for (const Projection* p : {&layer.qkv, &layer.o, &layer.gate, &layer.up, &layer.down}) {
-      sum += p->weight->bytes();
-    }
+    for (const auto projection : DecoderLayer::kProjections)
+      sum += (layer.*projection).weight->bytes();
   }
   return sum;
+}
+
+Size Decoder::bytes() const {
+  return layer_bytes() + output->bytes() + (embeddings == output ? 0 : embeddings->bytes()) +
+         (search ? search->bytes() : 0);
 }
 
 KvCache Decoder::new_cache() const {
@@ -294,22 +346,21 @@ void Decoder::logits(std::span<const Feed> feeds, float* out, Executor& executor
 
 std::vector<Pick> Decoder::step(std::span<const Feed> feeds, Executor& executor,
                                 StepLog* log) const {
-  std::vector<std::pair<const Sampling*, std::span<const Token>>> outputs;
+  const Buffer logits(total(feeds, &Feed::outputs) * vocabulary() * sizeof(float));
+  std::vector<Output> outputs;
   for (const Feed& feed : feeds) {
     for (Size later = feed.outputs - 1; later >= 0; --later) {
-      outputs.emplace_back(feed.sampling, feed.tokens.first(feed.tokens.size() - later));
+      const std::span row(logits.data<float>() + outputs.size() * vocabulary(), vocabulary());
+      outputs.push_back({row, feed.sampling, feed.tokens.first(feed.tokens.size() - later)});
     }
   }
   std::vector<Pick> picks(outputs.size());
-  const Buffer logits(std::ssize(outputs) * vocabulary() * sizeof(float));
   executor.as_team([&] {
     Pass pass(*this, feeds, executor, log);
     pass.run_layers();
-    pass.write_logits(logits.data<float>());
+    pass.write_logits(logits.data<float>(), outputs);
     executor.run(std::ssize(outputs), [&](Size i, const Worker&) {
-      const auto [sampling, history] = outputs[i];
-      const std::span row(logits.data<float>() + i * vocabulary(), vocabulary());
-      picks[i] = sampling->choose(row, history, routines);
+      picks[i] = outputs[i].sampling->choose(outputs[i].logits, outputs[i].history, routines);
     });
     pass.lap(&StepLog::output);
   });

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "models/kv_cache.h"
+#include "models/output_search.h"
 #include "models/pass.h"
-#include "models/sampling.h"
 
 namespace halftile {
 
@@ -15,6 +15,10 @@ struct DecoderLayer {
   std::vector<float> q_norm, k_norm, after_attention_norm, after_feed_forward_norm;
 
   Size window;  // how many positions a query sees, or zero for all
+
+  static constexpr std::array kProjections = {&DecoderLayer::qkv, &DecoderLayer::o,
+                                              &DecoderLayer::gate, &DecoderLayer::up,
+                                              &DecoderLayer::down};
 };
 
 struct DecoderConfig {
@@ -34,6 +38,7 @@ struct DecoderConfig {
   bool may_round;  // whether activations, keys and values may be BF16
   int row_terms;   // see Problem
   Settings settings;
+  bool is_draft = false;
 };
 
 // One sequence's part in a step. Its cache holds the positions before `first`, and the step reads
@@ -51,7 +56,15 @@ struct Feed {
 // It never changes, so threads may share it. Each step needs caches of its own.
 struct Decoder {
   Decoder(DecoderConfig config, SharedWeight embeddings, std::vector<DecoderLayer> layers,
-          std::vector<float> final_norm, SharedWeight output);
+          std::vector<float> final_norm, SharedWeight output,
+          std::shared_ptr<const OutputSearch> search = {});
+
+  // The same model, which searches its output layer where it can.
+  Decoder with_search(Executor&) const;
+
+  // One that searches, with one more layer in 4 bits. Such a draft only proposes tokens. It reads
+  // and writes the real model's caches.
+  Decoder with_draft_layer(Size index, Executor&) const;
 
   KvCache new_cache() const;
 
@@ -61,6 +74,7 @@ struct Decoder {
   std::vector<Pick> step(std::span<const Feed> feeds, Executor&, StepLog* = nullptr) const;
 
   Size bytes() const;
+  Size layer_bytes() const;
   Size width() const { return embeddings->cols(); }
   Size vocabulary() const { return embeddings->rows(); }
 
@@ -69,10 +83,11 @@ struct Decoder {
   const std::vector<DecoderLayer> layers;
   const std::vector<float> final_norm;
   const SharedWeight output;
+  const std::shared_ptr<const OutputSearch> search;  // or null
 
   const Multiplier& kernel;  // attention's
   const ModelRoutines& routines;
-  const Dtype row_type;  // of the products' left operands
+  const Dtype row_type;  // of the layers' left operands
   const Attention attention;
 };
 

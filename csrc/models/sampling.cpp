@@ -21,17 +21,6 @@ std::uint64_t random_bits(std::uint64_t stream, std::uint64_t index) {
   return z ^ z >> 31;
 }
 
-float kth_largest(std::span<const float> logits, Size k) {
-  std::vector<float> best(k, kRuledOut);  // a heap, with the least in front
-  for (const float logit : logits) {
-    if (!(logit > best.front())) continue;
-    std::ranges::pop_heap(best, std::greater());
-    best.back() = logit;
-    std::ranges::push_heap(best, std::greater());
-  }
-  return best.front();
-}
-
 // The least logit among the fewest, from `floor` up, that hold `share` of their probability.
 float nucleus_floor(std::span<const float> logits, float floor, float top, double temperature,
                     double share) {
@@ -77,6 +66,17 @@ Pick draw(std::span<const float> logits, float floor, float top, double temperat
 }
 
 }  // namespace
+
+float kth_largest(std::span<const float> logits, Size k) {
+  std::vector<float> best(k, kRuledOut);  // a heap, with the least in front
+  for (const float logit : logits) {
+    if (!(logit > best.front())) continue;
+    std::ranges::pop_heap(best, std::greater());
+    best.back() = logit;
+    std::ranges::push_heap(best, std::greater());
+  }
+  return best.front();
+}
 
 void Sampling::adjust(std::span<float> logits, std::span<const Token> history) const {
   if (repetition_penalty != 1) {

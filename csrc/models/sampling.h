@@ -19,6 +19,9 @@ struct Pick {
   float margin;  // by which its score, noise included, leads the next one's
 };
 
+// Minus infinity if fewer than k are numbers.
+float kth_largest(std::span<const float> logits, Size k);
+
 struct Sampling {
   double temperature = 0;  // zero takes the largest logit, and the lower token on a tie
   Size top_k = 0;          // zero keeps all

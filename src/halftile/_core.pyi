@@ -303,6 +303,8 @@ _Feed = tuple[KvCache, NDArray[Any], int, int, Sampling | None]
 class Decoder:
     vocabulary: int
     nbytes: int
+    layers: int
+    layer_bytes: int
     def __init__(
         self,
         *,
@@ -324,6 +326,8 @@ class Decoder:
         may_round: bool,
         settings: Settings,
     ) -> None: ...
+    def with_search(self, threads: int, /) -> Decoder: ...
+    def with_draft_layer(self, layer: int, threads: int, /) -> Decoder: ...
     def new_cache(self) -> KvCache: ...
     def logits(self, feed: _Feed, out: NDArray[Any], threads: int, log: StepLog | None) -> None: ...
     def step(

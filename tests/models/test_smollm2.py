@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from language_models import SMOLLM2
+from language_models import SMOLLM2, make_draft
 from scipy.special import log_softmax
 
-from halftile.models import LanguageModel
+import halftile as ht
+from halftile.models import LanguageModel, speculation
 
 CHAT = [
     {"role": "user", "content": "Café, naïve, 東京 and 🙂: what have  these 4 in common?"},
@@ -53,3 +54,16 @@ def test_a_chat_has_transformers_tokens(model, tokens):
 def test_it_answers_and_stops(model):
     result = model.generate(CHAT[2:], speculate=False)
     assert (result.text, result.finish_reason) == ("The capital of France is Paris.", "stop")
+
+
+@pytest.mark.parametrize("options", [{}, {"temperature": 0.8, "top_k": 40, "seed": 1}], ids=str)
+def test_the_draft_is_mostly_right_and_changes_nothing(model, options, monkeypatch):
+    monkeypatch.setattr(speculation, "_WORTH", 100)
+    monkeypatch.setattr(speculation, "MOST_PROPOSALS", 2)
+    monkeypatch.setattr(speculation.ngrams, "guess", lambda tokens: None)
+    chat = [{"role": "user", "content": "Why do cats purr?"}]
+    with ht.profile() as profile:
+        result = make_draft(model).generate(chat, max_new_tokens=48, **options)
+    assert result == model.generate(chat, max_new_tokens=48, speculate=False, **options)
+    counts = profile.calls[0].counts
+    assert counts["accepted_tokens"] > 0.6 * counts["proposed_tokens"] > 0

@@ -10,7 +10,7 @@ CHATS = (
     "Explain why the sky is blue, for a ten-year-old.",
     "Write a Python function that merges two sorted lists, and explain how it works.",
     "Write a short story about a lighthouse keeper who finds a message in a bottle.",
-    "I have three days in Lisbon with two small children. What should we do?",
+    "What should I keep in mind when I adopt a rescue dog?",
     "Rewrite this email so that it is more polite: Send me the sales figures for March by Friday. "
     "The last report was late and had the wrong totals for the northern region, so check them "
     "twice this time. I also need the list of new customers before the board meets on Monday.",

@@ -61,9 +61,12 @@ class Answer:
         self.tokens[self.length : end] = more
         return self.tokens[:end]
 
+    def ends_at(self, token: int) -> bool:
+        return token in self._end_tokens
+
     def add(self, token: int) -> None:
         self.length = len(self.followed_by([token]))
-        if token in self._end_tokens:
+        if self.ends_at(token):
             self.finish_reason = "stop"
         elif self._text:
             self._write(self._text.add(token))

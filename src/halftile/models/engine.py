@@ -1,5 +1,6 @@
 """Run prompts to the end of their answers. Each step reads the weights once for all of them."""
 
+import time
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ import numpy as np
 from halftile import _core, config, profiling
 from halftile.arrays import F32, Array
 from halftile.models.answer import Answer
+from halftile.models.speculation import Speculator, agreed
 
 STEP_ROWS = 512  # the most tokens in a step, beyond which the products gain nothing
 _MOST_ANSWERS = 32  # at once, since each holds a cache
@@ -27,6 +29,9 @@ class Engine:
 
     def __init__(self, decoder: _core.Decoder) -> None:
         self.decoder = decoder
+        self.speculator = Speculator(decoder)
+        # oneDNN's bits vary with the number of rows, so there speculation could change a token.
+        self._may_speculate = config.current().backend in ("auto", "native")
         self._idle: deque[_Running] = deque(maxlen=1)
 
     def logits(self, tokens: Array) -> Array:
@@ -49,7 +54,11 @@ class Engine:
             while waiting or running:
                 while waiting and len(running) < _MOST_ANSWERS:
                     running.append(self._start(waiting.popleft(), counts))
-                self._step(running, log, counts)
+                alone = len(running) == 1 and running[0].read == running[0].answer.length - 1
+                if speculate and alone and self._may_speculate:
+                    self._speculate(running[0], log, counts)
+                else:
+                    self._step(running, log, counts)
                 self._idle.extend(r for r in running if r.answer.finish_reason is not None)
                 running = [r for r in running if r.answer.finish_reason is None]
                 yield
@@ -90,6 +99,23 @@ class Engine:
             if outputs:
                 each.answer.add(next(picks)[0])
                 counts["new_tokens"] += 1
+
+    def _speculate(self, each: _Running, log: _core.StepLog | None, counts: Counter[str]) -> None:
+        answer, threads, start = each.answer, config.current().thread_count(), time.perf_counter()
+        proposals = self.speculator.propose(answer, each.cache, threads, log)
+        proposed = [proposal.token for proposal in proposals]
+        tokens = answer.followed_by(proposed)
+        feed = each.cache, tokens, each.read, len(proposed) + 1, answer.sampling
+        stepping = time.perf_counter()
+        picks = self.speculator.copies.model.step([feed], threads, log)
+        end, right = time.perf_counter(), agreed(proposed, picks)
+        for token, _ in picks[: right + 1]:
+            if answer.finish_reason is None:
+                each.read = answer.length
+                answer.add(token)
+                counts["new_tokens"] += 1
+        counts.update(steps=1, proposed_tokens=len(proposed), accepted_tokens=right)
+        self.speculator.learn(proposals, right, end - stepping, end - start, threads)
 
 
 def record(op: str, tokens: int, log: _core.StepLog | None, counts: dict[str, int]) -> None:

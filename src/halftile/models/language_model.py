@@ -101,7 +101,7 @@ class LanguageModel:
 
     @property
     def nbytes(self) -> int:
-        return self._engine.decoder.nbytes
+        return self._engine.speculator.copies.nbytes
 
     def __reduce__(self) -> Any:
         raise TypeError("a LanguageModel cannot be pickled or copied; load it in each process")

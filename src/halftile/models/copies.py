@@ -1,0 +1,65 @@
+"""The 4-bit copies that speculation uses. Making them is paid for out of the time that it saves."""
+
+import threading
+import time
+
+from halftile import _core, system
+
+# About how long the copy of a matrix takes to make, in the steps that read that matrix.
+_STEPS_TO_MAKE = 60
+
+
+class Copies:
+    """First the output layer's search is made, and then the draft, a layer at a time.
+
+    Attributes
+    ----------
+    model : _core.Decoder
+        The real model, which searches its output layer once it can.
+    draft : _core.Decoder or None
+    """
+
+    def __init__(self, model: _core.Decoder) -> None:
+        self.model = model
+        self.draft: _core.Decoder | None = None
+        self._unfinished: _core.Decoder | None = None
+        self._layers_made = 0
+        self._savings = 0.0  # seconds
+        self._lock = threading.Lock()
+
+    @property
+    def nbytes(self) -> int:
+        """With the real model's."""
+        layers = self._unfinished.layer_bytes if self._unfinished else self.model.layer_bytes
+        left = self.model.layer_bytes * (1 - self._layers_made / self.model.layers)
+        return self.model.nbytes + round(layers - left)
+
+    def invest(self, saved: float, step_seconds: float, threads: int) -> None:
+        """Add to the savings, and make the next part if they cover it."""
+        if self.draft is not None or not self._lock.acquire(blocking=False):
+            return
+        try:
+            self._savings += saved
+            if self._savings >= _STEPS_TO_MAKE * step_seconds * self._next_share():
+                start = time.perf_counter()
+                self._make_next(threads)
+                self._savings -= time.perf_counter() - start
+        except MemoryError:
+            self._savings = -float("inf")
+        finally:
+            self._lock.release()
+
+    def _next_share(self) -> float:
+        layers = self.model.layer_bytes / self.model.nbytes
+        return 1 - layers if self._unfinished is None else layers / self.model.layers
+
+    def _make_next(self, threads: int) -> None:
+        if self._unfinished is None:
+            if system.available_memory() < self.model.nbytes:  # the copies take up to half that
+                raise MemoryError
+            self.model = self._unfinished = self.model.with_search(threads)
+            return
+        self._unfinished = self._unfinished.with_draft_layer(self._layers_made, threads)
+        self._layers_made += 1
+        if self._layers_made == self.model.layers:
+            self.draft = self._unfinished
