@@ -82,4 +82,11 @@ def _write_parquet(file: BinaryIO, texts: Texts, vectors: Array) -> None:
         {**texts.columns, unused("embedding", set(texts.columns)): lists},
         metadata=texts.id_column and {parquet.ID_ENTRY: texts.id_column},
     )
-    pq.write_table(table, file, _GROUP_ROWS, use_dictionary=False, write_page_checksum=True)
+    pq.write_table(
+        table,
+        file,
+        _GROUP_ROWS,
+        use_dictionary=False,
+        write_statistics=False,  # They would hold several copies of a long text.
+        write_page_checksum=True,
+    )
