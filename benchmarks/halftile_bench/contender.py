@@ -1,7 +1,7 @@
 """What a benchmark is made of: jobs, and the libraries that contend for them."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import metadata, util
 from typing import Any, Protocol
 
@@ -39,6 +39,8 @@ class Contender:
         The package that provides the module.
     ways : mapping
         For each type of job that it can do, a function that prepares the calls.
+    variables : mapping
+        Environment variables for its process.
     """
 
     name: str
@@ -46,6 +48,7 @@ class Contender:
     module: str
     package: str
     ways: Mapping[type, Callable[[Any], Ways]]
+    variables: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def is_peer(self) -> bool:

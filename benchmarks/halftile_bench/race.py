@@ -47,7 +47,7 @@ class Lane:
 
     def __init__(self, contender: Contender) -> None:
         self.contender = contender
-        self._worker = Worker(contender.module)
+        self._worker = Worker(contender.module, contender.variables)
         self._job: Job | None = None
 
     def wait_until_idle(self) -> None:
@@ -59,7 +59,7 @@ class Lane:
     def load(self, job: Job) -> list[str]:
         """Prepare the job, and return the names of the contender's settings for it."""
         if not self._worker.is_alive:
-            self._worker = Worker(self.contender.module)
+            self._worker = Worker(self.contender.module, self.contender.variables)
         self._job = None
         settings = self._worker.call(turns.load, self.contender, job)
         self._job = job

@@ -180,6 +180,14 @@ CONTENDERS = (
     ),
     Contender("intelex", "intelex", "sklearnex", "scikit-learn-intelex", _estimators("sklearnex")),
     Contender(
+        "intelex-bf16",
+        "intelex BF16",
+        "sklearnex",
+        "scikit-learn-intelex",
+        _estimators("sklearnex"),
+        {"ONEDAL_FLOAT32_MATMUL_PRECISION": "ALLOW_BF16"},
+    ),
+    Contender(
         "faiss",
         "faiss",
         "faiss",

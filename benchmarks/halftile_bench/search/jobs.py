@@ -61,16 +61,20 @@ class Neighbours(SearchJob):
         )
 
     def check(self, answer: Any, call: Call) -> dict[str, float]:
-        """Count the queries whose neighbours are not the nearest. Any of tied rows will do."""
+        """Count the queries whose neighbours are not the nearest. Any of tied rows will do.
+
+        The recall is the share of all the neighbours found that are among the nearest.
+        """
         found = np.asarray(answer)[self.checked]
         if self.is_self_search and found.shape[1] == self.k:
             found = np.column_stack([self.checked, found])
-        differ = 0
+        differ, misses = 0, []
         for query, indices, best in zip(self.checked, found, self._squares, strict=True):
             distinct = np.unique(indices[indices >= 0])
             squares = np.sort(reference.squared_distances(self.rows[distinct], self.queries[query]))
+            misses.append(len(best) - np.count_nonzero(squares <= best[-1] * (1 + reference.TIE)))
             differ += len(squares) != len(best) or bool(any(squares > best * (1 + reference.TIE)))
-        return {"differ": differ}
+        return {"differ": differ, "recall": 1 - float(np.mean(misses)) / self.k}
 
 
 class OneQuery(Neighbours):

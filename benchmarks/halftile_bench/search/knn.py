@@ -29,6 +29,7 @@ def _suites(quick: bool) -> dict[str, Suite]:
     return {
         "k10": _wide(10, quick),
         "k100": _wide(100, quick),
+        "inexact": _inexact(quick),
         "estimators": _estimators(quick),
         "pairwise": _pairwise(quick),
         "one-query": _one_query(quick),
@@ -46,6 +47,16 @@ def _wide(k: int, quick: bool) -> Suite:
     return Suite(
         f"Nearest neighbours, k = {k}", f"{queries:,} queries.", Neighbours, _ALL_PEERS, cases
     )
+
+
+def _inexact(quick: bool) -> Suite:
+    # Few queries, since this path is several times slower than oneDAL's float32.
+    rows, queries = (5000, 200) if quick else (100_000, 1000)
+    sources = [Source("gaussian", rows, 128, queries)]
+    sources += [] if quick else [Source("fashion", 60_000, 784, queries)]
+    cases = [Case(source, partial(Neighbours, k=10)) for source in sources]
+    caption = f"{queries:,} queries, k = 10. oneDAL rounds to BF16 only on a CPU with AMX."
+    return Suite("oneDAL's inexact path", caption, Neighbours, ("intelex", "intelex-bf16"), cases)
 
 
 def _estimators(quick: bool) -> Suite:

@@ -97,6 +97,9 @@ def _entry(outcome: Outcome) -> str:
 
 def _record(run: Run, suite: str, case: Case, job: SearchJob, outcomes: Outcomes) -> None:
     facts: dict[str, float] = {"queries": len(job.queries), "checked": len(job.checked)}
+    for name, outcome in outcomes.items():
+        if (recall := outcome.checks.get("recall", 1)) < 1:
+            run.note(f"The recall of {name} on {case.label} is {recall:.3%}.")
     if isinstance(job, Clustering):
         facts["eps"] = job.eps
         clusters = {name: o.checks["clusters"] for name, o in outcomes.items() if o.checks}

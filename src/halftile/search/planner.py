@@ -50,12 +50,13 @@ def overriding(**changes: Any) -> Iterator[None]:
 
 # Rough seconds on one core. A factor of two is near enough.
 _HIT = 25e-9
+_READ_PER_BYTE = 0.1e-9
 _READ_PER_VALUE = 0.6e-9
 _BUILD_PER_VALUE = 1.2e-9
 
 
 def _pair_seconds(kernel: Filter, columns: int) -> float:
-    return columns / cpu.rate(kernel) + 0.3e-9
+    return 1.15 * columns / cpu.rate(kernel) + 0.1e-9
 
 
 def _exact_seconds(columns: int) -> float:
@@ -67,6 +68,7 @@ _FEW_QUERIES = 100  # these repay neither a trial nor a screen
 _FEWEST_TRIAL_ROWS = 1024
 
 _WIDEST_SCREENED = 4096
+_BATCH = 600  # queries that go through the rows together
 _TERMS_BYTES = 16  # for each row, beside its codes
 _MARKED_PANEL = 1.5  # what a panel costs when it comes alone, with ragged tiles
 
@@ -161,7 +163,7 @@ class Planner:
             if coarser and sweep + waste > 1.2 * coarser[1]:
                 self.filters, coarser = (coarser[0],), None
                 why = "a finer one ruled out too little more"
-            elif finer and 0.75 * waste > self._cost_of_refining(sweep, kernel, finer[0], work):
+            elif finer and 0.4 * waste > self._cost_of_refining(sweep, kernel, finer[0], work):
                 self.filters, coarser = tuple(finer), (kernel, sweep + waste)
                 why = f"the {filters.describe(kernel)} let too many rows through in a sample"
             else:
@@ -211,16 +213,16 @@ class Planner:
             saved = (self._reached(segment, work) - 0.5) * screening + 0.15 * trial.pairs * pair
         else:
             saved = (trial.pairs - 0.5 * rows) * pair
-        return saved > trial.hits * _HIT + trial.survivors * _exact_seconds(columns)
+        return saved > 0.3 * trial.hits * _HIT + 0.6 * trial.survivors * _exact_seconds(columns)
 
     def _trial(self, segment: Segment, work: Work) -> _Trial:
         findings = segment.findings(work)
         if findings.trial is None:
             sample = work.queries.sample()
             found = empty_neighbors(len(sample), min(work.k + work.queries.own, segment.shape[0]))
-            counts = _core.nearest(
-                [segment], sample, *found, False, -1, None, self.call.threads, None
-            )
+            # Threads that share so few queries each keep limits of their own, and so count more.
+            threads = math.ceil(self.call.threads / 4)
+            counts = _core.nearest([segment], sample, *found, False, -1, None, threads, None)
             limits = found.distances[:, -1].copy()
             if work.radius is not None:
                 limits.fill(work.radius)
@@ -244,7 +246,7 @@ class Planner:
 
     def _cost_of_refining(self, sweep: float, kernel: Filter, finer: Filter, work: Work) -> float:
         slower = cpu.rate(kernel) / cpu.rate(finer) - 1
-        larger = 0.25 * (filters.code_size(finer) > filters.code_size(kernel))
+        larger = 0.5 * (filters.code_size(finer) > filters.code_size(kernel))
         return sweep * (slower + larger) + self._columns * _BUILD_PER_VALUE / work.count
 
     def _screen_may_pay(self, segment: Segment, work: Work) -> bool:
@@ -291,14 +293,17 @@ class Planner:
         if not self._repays_fit(segment, reached * whole):
             return call.note("no screen: the boxes rule out enough")
 
-        projection = None
+        projection, row_bytes = None, columns * filters.code_size(segment.filter)
         if findings.passed is None:
             projection = fit()
             findings.passed = segment.share_met(projection, *self._trial(segment, work)[:2])
         per_value = _READ_PER_VALUE + width / cpu.rate(self._multiplier())
         making = (rows + work.count) * columns * per_value
         screening = reached * work.count * rows * _pair_seconds(segment.filter, width)
-        if making + screening + _MARKED_PANEL * findings.passed * whole >= 0.8 * reached * whole:
+        # Too few queries share a marked panel to hide its fetching.
+        fetching = reached * work.count / _BATCH * rows * row_bytes * _READ_PER_BYTE
+        filtering = _MARKED_PANEL * findings.passed * whole + fetching
+        if making + screening + filtering >= 0.8 * reached * whole:
             return call.note("no screen: it would save too little, by a sample")
         return segment.add_screen(projection or fit(), 1 / _MARKED_PANEL, call.threads)
 
