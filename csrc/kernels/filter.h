@@ -80,6 +80,9 @@ struct FilterKernel {
   // As in MatmulKernel. Nothing but halftile's own code runs on the thread between the two.
   void (*enter)() = nullptr;
   void (*leave)() = nullptr;
+
+  // How many bytes of panels should stay in L2 while a batch's tiles pass over them.
+  Size run_bytes = 128 << 10;
 };
 
 }  // namespace halftile

@@ -1,15 +1,6 @@
 #include "search/margins.h"
 
 namespace halftile {
-namespace {
-
-float largest_of(const float* z, Size count) {
-  float largest = 0;
-  for (Size i = 0; i < count; ++i) largest = std::max(largest, std::abs(z[i]));
-  return largest;
-}
-
-}  // namespace
 
 Margins::Margins(const Metric& metric, const FilterKernel& kernel, double width)
     : metric_(metric),
@@ -76,18 +67,13 @@ QueryTerms Margins::query_terms(const Measured& query, double unit) const {
           .norm = 0};
 }
 
-RowTerms Margins::round_row(const Point& row, const Scaler& scaler, float* z, char* codes) const {
-  const float largest = scaler.shift(metric_, row, z);
-  return row_terms(
-      round(z, largest, metric_.is_degenerate(row) ? kInfinity : 0, row_coding_, codes));
+RowTerms Margins::round_row(float* z, float largest, double error, char* codes) const {
+  return row_terms(round(z, largest, error, row_coding_, codes));
 }
 
-RowTerms Margins::round_row(float* z, double error, char* codes) const {
-  return row_terms(round(z, largest_of(z, metric_.padded()), error, row_coding_, codes));
-}
-
-QueryTerms Margins::round_query(float* z, double error, double unit, char* codes) const {
-  return query_terms(round(z, largest_of(z, metric_.padded()), error, query_coding_, codes), unit);
+QueryTerms Margins::round_query(float* z, float largest, double error, double unit,
+                                char* codes) const {
+  return query_terms(round(z, largest, error, query_coding_, codes), unit);
 }
 
 QueryTerms Margins::round_query(const Point& query, const Scaler& scaler, float* z,

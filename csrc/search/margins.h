@@ -61,13 +61,13 @@ class Margins {
   Margins(const Metric& metric, const FilterKernel& kernel, double width);
 
   // `z` is room for one padded row, and so is `codes`.
-  RowTerms round_row(const Point& row, const Scaler& scaler, float* z, char* codes) const;
   QueryTerms round_query(const Point& query, const Scaler& scaler, float* z, char* codes) const;
 
-  // For a padded `z` that is shifted already, and within `error` of where it should be. An infinite
-  // error bypasses the filter. Not under dot.
-  RowTerms round_row(float* z, double error, char* codes) const;
-  QueryTerms round_query(float* z, double error, double unit, char* codes) const;
+  // For a padded `z` that is shifted already, has no magnitude above `largest`, and is within
+  // `error` of where it should be. An infinite error bypasses the filter. Not for a query under
+  // dot.
+  RowTerms round_row(float* z, float largest, double error, char* codes) const;
+  QueryTerms round_query(float* z, float largest, double error, double unit, char* codes) const;
 
   // The farthest that a row's embedding can be, if its cost is at most `limit`.
   double distance_at(double limit) const {

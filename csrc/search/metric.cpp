@@ -3,7 +3,6 @@
 namespace halftile {
 namespace {
 
-constexpr double kLargestForDot = 0x1p480;
 constexpr int kScaleLimit = 1000;
 
 const char* bytes_of(const double* values) { return reinterpret_cast<const char*>(values); }
@@ -13,7 +12,7 @@ const char* bytes_of(const double* values) { return reinterpret_cast<const char*
 void Metric::read(const Matrix& rows, Size i, Point& point) const {
   const auto widen = routines_->rows[static_cast<int>(rows.dtype)].widen;
   point.largest = widen(rows.row(i), columns_, point.exact);
-  if (!(point.largest <= (type_ == MetricType::dot ? kLargestForDot : kInfinity))) throw BadValue();
+  check_range(point.largest);
   if (type_ != MetricType::cosine) return;
 
   routines_->scale(point.exact, padded(), unit_scale(point.largest, kScaleLimit));

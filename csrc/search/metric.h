@@ -41,6 +41,11 @@ class Metric {
   Size padded() const { return round_up(columns_, kSumLanes); }
   const SearchRoutines& routines() const { return *routines_; }
 
+  // Throws BadValue for NaN, or a magnitude that this metric does not take.
+  void check_range(double largest) const {
+    if (!(largest <= (type_ == MetricType::dot ? 0x1p480 : kInfinity))) throw BadValue();
+  }
+
   // Reads row i. Throws BadValue.
   void read(const Matrix& rows, Size i, Point& point) const;
 

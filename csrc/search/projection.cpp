@@ -2,6 +2,7 @@
 
 #include <numbers>
 #include <random>
+#include <span>
 
 #include "gemm/gemm.h"
 
@@ -182,13 +183,22 @@ void Projector::multiply(Size count) {
           p.to.padded(), p.kernel_, alone);
 }
 
+float Projector::largest(Size i) const {
+  float largest = 0;
+  for (const float value : std::span(image(i), projection_.to.columns())) {
+    largest = std::max(largest, std::abs(value));
+  }
+  return largest;
+}
+
 RowTerms Projector::round_row(Size i, char* codes) {
-  return projection_.margins.round_row(&images_[i * projection_.to.padded()], errors_[i], codes);
+  float* const z = &images_[i * projection_.to.padded()];
+  return projection_.margins.round_row(z, largest(i), errors_[i], codes);
 }
 
 QueryTerms Projector::round_query(Size i, char* codes) {
-  return projection_.margins.round_query(&images_[i * projection_.to.padded()], errors_[i],
-                                         projection_.unit(), codes);
+  float* const z = &images_[i * projection_.to.padded()];
+  return projection_.margins.round_query(z, largest(i), errors_[i], projection_.unit(), codes);
 }
 
 }  // namespace halftile

@@ -64,6 +64,7 @@ class Projector {
  private:
   void shift(Size i, const Point& point);
   void multiply(Size count);
+  float largest(Size i) const;
 
   const Projection& projection_;
   AlignedVector<float> shifted_;

@@ -40,15 +40,13 @@ class Scanner {
   void scan(const Node& leaf, const Node& next, std::span<const int> queries) {
     leaf_ = &leaf;
     next_leaf_ = &next;
+    if (std::ssize(queries) > kMaxFilterRows) segment_->prefetch_terms(next);
     if (serves_rows()) read_row_limits();
     if (screen_ && screen(queries)) return filter_marked(queries);
     for_runs(whole_, [&](const Run& run) { filter(queries, run); });
   }
 
  private:
-  // How much of the filter's copy stays in L2 while the batch's tiles pass over it.
-  static constexpr Size kRunBytes = 192 << 10;
-
   // Consecutive panels.
   struct Run {
     Size position;
@@ -71,7 +69,8 @@ class Scanner {
   template <class Body>
   void for_runs(const Operands& operands, const Body& body) const {
     const Size panels = leaf_panels();
-    const Size most = ceil_div(panels, ceil_div(panels * operands.rows().panel_stride, kRunBytes));
+    const Size most = ceil_div(
+        panels, ceil_div(panels * operands.rows().panel_stride, segment_->filter.run_bytes));
     for (Size done = 0; done < panels; done += most) {
       const Size count = std::min(most, panels - done);
       body(Run{position_of(done), count, position_of(done + count)});

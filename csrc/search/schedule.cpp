@@ -6,7 +6,7 @@ namespace {
 // Each batch reads the filter's whole copy, and this many queries make that cheap beside their
 // arithmetic.
 constexpr Size kFullBatch = 640;
-constexpr Size kBatchesPerThread = 4;
+constexpr Size kBatchesPerThread = 6;
 constexpr Size kSmallestShared = 48;
 
 // For all the threads' batches together.

@@ -1,5 +1,7 @@
 #include "search/segment.h"
 
+#include <span>
+
 #include "search/screen.h"
 
 namespace halftile {
@@ -44,6 +46,13 @@ void Segment::read(Size position, Point& point) const {
   metric.read(rows, tree.order[position], point);
 }
 
+void Segment::prefetch_terms(const Node& leaf) const {
+  for (Size at = leaf.begin; at < leaf.end; at += kCacheLine / sizeof(float)) {
+    __builtin_prefetch(&quantized.squares[at], 0, 2);
+    __builtin_prefetch(&tree.order[at], 0, 2);
+  }
+}
+
 // Queries are quantized again for each scaler, so a region has its own only if that shrinks errors.
 void Segment::fit_region(Size region) {
   const Node& top = tree.nodes[tree.regions[region]];
@@ -65,11 +74,24 @@ void Segment::encode_leaf(Size node) {
 
   Points points(metric, 1);
   AlignedVector<float> z(metric.padded());
+  const Scaler& own = scaler(leaf);
+  const bool cosine = metric.type() == MetricType::cosine;
+  const Dtype embedded = cosine ? Dtype::float64 : rows.dtype;
+  const auto take_in = metric.routines().rows[static_cast<int>(embedded)].take_in;
+  const Size ahead = rows_ahead(d * size_of(rows.dtype));
   quantized.fill(leaf, [&](Size position, char* to) {
-    read(position, points[0]);
-    metric.routines().extend_box(points[0].embedded, d, own_box);
-    return margins.round_row(points[0], scaler(leaf), z.data(), to);
+    const char* row = rows.row(tree.order[position]);
+    const char* next = rows.row(tree.order[std::min<Size>(position + ahead, leaf.end - 1)]);
+    if (cosine) {
+      read(position, points[0]);
+      next = row = reinterpret_cast<const char*>(points[0].embedded);
+    }
+    const float largest = take_in(row, next, d, own.centre.data(), own.scale, own_box, z.data());
+    if (std::isnan(largest)) throw BadValue();
+    return margins.round_row(z.data(), largest, metric.is_degenerate(points[0]) ? kInfinity : 0,
+                             to);
   });
+  for (const double edge : std::span(own_box, 2 * d)) metric.check_range(std::abs(edge));
 }
 
 Size Segment::bytes() const {

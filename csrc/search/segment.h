@@ -26,6 +26,9 @@ class Segment {
   // Reads the row at a position, and starts to fetch one that comes soon after.
   void read(Size position, Point& point) const;
 
+  // Starts to fetch what the hits in a leaf will need.
+  void prefetch_terms(const Node& leaf) const;
+
   // The one that a leaf's rows are quantized with.
   const Scaler& scaler(const Node& leaf) const {
     return scalers_[leaf.region] ? *scalers_[leaf.region] : tree.scaler;

@@ -77,15 +77,18 @@ class Sweep {
     active_.resize(last);
   }
 
-  // With many columns a box seldom rules anything out, and testing it is not free. So a few queries
-  // try it for the rest.
+  // With many columns a box seldom rules much out, and testing it costs as much as scanning many
+  // rows. So a few queries try it for the rest.
   bool box_may_prune(int node, Size first, Size last) {
     constexpr Size kTrials = 6;
     if (batch_.metric.columns() <= 32 || last - first <= 2 * kTrials) return true;
+    Size spared = 0;
     for (Size i = 0; i < kTrials; ++i) {
       const int q = active_[first + (last - first - 1) * i / (kTrials - 1)];
       const double low = batch_.metric.box_cost(batch_.points[q], segment_->box(node));
-      if (!reducer_.wants(q, node, low)) return true;
+      if (!reducer_.wants(q, node, low)) spared += segment_->tree.nodes[node].rows;
+      // The taller a kernel's tile, the more rows it scans in that time.
+      if (spared >= kTrials * 12 * segment_->filter.mr) return true;
     }
     return false;
   }

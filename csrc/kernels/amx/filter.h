@@ -172,7 +172,8 @@ constexpr FilterKernel tile_filter_kernel(const char* name) {
           .run = filter_on_tiles<kType>,
           .peak = tile_peak<kType>,
           .enter = enter_tiles,
-          .leave = leave_tiles};
+          .leave = leave_tiles,
+          .run_bytes = 448 << 10};
 }
 
 }  // namespace

@@ -162,9 +162,49 @@ double widen_to_float64(const char* from, Size count, double* to) {
   return largest + zero;
 }
 
+HALFTILE_INLINE Floats to_floats(Doubles low, Doubles high) {
+  using Half = Vector<float, kDoubleLanes>;
+  return shuffle<kLanes, [](int i) { return i; }>(convert<Half>(low), convert<Half>(high));
+}
+
+template <Dtype kType>
+float take_in(const char* from, const char* next, Size count, const double* centre, double scale,
+              double* box, float* z) {
+  const Reader<kType> row{from};
+  const auto take = [=]<class T>(T x, Size i, T& zero) {
+    store(box + i, lesser(load<T>(box + i), x));
+    store(box + count + i, greater(load<T>(box + count + i), x));
+    zero += x * 0.0;
+    return (x - load<T>(centre + i)) * scale;
+  };
+  double zero = 0;
+  float largest = 0;
+  Size i = 0;
+  if (count >= kLanes) {
+    Doubles zeros[2] = {};
+    Floats largests{};
+    for (; i + kLanes <= count; i += kLanes) {
+      __builtin_prefetch(next + i * size_of(kType), 0, 2);
+      const Doubles low = row.template many<0>(i), high = row.template many<1>(i);
+      const Floats shifted =
+          to_floats(take(low, i, zeros[0]), take(high, i + kDoubleLanes, zeros[1]));
+      store(z + i, shifted);
+      largests = greater(largests, magnitude(shifted));
+    }
+    largest = largest_of(largests);
+    zero = sum_of(zeros[0] + zeros[1]);
+  }
+  __builtin_prefetch(next + count * size_of(kType) - 1, 0, 2);
+  for (; i < count; ++i) {
+    z[i] = take(row.one(i), i, zero);
+    largest = greater(largest, __builtin_fabsf(z[i]));
+  }
+  return largest + zero;
+}
+
 template <Dtype kType>
 constexpr RowRoutines kRowRoutines = {widen_to_float64<kType>, squared_distance<kType>, dot<kType>,
-                                      dot_and_square<kType>};
+                                      dot_and_square<kType>, take_in<kType>};
 
 }  // namespace
 }  // namespace halftile

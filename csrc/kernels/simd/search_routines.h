@@ -22,10 +22,9 @@ float shift_row(const double* x, const double* centre, double scale, Size count,
   Floats largest{};
   for (Size i = 0; i < count; i += kLanes) {
     const auto half = [&](Size at) {
-      const Doubles shifted = (load<Doubles>(x + at) - load<Doubles>(centre + at)) * scale;
-      return convert<Vector<float, kDoubleLanes>>(shifted);
+      return (load<Doubles>(x + at) - load<Doubles>(centre + at)) * scale;
     };
-    const Floats narrow = shuffle<kLanes, [](int j) { return j; }>(half(i), half(i + kDoubleLanes));
+    const Floats narrow = to_floats(half(i), half(i + kDoubleLanes));
     store(z + i, narrow);
     largest = greater(largest, magnitude(narrow));
   }
@@ -38,20 +37,26 @@ Rounded round_to_integers(const float* z, float largest, Size count, Coding codi
   const bool tiny = largest < 0x1p-60f;
   const float scale = tiny ? 0 : largest / coding.levels;
   const float inverse = tiny ? 0 : coding.levels / largest;
-  Floats residual{};
-  Ints square{}, sum{};
-  for (Size i = 0; i < count; i += kLanes) {
-    const Floats x = load<Floats>(z + i);
-    const Floats level = x * inverse + kRounder - kRounder;
-    const Floats rest = x - level * scale;
-    const Ints code = convert<Ints>(level);
-    residual += rest * rest;
-    square += convert<Ints>(level * level);
-    sum += code;
-    store(codes + i,
-          convert<Vector<std::uint8_t, kLanes>>(convert<Halves>(code + coding.zero_point)));
+  // The low byte of a level plus this is its code.
+  const Floats rounder = splat<Floats>(kRounder + coding.zero_point);
+  Floats residual{}, sum{};
+  Ints square{};
+  for (Size i = 0; i < count;) {
+    Floats part{};  // exact, while it stays below 2^24
+    for (const Size end = lesser<Size>(count, i + 1024 * kLanes); i < end; i += kLanes) {
+      const Floats x = load<Floats>(z + i);
+      const Floats coded = multiply_add(x, splat<Floats>(inverse), rounder),
+                   level = coded - rounder;
+      const Floats rest = multiply_add(level, splat<Floats>(-scale), x);
+      residual = multiply_add(rest, rest, residual);
+      part = multiply_add(level, level, part);
+      sum += level;
+      store(codes + i, convert<Vector<std::uint8_t, kLanes>>(convert<Halves>(as<Words>(coded))));
+    }
+    square += convert<Ints>(part);
   }
-  return {scale, double{scale} * scale * sum_of(square), sum_of(residual), sum_of(sum)};
+  return {scale, double{scale} * scale * sum_of(square), sum_of(residual),
+          static_cast<std::int32_t>(sum_of(sum))};
 }
 
 template <Dtype kType>
