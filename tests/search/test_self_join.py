@@ -133,7 +133,7 @@ def test_not_under_dot_or_with_a_mask(self_join):
 )
 def test_the_choice(force, pin_rates, data, k, pays):
     force(cpu.FILTER_KERNELS[0])
-    pin_rates()
+    pin_rates(float32=10)
     _, call = traced(ht.knn, data, None, k)
     assert (SELF_JOIN in call.reason) == pays
     assert not pays or call.counts["pairs"] < 0.6 * len(data) ** 2
