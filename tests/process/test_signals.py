@@ -1,5 +1,6 @@
 """Signals reach Python during a product. These would take hours, so only a hang guard is needed."""
 
+import collections
 import signal
 
 import numpy as np
@@ -40,13 +41,28 @@ def test_ctrl_c_ends_a_product_and_everything_still_works(threads):
 def multiply_inside_a_handler():
     ht.set_config(autotune=False)  # or the back end, and so the bits, could change between calls
     ht.set_config(threads=2)
-    a, small = normal((2000, 2000)), integers((90, 700))
-    expected, inner = ht.matmul(a, a), []
-    signal.signal(signal.SIGALRM, lambda *_: inner.append(ht.matmul(small, small.T)))
-    signal.setitimer(signal.ITIMER_REAL, 0.02, 0.02)
-    while len(inner) < 5:
-        assert_same_bits(ht.matmul(a, a), expected)
-    signal.setitimer(signal.ITIMER_REAL, 0)
+    small, inner, places = integers((90, 700)), [], collections.Counter()
+
+    def handler(_, frame):
+        places[frame, frame.f_lasti] += 1
+        inner.append(ht.matmul(small, small.T))
+        signal.setitimer(signal.ITIMER_REAL, 0.02)
+
+    signal.signal(signal.SIGALRM, handler)
+    # The core ran the handler if it ran three times while Python stood at one instruction. The
+    # product grows until it is long enough for that.
+    for doublings in range(9):
+        a = normal((1000, 500 << doublings))
+        expected = ht.matmul(a, a.T)
+        places.clear()
+        signal.setitimer(signal.ITIMER_REAL, 0.02)
+        found = ht.matmul(a, a.T)
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        assert_same_bits(found, expected)
+        if max(places.values(), default=0) >= 3:
+            break
+    else:
+        pytest.fail("the handler never ran during a product")
     for result in inner:
         assert_exact(result, reference.matmul(small, small.T))
 
