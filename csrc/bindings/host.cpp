@@ -1,5 +1,4 @@
 // What the adapter to PyTorch needs: its threads, and a quick look at its weights.
-#include <dlfcn.h>
 #include <nanobind/stl/optional.h>
 
 #include <algorithm>
@@ -12,11 +11,8 @@
 namespace halftile::bindings {
 namespace {
 
-// PyTorch loads its runtime into the global scope, where a preloaded one comes first for us both.
-bool find_openmp() {
-  const auto parallel = reinterpret_cast<host_team::Parallel>(dlsym(RTLD_DEFAULT, "GOMP_parallel"));
-  host_team::set_runtime(parallel);
-  return parallel != nullptr;
+void set_openmp_runtime(std::uintptr_t entry_point) {
+  host_team::set_runtime(reinterpret_cast<host_team::Parallel>(entry_point));
 }
 
 // Sixteen pieces of a block of memory, its two ends among them, or all of a block that is no
@@ -128,7 +124,7 @@ class WeightFingerprint {
 }  // namespace
 
 void bind_host(nb::module_& module) {
-  module.def("find_openmp", find_openmp);
+  module.def("set_openmp_runtime", set_openmp_runtime);
   module.def("set_host_team", host_team::set_size);
   const auto any = nb::arg().none();
   nb::class_<WeightFingerprint>(module, "WeightFingerprint")

@@ -11,10 +11,9 @@ except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
         "halftile.torch needs PyTorch: pip install 'halftile[torch]'", name="torch"
     ) from error
-from torch.backends import openmp
 
 from halftile import _core
-from halftile._integrations.torch import blocks, classes, layers, reports
+from halftile._integrations.torch import blocks, classes, layers, openmp, reports
 from halftile._integrations.torch.classes import _revive  # noqa: F401  (pickles name it here)
 from halftile._integrations.torch.options import DTYPES, _Options
 from halftile._integrations.torch.reports import LayerReport, Report
@@ -24,8 +23,7 @@ __all__ = ["LayerReport", "Report", "accelerate", "report", "restore"]
 
 _Model = TypeVar("_Model", bound=nn.Module)
 
-if openmp.is_available():  # type: ignore[no-untyped-call]
-    _core.find_openmp()
+_core.set_openmp_runtime(openmp.entry_point())
 
 
 def accelerate(

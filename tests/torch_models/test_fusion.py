@@ -73,6 +73,16 @@ def test_activations(theirs, ours, dtype):
     assert block.act_fn(grid).numpy() == pytest.approx(reference.ACTIVATIONS[ours](grid.numpy()))
 
 
+def test_transformers_4s_name_for_gelu_tanh():
+    old = type("PytorchGELUTanh", (nn.GELU,), {"__module__": "transformers.activations"})
+    block, x = block_of(), torch.randn(5, 64)
+    block.act_fn = old(approximate="tanh")
+    expected, _ = traced(block, x)
+    result, calls = traced(accelerate(block), x)
+    assert GATED in calls
+    assert_same_model(result, expected)
+
+
 @pytest.mark.parametrize("changes", [{"hidden_act": "mish"}, {"mlp_bias": True}])
 def test_other_activations_and_biases_are_not_fused(changes):
     assert_unfused(accelerate(block_of(**changes)), block_of(**changes))

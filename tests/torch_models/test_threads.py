@@ -1,13 +1,18 @@
 """Layers on PyTorch's OpenMP threads, in a fresh process that has no pool yet."""
 
+import ctypes
 import multiprocessing
+import os
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+import pytest
 import torch
 from processes import ctrl_c, linux_only, run_isolated, thread_count
 from torch import nn
 
 import halftile as ht
+from halftile._integrations.torch import openmp
 from halftile.torch import accelerate
 
 
@@ -74,3 +79,23 @@ def share_threads():
 @linux_only
 def test_layers_share_pytorchs_threads():
     run_isolated(share_threads, env={"OMP_WAIT_POLICY": "passive"})
+
+
+def expect_pytorchs_runtime(other, preloaded):
+    threads, address = torch.get_num_threads(), openmp.entry_point()
+    theirs = ctypes.CDLL(other, ctypes.RTLD_GLOBAL).GOMP_parallel
+    assert openmp.entry_point() == address != 0
+    assert (address == ctypes.cast(theirs, ctypes.c_void_p).value) == preloaded
+    assert torch.get_num_threads() == threads
+
+
+@linux_only
+@pytest.mark.parametrize("preloaded", [False, True])
+def test_a_second_runtime_is_used_only_if_pytorch_uses_it(preloaded, tmp_path):
+    maps = Path("/proc/self/maps").read_text().split()
+    runtime = Path(next(word for word in maps if "/libgomp" in word and "torch" in word))
+    # Under another soname, or the loader would take the copy for the one that PyTorch links to.
+    other = tmp_path / "libGOMP.so.1"
+    other.write_bytes(runtime.read_bytes().replace(b"libgomp", b"libGOMP"))
+    env = {"LD_PRELOAD": f"{os.environ.get('LD_PRELOAD', '')} {other}"} if preloaded else {}
+    run_isolated(expect_pytorchs_runtime, str(other), preloaded, env=env)

@@ -30,6 +30,7 @@ _ACTIVATIONS = {
     ("transformers.activations", "GELUActivation"): "gelu",
     ("transformers.activations", "GELUTanh"): "gelu_tanh",
     ("transformers.activations", "NewGELUActivation"): "gelu_tanh",
+    ("transformers.activations", "PytorchGELUTanh"): "gelu_tanh",  # GELUTanh in Transformers 4
     ("transformers.activations", "SiLUActivation"): "silu",
 }
 
