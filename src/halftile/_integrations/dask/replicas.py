@@ -12,7 +12,7 @@ from distributed.active_memory_manager import ActiveMemoryManagerPolicy, Suggest
 
 
 class DropIdleCopies(ActiveMemoryManagerPolicy):  # type: ignore[misc]
-    """Leave each input of halftile's queued tasks with the holder that has least.
+    """Leave each input of halftile's queued tasks with one holder.
 
     The manager never drops a copy that is in use, or the last one.
     """
@@ -20,8 +20,13 @@ class DropIdleCopies(ActiveMemoryManagerPolicy):  # type: ignore[misc]
     def run(self) -> Iterator[Suggestion]:
         for task in self.manager.scheduler.replicated_tasks:
             if any(map(_is_queued_by_halftile, task.waiters or ())):
-                for holder in sorted(task.who_has, key=lambda worker: worker.nbytes)[1:]:
+                for holder in sorted(task.who_has, key=_unfitness)[1:]:
                     yield Suggestion("drop", task, {holder})
+
+
+def _unfitness(holder: Any) -> tuple[bool, int]:
+    """A worker that is retiring or paused is the last choice. Otherwise the emptiest is first."""
+    return holder.status != distributed.Status.running, holder.nbytes
 
 
 def _is_queued_by_halftile(task: Any) -> bool:
