@@ -4,7 +4,7 @@ The engine takes dense data under the euclidean, sqeuclidean and cosine metrics.
 goes to scikit-learn, and `halftile.profile` says why.
 """
 
-from halftile._integrations.sklearn import results, routing, validation
+from halftile._integrations.sklearn import results, validation
 
 # isort: split
 # The import above comes first, as it names the extra to install when scikit-learn is missing.
@@ -12,13 +12,10 @@ from halftile._integrations.sklearn import results, routing, validation
 from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
 from sklearn import neighbors as _sklearn
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
 
-from halftile._integrations.sklearn.base import EngineNeighbors
-from halftile._integrations.sklearn.routing import Fallback
+from halftile._integrations.sklearn.searches import KNeighborsSearch, RadiusSearch
 from halftile.arrays import Array
 
 __all__ = [
@@ -27,10 +24,13 @@ __all__ = [
     "KNeighborsTransformer",
     "LocalOutlierFactor",
     "NearestNeighbors",
+    "RadiusNeighborsClassifier",
+    "RadiusNeighborsRegressor",
+    "RadiusNeighborsTransformer",
 ]
 
 
-class NearestNeighbors(EngineNeighbors, _sklearn.NearestNeighbors):  # type: ignore[misc]
+class NearestNeighbors(KNeighborsSearch, RadiusSearch, _sklearn.NearestNeighbors):  # type: ignore[misc]
     """Exact searches for the k nearest rows, or for the rows within a radius.
 
     The parameters and attributes are those of `sklearn.neighbors.NearestNeighbors`. The engine
@@ -47,53 +47,8 @@ class NearestNeighbors(EngineNeighbors, _sklearn.NearestNeighbors):  # type: ign
     array([0, 1, 2])
     """
 
-    def radius_neighbors(
-        self,
-        X: Any = None,
-        radius: Any = None,
-        return_distance: bool = True,
-        sort_results: bool = False,
-    ) -> Any:
-        """Find the fitted rows within a radius of each query, those on the boundary included.
 
-        Parameters
-        ----------
-        X : array_like or sparse matrix of shape (queries, columns), optional
-            By default the fitted rows, each leaving itself out.
-        radius : float, optional
-            By default the estimator's own.
-        return_distance : bool
-        sort_results : bool
-            Whether to put the nearest first, which needs `return_distance`. Otherwise the engine
-            gives them by row number.
-
-        Returns
-        -------
-        distances : object ndarray of shape (queries,)
-            Only with `return_distance`.
-        indices : object ndarray of shape (queries,)
-            Each holds one array for each query.
-        """
-        check_is_fitted(self, "_fit_method")
-        if sort_results and not return_distance:
-            raise ValueError("return_distance must be True if sort_results is True.")
-        limit = self.radius if radius is None else radius
-        queries = Fallback("each query has its own radius") if np.ndim(limit) else self._queries(X)
-        if isinstance(queries, Fallback):
-            options = (radius, return_distance, sort_results)
-            return self._hand_on(super().radius_neighbors, queries, X, *options)
-        assert self._index is not None
-        with routing.threads(self.n_jobs), validation.naming_the_row(queries):
-            found = self._index._search_radius(queries, limit, on_sum=True)
-        if not sort_results:
-            found = results.in_row_order(found, self.n_samples_fit_)
-        indices = results.ragged(found.indices, found.offsets)
-        if return_distance:
-            return results.ragged(found.distances, found.offsets), indices
-        return indices
-
-
-class KNeighborsClassifier(EngineNeighbors, _sklearn.KNeighborsClassifier):  # type: ignore[misc]
+class KNeighborsClassifier(KNeighborsSearch, _sklearn.KNeighborsClassifier):  # type: ignore[misc]
     """Classify by the vote of the k nearest rows.
 
     The parameters and attributes are those of `sklearn.neighbors.KNeighborsClassifier`. See
@@ -151,12 +106,6 @@ class KNeighborsClassifier(EngineNeighbors, _sklearn.KNeighborsClassifier):  # t
         tables = [results.shares(votes, len(classes)) for classes, votes in self._votes(X)]
         return tables if self.outputs_2d_ else tables[0]
 
-    def _leaves_the_vote(self, X: Any) -> Fallback | None:
-        """When scikit-learn searches it votes as well, so that ties fall just as they do there."""
-        check_is_fitted(self, "_fit_method")
-        why = self._queries(X) if self._index is None or issparse(X) else None
-        return why if isinstance(why, Fallback) else None
-
     def _votes(self, X: Any) -> list[tuple[Array, Array]]:
         """For each output, its classes and the neighbours' places among them."""
         nearest = self.kneighbors(X, return_distance=False)
@@ -165,7 +114,7 @@ class KNeighborsClassifier(EngineNeighbors, _sklearn.KNeighborsClassifier):  # t
         return [(classes, self._y[nearest, i]) for i, classes in enumerate(self.classes_)]
 
 
-class KNeighborsRegressor(EngineNeighbors, _sklearn.KNeighborsRegressor):  # type: ignore[misc]
+class KNeighborsRegressor(KNeighborsSearch, _sklearn.KNeighborsRegressor):  # type: ignore[misc]
     """Predict the mean target of the k nearest rows.
 
     The parameters and attributes are those of `sklearn.neighbors.KNeighborsRegressor`. See
@@ -179,7 +128,7 @@ class KNeighborsRegressor(EngineNeighbors, _sklearn.KNeighborsRegressor):  # typ
     """
 
 
-class KNeighborsTransformer(EngineNeighbors, _sklearn.KNeighborsTransformer):  # type: ignore[misc]
+class KNeighborsTransformer(KNeighborsSearch, _sklearn.KNeighborsTransformer):  # type: ignore[misc]
     """Turn rows into the sparse graph of their k nearest fitted rows.
 
     The parameters and attributes are those of `sklearn.neighbors.KNeighborsTransformer`. See
@@ -195,7 +144,73 @@ class KNeighborsTransformer(EngineNeighbors, _sklearn.KNeighborsTransformer):  #
     """
 
 
-class LocalOutlierFactor(EngineNeighbors, _sklearn.LocalOutlierFactor):  # type: ignore[misc]
+class RadiusNeighborsClassifier(RadiusSearch, _sklearn.RadiusNeighborsClassifier):  # type: ignore[misc]
+    """Classify by the vote of the rows within a radius.
+
+    The parameters and attributes are those of `sklearn.neighbors.RadiusNeighborsClassifier`. See
+    `NearestNeighbors` for what the engine makes of them.
+
+    Examples
+    --------
+    >>> from halftile.neighbors import RadiusNeighborsClassifier
+    >>> model = RadiusNeighborsClassifier(2, outlier_label="b").fit([[0], [1], [2]], list("aab"))
+    >>> model.predict([[1], [50]]).tolist()
+    ['a', 'b']
+    """
+
+    def predict_proba(self, X: Any) -> Any:
+        """Give each class its share of each query's votes.
+
+        Parameters
+        ----------
+        X : array_like or sparse matrix of shape (queries, columns), or None
+            None is the fitted rows, each leaving itself out.
+
+        Returns
+        -------
+        ndarray of shape (queries, classes), or a list with one for each output
+            In the order of `classes_`.
+        """
+        if why := self._leaves_the_vote(X):
+            return self._hand_on(super().predict_proba, why, X)
+        # With "uniform" weights the inherited method may search by itself. None means the same, and
+        # goes through `radius_neighbors`. Other threads may be using `self`, so a twin has it.
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), weights=None if self.weights == "uniform" else self.weights)
+        return super(RadiusNeighborsClassifier, twin).predict_proba(X)
+
+
+class RadiusNeighborsRegressor(RadiusSearch, _sklearn.RadiusNeighborsRegressor):  # type: ignore[misc]
+    """Predict the mean target of the rows within a radius.
+
+    The parameters and attributes are those of `sklearn.neighbors.RadiusNeighborsRegressor`. See
+    `NearestNeighbors` for what the engine makes of them.
+
+    Examples
+    --------
+    >>> from halftile.neighbors import RadiusNeighborsRegressor
+    >>> RadiusNeighborsRegressor(2).fit([[0], [1], [9]], [10.0, 20.0, 90.0]).predict([[2]])
+    array([15.])
+    """
+
+
+class RadiusNeighborsTransformer(RadiusSearch, _sklearn.RadiusNeighborsTransformer):  # type: ignore[misc]
+    """Turn rows into the sparse graph of the fitted rows within a radius of them.
+
+    The parameters and attributes are those of `sklearn.neighbors.RadiusNeighborsTransformer`. See
+    `NearestNeighbors` for what the engine makes of them.
+
+    Examples
+    --------
+    >>> from halftile.neighbors import RadiusNeighborsTransformer
+    >>> RadiusNeighborsTransformer(radius=2).fit_transform([[0], [2], [5]]).toarray()
+    array([[0., 2., 0.],
+           [2., 0., 0.],
+           [0., 0., 0.]])
+    """
+
+
+class LocalOutlierFactor(KNeighborsSearch, _sklearn.LocalOutlierFactor):  # type: ignore[misc]
     """Find the rows that lie in sparser places than their neighbours do.
 
     The parameters and attributes are those of `sklearn.neighbors.LocalOutlierFactor`. See

@@ -19,6 +19,9 @@ SEARCHES = [
     (neighbors.KNeighborsClassifier(), "predict_proba"),
     (neighbors.KNeighborsRegressor(), "predict"),
     (neighbors.KNeighborsTransformer(), "transform"),
+    (neighbors.RadiusNeighborsClassifier(), "predict_proba"),
+    (neighbors.RadiusNeighborsRegressor(), "predict"),
+    (neighbors.RadiusNeighborsTransformer(), "transform"),
     (neighbors.LocalOutlierFactor(novelty=True), "predict"),
 ]
 FITS = [*(getattr(neighbors, name)() for name in neighbors.__all__), DBSCAN()]
@@ -87,5 +90,5 @@ def test_bad_counts_and_radii():
         model.kneighbors(X, 0)
     with pytest.raises(TypeError, match="enter integer value"):
         model.kneighbors(X, 2.0)
-    with pytest.raises(ValueError, match="radius is -1"):
+    with pytest.raises(ValueError, match=r"^radius_neighbors: radius is -1"):
         model.radius_neighbors(X, -1)

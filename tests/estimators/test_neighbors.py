@@ -83,6 +83,28 @@ def test_predictions(name, weights, y, k, on_the_engine):
             assert_allclose(found, expected, strict=True)
 
 
+@pytest.mark.parametrize("name", ["RadiusNeighborsClassifier", "RadiusNeighborsRegressor"])
+@pytest.mark.parametrize("weights", ["uniform", "distance", None])
+@pytest.mark.parametrize("y", [Y[:, 0], Y], ids=["one", "two"])
+def test_predictions_within_a_radius(name, weights, y, on_the_engine):
+    ours, theirs = (model.fit(X, 1.0 * y) for model in both(name, radius=6.5, weights=weights))
+    for method in {"predict", "predict_proba"} & set(dir(theirs)):
+        for queries in (QUERIES, None):
+            on_the_engine.calls.clear()
+            found, expected = getattr(ours, method)(queries), getattr(theirs, method)(queries)
+            assert [call.op for call in on_the_engine.calls] == ["Index.search_radius"]
+            assert_allclose(found, expected, strict=True)
+    assert ours.weights == weights
+
+
+def test_a_query_with_no_neighbour():
+    model = neighbors.RadiusNeighborsClassifier(1, algorithm="brute").fit([[0], [1]], [4, 5])
+    with pytest.raises(ValueError, match=r"No neighbors found for test samples array\(\[1\]\)"):
+        model.predict([[0], [9]])
+    model.set_params(outlier_label=5).fit([[0], [1]], [4, 5])
+    assert model.predict_proba([[-1], [9]]).tolist() == [[1, 0], [0, 1]]
+
+
 def test_a_tied_vote_goes_to_the_first_class():
     model = KNeighborsClassifier(4).fit([[0], [1], [2], [3]], ["pear", "fig", "pear", "fig"])
     assert model.predict([[0], [3]]).tolist() == ["fig", "fig"]

@@ -22,6 +22,7 @@ MODELS = {
     "manhattan": (neighbors.NearestNeighbors(metric="manhattan"), "kneighbors"),
     "classifier": (neighbors.KNeighborsClassifier(), "predict_proba"),
     "regressor": (neighbors.KNeighborsRegressor(weights="distance"), "predict"),
+    "radius": (neighbors.RadiusNeighborsTransformer(radius=3), "transform"),
     "transformer": (neighbors.KNeighborsTransformer(metric="cosine"), "transform"),
     "outliers": (neighbors.LocalOutlierFactor(4, novelty=True), "score_samples"),
     "dbscan": (DBSCAN(30, min_samples=2), None),

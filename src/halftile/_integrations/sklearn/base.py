@@ -1,10 +1,10 @@
-"""Fitting and `kneighbors` on the engine, which the five neighbours estimators share."""
+"""Fitting on the engine, which all the neighbours estimators share."""
 
 import functools
 from collections.abc import Callable
-from numbers import Integral
 from typing import Any, Self
 
+from scipy.sparse import issparse
 from sklearn.neighbors._base import NeighborsBase
 from sklearn.utils import get_tags
 from sklearn.utils.validation import _num_samples, check_is_fitted
@@ -121,36 +121,8 @@ class EngineNeighbors(Versioned, NeighborsBase):  # type: ignore[misc]
             shape += (self.n_samples_fit_ if X is None else _num_samples(X), *self._fit_X.shape)
         return result
 
-    def kneighbors(
-        self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
-    ) -> Any:
-        """Find the nearest fitted rows to each query.
-
-        Parameters
-        ----------
-        X : array_like or sparse matrix of shape (queries, columns), optional
-            By default the fitted rows, each leaving itself out.
-        n_neighbors : int, optional
-            By default the estimator's own.
-        return_distance : bool
-
-        Returns
-        -------
-        distances : ndarray of shape (queries, n_neighbors)
-            Only with `return_distance`.
-        indices : ndarray of shape (queries, n_neighbors)
-            Nearest first. On the engine, the lower row comes first among equal distances.
-        """
+    def _leaves_the_vote(self, X: Any) -> Fallback | None:
+        """When scikit-learn searches it votes as well, so that ties fall just as they do there."""
         check_is_fitted(self, "_fit_method")
-        k: Any = self.n_neighbors if n_neighbors is None else n_neighbors
-        queries: Array | Fallback | None
-        if isinstance(k, Integral) and 1 <= int(k) <= self.n_samples_fit_ - (X is None):
-            queries = self._queries(X)
-        else:
-            queries = Fallback(f"n_neighbors is {k}")  # scikit-learn raises its own error
-        if isinstance(queries, Fallback):
-            return self._hand_on(super().kneighbors, queries, X, n_neighbors, return_distance)
-        assert self._index is not None
-        with routing.threads(self.n_jobs), validation.naming_the_row(queries):
-            distances, indices = self._index.search(queries, int(k))
-        return (distances, indices) if return_distance else indices
+        why = self._queries(X) if self._index is None or issparse(X) else None
+        return why if isinstance(why, Fallback) else None
