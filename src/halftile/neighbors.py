@@ -176,7 +176,7 @@ class RadiusNeighborsClassifier(RadiusSearch, _sklearn.RadiusNeighborsClassifier
         # With "uniform" weights the inherited method may search by itself. None means the same, and
         # goes through `radius_neighbors`. Other threads may be using `self`, so a twin has it.
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self), weights=None if self.weights == "uniform" else self.weights)
+        twin.__dict__ = vars(self) | ({"weights": None} if self.weights == "uniform" else {})
         return super(RadiusNeighborsClassifier, twin).predict_proba(X)
 
 
