@@ -11,5 +11,6 @@ NB_MODULE(_core, module) {
   bind_models(module);
   bind_encoder(module);
   bind_search(module);
+  bind_ids(module);
   bind_host(module);
 }

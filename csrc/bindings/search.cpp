@@ -40,6 +40,19 @@ const Metric& metric_of(const SegmentList& segments) {
   return metric;
 }
 
+Size end_of(const SegmentList& segments) {
+  Size end = 0;
+  for (const Segment* s : segments) end = std::max(end, s->first_id + s->rows.rows);
+  return end;
+}
+
+const bool* mask_of(nb::handle mask, Size rows) {
+  if (mask.is_none()) return nullptr;
+  const Array array(mask);
+  require(array.ndim() == 1 && array.shape[0] >= rows, "a mask for every row");
+  return array.items<const bool>(array.shape[0]);
+}
+
 template <class T>
 nb::object to_numpy(Growing<T>&& values) {
   if (values.size() == 0) values.truncate(0);  // NumPy wants an address
@@ -70,11 +83,7 @@ CountsTuple nearest(const SegmentList& segments, nb::handle queries, nb::handle 
                     nb::handle ids, bool resume, Size first_query_id, nb::handle mask, int threads,
                     nb::handle progress) {
   auto request = nearest_request(metric_of(segments), queries, values, ids, resume, first_query_id);
-  if (!mask.is_none()) {
-    Size rows = 0;
-    for (const Segment* s : segments) rows = std::max(rows, s->first_id + s->rows.rows);
-    request.mask = Array(mask).items<const bool>(rows);
-  }
+  request.mask = mask_of(mask, end_of(segments));
   return as_tuple(
       run(threads, progress, [&](auto& e) { return find_nearest(segments, request, e); }));
 }
@@ -106,22 +115,28 @@ CountsTuple join_with_itself(const Segment& segment, nb::handle others, Size fir
 }
 
 CountsTuple nearest_directly(const Filter& filter, int type, nb::handle data, Size first_id,
-                             nb::handle queries, nb::handle values, nb::handle ids, bool resume,
-                             Size first_query_id, int threads, nb::handle progress) {
+                             nb::handle data_ids, nb::handle queries, nb::handle values,
+                             nb::handle ids, bool resume, Size first_query_id, nb::handle mask,
+                             int threads, nb::handle progress) {
   const Matrix rows = rows_of(data);
   const Metric metric(metric_type(type), rows.cols, *usable(filter).routines);
-  const auto request = nearest_request(metric, queries, values, ids, resume, first_query_id);
+  auto request = nearest_request(metric, queries, values, ids, resume, first_query_id);
+  request.mask = mask_of(mask, first_id + rows.rows);
+  const auto* const own_ids =
+      data_ids.is_none() ? nullptr : Array(data_ids).items<const std::int64_t>(rows.rows);
   return as_tuple(run(threads, progress, [&](Executor& executor) {
-    return find_nearest_directly(metric, rows, first_id, request, executor);
+    return find_nearest_directly(metric, rows, first_id, request, executor, own_ids);
   }));
 }
 
 nb::tuple within(const SegmentList& segments, nb::handle queries, Size first_query_id,
-                 double radius, bool on_sum, int threads, nb::handle progress) {
+                 double radius, bool on_sum, nb::handle mask, int threads, nb::handle progress) {
   const Metric& metric = metric_of(segments);
   const Matrix matrix = rows_of(queries, metric.columns());
+  const bool* const allowed = mask_of(mask, end_of(segments));
   return to_python(run(threads, progress, [&](Executor& executor) {
-    return find_within(segments, matrix, first_query_id, {metric, radius, on_sum}, executor);
+    return find_within(segments, matrix, first_query_id, {metric, radius, on_sum}, executor,
+                       allowed);
   }));
 }
 
@@ -246,6 +261,12 @@ void bind_search(nb::module_& module) {
                s.add_screen(fitted, most_marked, e);
              });
            })
+      .def(
+          "set_ids",
+          [](Segment& s, nb::handle ids) {
+            s.set_ids(Array(ids).items<const std::int64_t>(s.rows.rows));
+          },
+          nb::keep_alive<1, 2>())
       .def("concentration",
            [](const Segment& s) { return run(1, [&](Executor&) { return concentration(s); }); })
       .def("share_met", estimate_share, optional, any, any)
@@ -262,10 +283,10 @@ void bind_search(nb::module_& module) {
       .def("finish", &Pairwise::finish);
 
   module.def("nearest", nearest, any, any, any, any, any, any, optional, any, optional);
-  module.def("nearest_directly", nearest_directly, any, any, any, any, any, any, any, any, any, any,
-             optional);
+  module.def("nearest_directly", nearest_directly, any, any, any, any, optional, any, any, any, any,
+             any, optional, any, optional);
   module.def("self_join", join_with_itself, any, optional, any, any, any, any, any, optional);
-  module.def("within", within, any, any, any, any, any, any, optional);
+  module.def("within", within, any, any, any, any, any, optional, any, optional);
   module.def("pairs", pairs, any, any, any, optional);
   module.def("dbscan", cluster, any, any, any, optional, any, any, any, optional);
 }

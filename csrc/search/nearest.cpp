@@ -5,14 +5,16 @@
 namespace halftile {
 namespace {
 
-// A masked row gets the offset of padding, so the kernel itself drops it.
+// A masked row gets the offset of padding, so the kernel itself drops it. That takes a pass over
+// all the rows, so fewer queries than this leave the mask to the reducer.
+constexpr Size kFewestMaskedInKernel = 16;
+
 AlignedVector<float> masked_offsets(const Segment& segment, const bool* mask, Executor& executor) {
   AlignedVector<float> offsets(mask ? segment.positions() : 0);
-  const auto* allowed = reinterpret_cast<const unsigned char*>(mask);
   executor.run_ranges(offsets.size(), 1 << 15, [&](Size begin, Size end, const Worker&) {
     for (Size at = begin; at < end; ++at) {
       const float choices[] = {HUGE_VALF, segment.quantized.offsets[at]};
-      offsets[at] = choices[allowed[segment.first_id + std::max(segment.tree.order[at], 0)] != 0];
+      offsets[at] = choices[allows(mask, segment.first_id + std::max(segment.tree.order[at], 0))];
     }
   });
   return offsets;
@@ -29,12 +31,13 @@ Counts find_nearest(Segments segments, const NearestRequest& request, Executor& 
   Sweepers<TopK, TopK::Context> sweepers(metric, capacity, context, executor);
 
   executor.stage(0, 0);
+  const bool* const mask = queries.rows < kFewestMaskedInKernel ? nullptr : request.mask;
   std::vector<AlignedVector<float>> offsets;
   for (const Segment* segment : segments) {
-    offsets.push_back(masked_offsets(*segment, request.mask, executor));
+    offsets.push_back(masked_offsets(*segment, mask, executor));
   }
   const auto enter = [&](Sweeper<TopK>& s, Size segment, bool homes_done) {
-    s.sweep.enter(*segments[segment], request.mask ? offsets[segment].data() : nullptr);
+    s.sweep.enter(*segments[segment], mask ? offsets[segment].data() : nullptr);
     s.reducer.enter(*segments[segment], homes_done && segment == 0);
   };
   // Each query begins with the rows around it, so that the sweep starts from a good limit.

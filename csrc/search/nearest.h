@@ -1,4 +1,4 @@
-// The k nearest rows, by (returned value, row number).
+// The k nearest rows, by (returned value, id).
 #pragma once
 
 #include "search/schedule.h"
@@ -19,7 +19,7 @@ struct NearestRequest {
   bool resume = false;
 
   Size first_query_id = -1;  // if not negative, query i is row first_query_id + i and skips itself
-  const bool* mask = nullptr;  // by id: the rows allowed
+  const bool* mask = nullptr;  // by row number: the rows allowed
   bool finds_self = false;     // even though `first_query_id` says which row it is
 
   Size first_skipped() const { return finds_self ? -1 : first_query_id; }
@@ -32,12 +32,14 @@ Counts find_nearest(Segments segments, const NearestRequest& request, Executor& 
 Counts self_join(const Segment& segment, const NearestRequest& own, Executor& executor);
 
 // Goes on from there with some `others` of the data's rows, and from their results so far. They
-// meet the segment's rows, and those meet them.
+// meet the segment's rows, and those meet them. Their ids are their numbers.
 Counts self_join(const Segment& segment, const NearestRequest& own, const NearestRequest& others,
                  Executor& executor);
 
-// Measures every pair. For a few queries that is cheaper than building a segment. There is no mask.
+// Measures every pair. For a few queries that is cheaper than building a segment. The rows'
+// `ids` are as a segment's.
 Counts find_nearest_directly(const Metric& metric, const Matrix& rows, Size first_id,
-                             const NearestRequest& request, Executor& executor);
+                             const NearestRequest& request, Executor& executor,
+                             const std::int64_t* ids = nullptr);
 
 }  // namespace halftile

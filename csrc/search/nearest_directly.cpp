@@ -1,47 +1,83 @@
+#include <numeric>
+
 #include "search/neighbours.h"
 #include "search/select.h"
 
 namespace halftile {
+namespace {
+
+// The rows in [begin, end) that a mask allows, or all of them.
+void list_allowed(const bool* mask, Size begin, Size end, std::vector<Size>& rows) {
+  rows.resize(end - begin);
+  if (!mask) return std::iota(rows.begin(), rows.end(), begin);
+  Size count = 0;
+  for (Size first = begin; first < end; first += 8) {
+    if (first + 8 <= end && load<std::uint64_t>(mask + first) == 0) continue;
+    for (Size row = first; row < std::min(first + 8, end); ++row) {
+      rows[count] = row;
+      count += allows(mask, row);
+    }
+  }
+  rows.resize(count);
+}
+
+}  // namespace
 
 Counts find_nearest_directly(const Metric& metric, const Matrix& rows, Size first_id,
-                             const NearestRequest& request, Executor& executor) {
+                             const NearestRequest& request, Executor& executor,
+                             const std::int64_t* ids) {
   const Size count = request.queries.rows, k = request.k;
   const Size first_skipped = request.first_skipped();
+  const bool* const mask = request.mask ? request.mask + first_id : nullptr;
   Results results(metric, request);
   Points queries(metric, count);
+  // Otherwise a bad value shows as a cost that is not finite, and only such rows are checked.
+  bool checks_all =
+      count == 0 || (metric.type() == MetricType::dot && rows.dtype == Dtype::float64);
   for (Size q = 0; q < count; ++q) {
     metric.read(request.queries, q, queries[q]);
+    checks_all |= metric.is_degenerate(queries[q]);
     if (!request.resume) results.write(q, {});
   }
 
-  struct Own {
+  struct alignas(kCacheLine) Own {
     std::vector<Neighbour> memory;
     std::vector<Lowest<Neighbour>> best;
+    std::vector<Size> allowed;
+    Size measured = 0;
   };
   std::vector<Own> threads(executor.threads());
   const auto measure = [&](Size begin, Size end, const Worker& worker) {
-    auto& [memory, best] = threads[worker.slot()];
+    Own& own = threads[worker.slot()];
     const Size room = Lowest<Neighbour>::room(k);
-    memory.resize(count * room);
-    for (Size q = std::ssize(best); q < count; ++q)
-      best.emplace_back(&memory[q * room], k, kNobody);
+    own.memory.resize(count * room);
+    for (Size q = std::ssize(own.best); q < count; ++q)
+      own.best.emplace_back(&own.memory[q * room], k, results.read(q, k - 1));
     Points points(metric, 1);
-    for (Size row = begin; row < end; ++row) {
-      if (row + 4 < end) prefetch_row(rows, row + 4);
-      metric.read(rows, row, points[0]);  // only to check its values
+    list_allowed(mask, begin, end, own.allowed);
+    own.measured += count * std::ssize(own.allowed);
+    for_fetched(rows, own.allowed, std::identity(), [&](Size row) {
+      bool doubtful = checks_all;
       for (Size q = 0; q < count; ++q) {
         if (first_skipped >= 0 && first_id + row == first_skipped + q) continue;
-        best[q].offer({metric.cost(queries[q], rows, row, points.spare()), first_id + row});
+        const double cost = metric.cost(queries[q], rows, row, points.spare());
+        doubtful |= !std::isfinite(cost);
+        if (cost <= own.best[q].bound().cost)
+          own.best[q].offer({cost, ids ? ids[row] : first_id + row});
       }
-    }
+      if (doubtful) metric.read(rows, row, points[0]);
+    });
   };
-  executor.run_ranges(rows.rows, ceil_div(1 << 16, metric.padded()), measure);
+  // A mask leaves only some of a task's rows.
+  executor.run_ranges(rows.rows, ceil_div(mask ? 1 << 22 : 1 << 17, metric.padded()), measure);
   executor.run(count, [&](Size q, const Worker&) {
     for (Own& own : threads) {
       if (!own.best.empty()) results.merge(q, own.best[q].sorted());
     }
   });
-  return {.pairs = 0, .hits = 0, .survivors = count * rows.rows};
+  Counts counts;
+  for (const Own& own : threads) counts.survivors += own.measured;
+  return counts;
 }
 
 }  // namespace halftile

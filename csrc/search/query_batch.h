@@ -21,6 +21,9 @@ struct Counts {
   }
 };
 
+// NumPy takes any byte but zero for true.
+inline bool allows(const bool* mask, Size row) { return load<char>(mask + row) != 0; }
+
 // A query, and the node of the first segment that it is nearest to.
 struct Routed {
   Size row;
@@ -77,7 +80,7 @@ struct Candidate {
   float product;
 
   int row() const { return segment.tree.order[position]; }
-  Size id() const { return segment.first_id + row(); }
+  Size number() const { return segment.first_id + row(); }
   Bounds bounds() const {
     const QuantizedRows& rows = segment.quantized;
     return margins.bounds(query, product, rows.errors[position], rows.squares[position]);

@@ -40,6 +40,20 @@ void Segment::add_screen(const Projection& projection, double most_marked, Execu
   if (!screen_.compare_exchange_strong(none, built)) delete built;
 }
 
+void Segment::set_ids(const std::int64_t* ids) {
+  lowest_ids_.assign(tree.nodes.size(), INT64_MAX);
+  for (Size i = std::ssize(tree.nodes) - 1; i >= 0; --i) {
+    const Node& node = tree.nodes[i];
+    std::int64_t& lowest = lowest_ids_[i];
+    if (node.is_leaf()) {
+      for (int at = node.begin; at < node.end; ++at) lowest = std::min(lowest, ids[tree.order[at]]);
+    } else {
+      lowest = std::min(lowest_ids_[node.left], lowest_ids_[node.left + 1]);
+    }
+  }
+  ids_ = ids;
+}
+
 void Segment::read(Size position, Point& point) const {
   const Size ahead = position + rows_ahead(rows.cols * size_of(rows.dtype));
   if (ahead < positions() && tree.order[ahead] >= 0) prefetch_row(rows, tree.order[ahead]);

@@ -23,6 +23,14 @@ class Segment {
   void add_screen(const Projection& projection, double most_marked, Executor& executor);
   const Screen* screen() const { return screen_.load(std::memory_order_acquire); }
 
+  // Results hold a row's id, and ties go by it. That is the row's number, unless other `ids` are
+  // set before the segment is shared. They are borrowed. Masks and a query's own row go by number.
+  void set_ids(const std::int64_t* ids);
+  std::int64_t id(Size row) const { return ids_ ? ids_[row] : first_id + row; }
+  std::int64_t lowest_id(int node) const {
+    return ids_ ? lowest_ids_[node] : first_id + tree.nodes[node].first_row;
+  }
+
   // Reads the row at a position, and starts to fetch one that comes soon after.
   void read(Size position, Point& point) const;
 
@@ -52,6 +60,8 @@ class Segment {
 
   std::vector<std::optional<Scaler>> scalers_;  // by region
   AlignedVector<double> boxes_;
+  const std::int64_t* ids_ = nullptr;
+  std::vector<std::int64_t> lowest_ids_;  // by node
   std::atomic<const Screen*> screen_ = nullptr;
 };
 

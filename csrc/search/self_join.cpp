@@ -26,7 +26,7 @@ class Served {
     if (cost < limit(position)) limits_[position].store(cost, kRelaxed);
   }
 
-  // Among equal costs the lower row wins, so later duplicates need no measuring.
+  // Among equal costs the lower id wins, so later duplicates need no measuring.
   bool wants(int position, Neighbour lowest) const {
     const double most = limit(position);
     return lowest.cost < most || (lowest.cost == most && lowest < results_.worst(row(position)));
@@ -130,7 +130,9 @@ class SelfJoin {
   };
 
   Size id_of(int q) const {
-    return context_.queries.request.first_query_id + batch_.queries[q].row;
+    const Segment& segment = context_.segment;
+    const Size number = context_.queries.request.first_query_id + batch_.queries[q].row;
+    return number < segment.first_id ? number : segment.id(number - segment.first_id);
   }
 
   // The exact cost has the same bits from either end.

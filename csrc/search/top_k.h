@@ -84,15 +84,15 @@ class TopK {
     return here.begin < home.begin || here.end > home.end;
   }
 
-  // Among equal costs the lower row wins, so blocks of later duplicates are skipped whole.
+  // Among equal costs the lower id wins, so blocks of later duplicates are skipped whole.
   bool wants(int q, int node, double low) const {
-    const Size first_id = segment_->first_id + segment_->tree.nodes[node].first_row;
-    return low <= limit(q) && Neighbour{low, first_id} < states_[q].best.bound();
+    return low <= limit(q) && Neighbour{low, segment_->lowest_id(node)} < states_[q].best.bound();
   }
 
   void take(std::span<const BoundedHit> hits) {
     const std::int32_t* const order = segment_->tree.order.data();
     const Size first_id = segment_->first_id, most = room(k_);
+    const bool* const mask = context_.request.mask;
     // A branch on whether a hit lowers the limit would often be mispredicted, so those are listed.
     const BoundedHit* lowering[kMaxHits];
     Size count = 0;
@@ -104,7 +104,7 @@ class TopK {
     for (const BoundedHit& hit : hits) {
       State& state = states_[hit.q];
       const int row = order[hit.position];
-      if (first_id + row == state.self) continue;
+      if (first_id + row == state.self || (mask && !allows(mask, first_id + row))) continue;
       lowering[count] = &hit;
       count += hit.bounds.high < state.highs.bound();
       Waiting* const slot = state.waiting + state.count;
@@ -171,7 +171,7 @@ class TopK {
     Lowest<Neighbour>& best = states_[q].best;
     const Matrix& rows = segment_->rows;
     for_fetched(rows, list, row_of, [&](Waiting hit) {
-      const Size id = segment_->first_id + row_of(hit);
+      const Size id = segment_->id(row_of(hit));
       if (Neighbour{low_of(hit), id} < best.bound())
         best.offer({batch_.exact_cost(q, rows, row_of(hit)), id});
     });

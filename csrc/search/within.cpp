@@ -16,6 +16,7 @@ struct Match {
 struct Context {
   const Radius& radius;
   Size first_query_id;
+  const bool* mask = nullptr;
   Growing<Match> matches{};
   std::mutex mutex{};
 };
@@ -36,7 +37,8 @@ class Within {
 
   void take(int q, const Candidate& hit) {
     const Size query = batch_.queries[q].row;
-    if (context_.first_query_id >= 0 && hit.id() == context_.first_query_id + query) return;
+    if (context_.first_query_id >= 0 && hit.number() == context_.first_query_id + query) return;
+    if (context_.mask && !allows(context_.mask, hit.number())) return;
     if (triangle_ && hit.position < home(q).end && hit.row() < query) return;
     prefetch_row(hit.segment.rows, hit.row());
     waiting_.push_back({q, hit.row(), &hit.segment});
@@ -63,8 +65,7 @@ class Within {
   void measure_waiting() {
     for (const auto [q, row, segment] : waiting_) {
       const double cost = batch_.exact_cost(q, segment->rows, row);
-      if (cost <= limit(q))
-        found_.push_back({batch_.queries[q].row, segment->first_id + row, cost});
+      if (cost <= limit(q)) found_.push_back({batch_.queries[q].row, segment->id(row), cost});
     }
     waiting_.clear();
     if (found_.size() >= 4096) hand_over();
@@ -133,7 +134,7 @@ Radius::Radius(const Metric& searched, double radius, bool on_sum)
       limit(takes_root ? radius * radius : searched.returned(radius)) {}
 
 Matches find_within(Segments segments, const Matrix& queries, Size first_query_id,
-                    const Radius& radius, Executor& executor) {
+                    const Radius& radius, Executor& executor, const bool* mask) {
   // Matches are held twice until their wave is gathered. The first wave allows for every row to
   // match, and each later one is sized from the last.
   constexpr Size kWaveMatches = 1 << 20;
@@ -143,7 +144,7 @@ Matches find_within(Segments segments, const Matrix& queries, Size first_query_i
 
   Matches result;
   *result.firsts.extend(1) = 0;
-  Context context{radius, first_query_id};
+  Context context{radius, first_query_id, mask};
   for (Size first = 0, last; first < queries.rows; first = last) {
     last = std::min(queries.rows, first + wave);
     const auto routed = route(*segments[0], queries, first, last, 1, executor);
@@ -200,7 +201,7 @@ Matches find_pairs(Segments segments, const Radius& radius, Executor& executor) 
     });
     result.counts += sweepers.counts();
     for (Match& match : std::span(matches).subspan(held)) {
-      match.query += own.first_id;
+      match.query = own.id(match.query);
       if (match.id < match.query) std::swap(match.id, match.query);
     }
   }

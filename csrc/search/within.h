@@ -22,17 +22,17 @@ struct Radius {
 };
 
 struct Matches {
-  Growing<std::int64_t> firsts;  // an offset for each query and one more, or each pair's lower row
+  Growing<std::int64_t> firsts;  // an offset for each query and one more, or each pair's lower id
   Growing<std::int64_t> ids;
   Growing<double> values;
   Counts counts;
 };
 
-// Nearest first in each query. `first_query_id` is as in NearestRequest.
+// Nearest first in each query. `first_query_id` and `mask` are as in NearestRequest.
 Matches find_within(Segments segments, const Matrix& queries, Size first_query_id,
-                    const Radius& radius, Executor& executor);
+                    const Radius& radius, Executor& executor, const bool* mask = nullptr);
 
-// Ordered by the lower row, and then by the higher.
+// Ordered by the lower id, and then by the higher.
 Matches find_pairs(Segments segments, const Radius& radius, Executor& executor);
 
 }  // namespace halftile

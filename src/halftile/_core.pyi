@@ -143,6 +143,7 @@ class Segment:
         /,
     ) -> None: ...
     def add_screen(self, projection: Projection, most_marked: float, threads: int, /) -> None: ...
+    def set_ids(self, ids: _Array, /) -> None: ...
     def concentration(self) -> float: ...
     def share_met(
         self, projection: Projection | None, queries: _Array, limits: _Array, /
@@ -180,6 +181,16 @@ class Pairwise:
         /,
     ) -> int: ...
 
+class IdTable:
+    def __init__(self, ids: _Array | None, first_id: int, capacity: int, /) -> None: ...
+    @property
+    def nbytes(self) -> int: ...
+
+_Version = tuple[IdTable, int, int]  # with its rows and its removals
+
+def find_ids(tables: Sequence[_Version], ids: _Array, numbers: _Array, /) -> int: ...
+def remove_ids(tables: Sequence[_Version], ids: _Array, /) -> list[int]: ...
+def clear_removed(table: _Version, mask: _Array, /) -> None: ...
 def filter_kernels() -> list[FilterKernel]: ...
 def nearest(
     segments: Sequence[Segment],
@@ -209,11 +220,13 @@ def nearest_directly(
     metric: int,
     rows: _Array,
     first_id: int,
+    row_ids: _Array | None,
     queries: _Array,
     values: _Array,
     ids: _Array,
     resume: bool,
     first_query_id: int,
+    mask: _Array | None,
     threads: int,
     progress: _Progress,
     /,
@@ -224,6 +237,7 @@ def within(
     first_query_id: int,
     radius: float,
     on_sum: bool,
+    mask: _Array | None,
     threads: int,
     progress: _Progress,
     /,

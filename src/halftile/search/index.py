@@ -159,7 +159,7 @@ class Index:
                 progress = call.progress(start, len(block), len(asked) or 1)
                 with call.zone("search"):
                     starts, ids, values, counts = _core.within(
-                        segments, block, first_id, radius, on_sum, call.threads, progress
+                        segments, block, first_id, radius, on_sum, None, call.threads, progress
                     )
                 call.count(counts)
                 offsets.append(starts[1:] + offsets[-1][-1])

@@ -103,10 +103,12 @@ def _measure_all(planner: Planner, metric: int, rows: Array, work: Work) -> Neig
                 metric,
                 piece,
                 start,
+                None,
                 asked,
                 *found,
                 start > 0,
                 first_id,
+                None,
                 call.threads,
                 progress,
             )
