@@ -50,7 +50,6 @@ def test_k(search, queries, k, error, message):
 @pytest.mark.parametrize(
     ("data", "other", "error", "message"),
     [
-        (DATA[:0], DATA, ValueError, "has no rows"),
         (DATA[:, :0], DATA, ValueError, "has no columns"),
         (DATA[0], DATA, ValueError, r"reshape\(-1, 1\)"),
         (DATA, DATA[None], ValueError, r"has shape \(1, 50, 20\)"),
@@ -63,6 +62,12 @@ def test_k(search, queries, k, error, message):
 def test_shapes_and_types(call, data, other, error, message):
     with pytest.raises(error, match=message):
         call(data, other)
+
+
+@pytest.mark.parametrize("call", [*SEARCHES.values(), ht.pairwise_distances])
+def test_no_rows(call):
+    with pytest.raises(ValueError, match="has no rows"):
+        call(DATA[:0], DATA)
 
 
 @each_call

@@ -27,17 +27,17 @@ def test_each_call_leaves_one_record():
     with ht.profile() as profile:
         ht.knn(data, data[:7], 2)
         index = ht.Index(data)
-        index.add(data[:20])
+        index.add(data[:80])
         index.search(data[:7], 2)
         index.search_radius(None, 1)
         index.pairs(1)
     assert [(call.op, call.shape, set(call.zones)) for call in profile.calls] == [
         ("knn", (7, 300, 40), {"build", "search"}),
         ("Index", (0, 300, 40), {"build"}),
-        ("Index.add", (0, 20, 40), {"build"}),
-        ("Index.search", (7, 320, 40), {"search"}),
-        ("Index.search_radius", (320, 320, 40), {"search"}),
-        ("Index.pairs", (320, 320, 40), {"search"}),
+        ("Index.add", (0, 80, 40), {"build"}),
+        ("Index.search", (7, 380, 40), {"search"}),
+        ("Index.search_radius", (380, 380, 40), {"search"}),
+        ("Index.pairs", (380, 380, 40), {"search"}),
     ]
     for call in profile.calls:
         assert call.backend == "native"

@@ -57,7 +57,7 @@ def test_adding_one_row_at_a_time_leaves_few_parts():
     index = ht.Index(data[:1])
     for row in data[1:]:
         index.add(row)
-        assert len(index._parts) <= 1 + math.log2(len(index))
+        assert len(index._contents.parts) <= 1 + math.log2(len(index))
     assert_identical(index.search(None, 4), Oracle(data, None, "euclidean").nearest(4))
 
 

@@ -8,16 +8,19 @@ import pickle
 import resource
 import signal
 import stat
+import zlib
 
 import numpy as np
 import pytest
 import safetensors.numpy
+from calls import traced
 from processes import run_isolated
 from samples import each_layout, integers, normal
 from search.hard_data import METRICS, each_stored_dtype
 from search.oracle import Oracle, assert_identical
 
 import halftile as ht
+from halftile.search import checksums
 
 DATA = normal((40, 20))
 
@@ -82,8 +85,41 @@ def test_what_is_saved_opens_on_another_cpu(isa, path):
     assert_holds(ht.Index.load(path), DATA)
 
 
-def test_safetensors_reads_the_rows(path):
-    assert_identical([safetensors.numpy.load_file(path)["rows"]], [DATA])
+def test_other_programs_can_read_and_check_a_file(path, monkeypatch):
+    monkeypatch.setattr(checksums, "_TASK_BYTES", 1024)
+    monkeypatch.setattr(checksums, "_BLOCK_BYTES", 256)
+    index = ht.Index(DATA, ids=np.arange(40) * 3)
+    index.remove(117)
+    index.save(path)
+    with safetensors.safe_open(path, "np") as file:
+        rows, ids, metadata = file.get_tensor("rows"), file.get_tensor("ids"), file.metadata()
+    assert_identical([rows, ids], [DATA[:39], np.arange(39) * 3])
+    assert metadata["next_id"] == "118"
+    for key, array in [("crc32", rows), ("ids_crc32", ids)]:
+        assert int(metadata[key], 16) == zlib.crc32(array)
+    for mmap in (False, True):
+        assert_identical([ht.Index.load(path, mmap=mmap).get(ids)], [rows])
+
+
+def test_a_tensor_from_a_later_release_is_passed_over(path):
+    with safetensors.safe_open(path, "np") as file:
+        metadata = file.metadata()
+    safetensors.numpy.save_file({"rows": DATA, "hints": np.ones(3)}, path, metadata)
+    assert_holds(ht.Index.load(path), DATA)
+
+
+@each_load
+def test_a_loaded_index_is_built_once_that_pays(path, mmap):
+    data = normal((3000, 20))
+    ht.Index(data).save(path)
+    index, expected = ht.Index.load(path, mmap=mmap), Oracle(data, DATA[:1], "euclidean").nearest(3)
+    assert index.nbytes == data.nbytes
+    searches = [traced(index.search, DATA[:1], 3) for _ in range(20)]
+    for found, _ in searches:
+        assert_identical(found, expected)
+    built = ["build" in call.zones for _, call in searches]
+    assert (built[0], sum(built)) == (False, 1)
+    assert index.nbytes == ht.Index.load(path, mmap=mmap, lazy=False).nbytes > data.nbytes
 
 
 @each_load
@@ -107,8 +143,7 @@ def test_foreign_files(path):
 
 @each_load
 def test_damage_to_any_byte_is_found(path, mmap):
-    data = DATA[:4, :3]
-    ht.Index(data).save(path)
+    ht.Index(DATA[:4, :3], ids=[5, 9, 2, 1]).save(path)
     whole = path.read_bytes()
     for at in range(len(whole)):
         path.write_bytes(whole[:at] + bytes([whole[at] ^ 1 << at % 8]) + whole[at + 1 :])
@@ -119,11 +154,12 @@ def test_damage_to_any_byte_is_found(path, mmap):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": "2"}, "format version 2, and this halftile reads version 1; upgrade"),
+        ({"version": "3"}, "format version 3, and this halftile reads versions up to 2; upgrade"),
+        ({"version": "1"}, "damaged: its header"),
         ({"version": "0"}, "damaged: it has no format version"),
         ({"version": ""}, "damaged: it has no format version"),
         ({"metric": "manhattan"}, "damaged: its header"),
-        ({"crc32": "0"}, "damaged: its rows do not match their checksum"),
+        ({"next_id": "41"}, "damaged: its header does not match its checksum"),
     ],
 )
 def test_newer_or_damaged_headers(path, change, message):
@@ -135,7 +171,15 @@ def test_newer_or_damaged_headers(path, change, message):
 
 
 @pytest.mark.parametrize(
-    ("change", "message"), [({"format": 2}, "upgrade halftile"), ({"dtype": "int8"}, "damaged")]
+    ("change", "message"),
+    [
+        ({"format": 3}, "upgrade halftile"),
+        ({"format": 0}, "damaged: it has no format version"),
+        ({"dtype": "int8"}, "damaged"),
+        ({"next_id": 39}, "damaged: its ids"),
+        ({"ids": np.zeros(40, np.int64)}, "damaged: its ids"),
+        ({"ids": np.arange(39)}, "damaged: its ids"),
+    ],
 )
 def test_newer_or_damaged_pickles(change, message):
     state = ht.Index(DATA).__getstate__() | change

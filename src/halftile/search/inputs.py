@@ -25,14 +25,14 @@ def metric_code(op: str, metric: Any) -> int:
     return METRICS.index(metric)
 
 
-def as_data(op: str, name: str, value: Any) -> Array:
-    """A matrix with at least one row and one column, not yet converted."""
+def as_data(op: str, name: str, value: Any, *, may_be_empty: bool = False) -> Array:
+    """A matrix with columns, and with rows unless it `may_be_empty`, not yet converted."""
     data = _real_array(op, name, value)
     if data.ndim != 2:
         hint = f". For one column, pass {name}.reshape(-1, 1)" if data.ndim == 1 else ""
         raise ValueError(f"{op}: {name} has shape {data.shape}; it must be (rows, columns){hint}")
-    if 0 in data.shape:
-        lacks = "columns" if len(data) else "rows"
+    if not data.shape[1] or not (len(data) or may_be_empty):
+        lacks = "rows" if data.shape[1] else "columns"
         raise ValueError(f"{op}: {name} has no {lacks} (shape {data.shape}); it needs at least one")
     return data
 
@@ -86,13 +86,15 @@ def readable_blocks(op: str, name: str, rows: Array) -> Iterator[tuple[int, Arra
         yield start, readable(op, name, rows[start : start + step], start)
 
 
-def exact_copy(op: str, name: str, rows: Array, dtype: Dtype, first_row: int = 0) -> Array:
+def exact_copy(
+    op: str, name: str, rows: Array, dtype: Dtype, first_row: int = 0, *, remedy: str = ""
+) -> Array:
     """A copy with dense rows of `dtype`. It is an error if that would change a value."""
+    if rows.dtype == dtype:
+        return rows.copy()
     with np.errstate(all="ignore"):
         copy = rows.astype(dtype, order="C")
-        if rows.dtype == dtype or (
-            rows.itemsize < dtype.itemsize and np.can_cast(rows.dtype, dtype)
-        ):
+        if rows.itemsize < dtype.itemsize and np.can_cast(rows.dtype, dtype):
             return copy
         for start, block in blocks(rows):
             kept = copy[start : start + len(block)]
@@ -105,8 +107,28 @@ def exact_copy(op: str, name: str, rows: Array, dtype: Dtype, first_row: int = 0
                 raise ValueError(
                     f"{op}: {name} has {block[i, j].item()!r} in row {first_row + start + i}, "
                     f"column {j}, which {dtype} cannot hold exactly; to round it, pass "
-                    f"{name}.astype({dtype.name!r})"
+                    + (remedy or f"{name}.astype({dtype.name!r})")
                 )
+    return copy
+
+
+def rounded_copy(op: str, name: str, rows: Array, dtype: Dtype) -> Array:
+    """The nearest values that `dtype` has. It is an error if one is beyond its range."""
+    with np.errstate(all="ignore"):
+        if dtype.kind in "iu":
+            nearest = np.rint(rows.astype(F64))
+            copy: Array = nearest.astype(dtype, order="C")
+            fits = copy == nearest
+        else:
+            copy = rows.astype(dtype, order="C")
+            fits = np.isfinite(copy)
+    if not fits.all():
+        check_values(op, name, rows, "euclidean")
+        i, j = np.argwhere(~fits)[0]
+        raise ValueError(
+            f"{op}: {name} has {rows[i, j].item()!r} in row {i}, column {j}, which is beyond the "
+            f"range of {dtype}"
+        )
     return copy
 
 
@@ -121,6 +143,8 @@ def check_values(op: str, name: str, rows: Array, metric: str, first_row: int = 
     for start, block in blocks(rows):
         with np.errstate(all="ignore"):
             values = block.astype(F64)
+            if np.abs(values).max() <= limit:
+                continue
         for i, j in np.argwhere(~(np.abs(values) <= limit))[:1]:
             value, place = values[i, j], f"row {first_row + start + i}, column {j}"
             if math.isfinite(value):
@@ -148,17 +172,30 @@ def naming_bad_values(op: str, metric: str, **arrays: Array) -> Iterator[None]:
         ) from None
 
 
-def checked_k(op: str, k: Any, rows: int, *, own_rows: bool, masked: bool = False) -> int:
+def checked_k(op: str, k: Any, rows: int, *, own_rows: bool) -> int:
+    count = whole_k(op, k)
+    if count > rows - own_rows:
+        raise too_few_rows(op, count, "the data has", rows, own_rows=own_rows)
+    return count
+
+
+def whole_k(op: str, k: Any) -> int:
     if isinstance(k, bool) or not isinstance(k, int | np.integer):
         raise TypeError(f"{op}: k must be a whole number, got {k!r}")
     if k < 1:
         raise ValueError(f"{op}: k is {k}; it must be at least 1")
-    available = max(rows - own_rows, 0)
-    if k > available:
-        source = "the mask allows" if masked else "the data has"
-        besides = " besides each query's own" if own_rows else ""
-        raise ValueError(f"{op}: k is {k} but {source} only {available} rows{besides}; lower k")
     return int(k)
+
+
+def too_few_rows(
+    op: str, k: int, source: str, rows: int, *, own_rows: bool, remedy: str = ""
+) -> ValueError:
+    """The error for a k above what the `source` has. Lowering k helps only if it has some."""
+    available = max(rows - own_rows, 0)
+    count = {0: "no rows", 1: "only 1 row"}.get(available, f"only {available} rows")
+    besides = " besides each query's own" if own_rows and rows else ""
+    remedies = ", or ".join(filter(None, ["lower k" if available else "", remedy]))
+    return ValueError(f"{op}: k is {k} but {source} {count}{besides}; {remedies}".rstrip("; "))
 
 
 def checked_radius(op: str, name: str, radius: Any, metric: str) -> float:

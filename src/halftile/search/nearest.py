@@ -13,20 +13,26 @@ class NearestSearch:
     """Gathers each query's `k` best rows in `found`, as it is shown the segments in order."""
 
     def __init__(
-        self, planner: Planner, work: Work, data: Sequence[Array], mask: Array | None = None
+        self,
+        planner: Planner,
+        work: Work,
+        data: Sequence[Array],
+        mask: Array | None = None,
+        *,
+        may_join: bool = True,
     ) -> None:
         self.found = empty_neighbors(len(work.queries), work.k)
         self._planner, self._work, self._mask = planner, work, mask
         self._call, self._queries = planner.call, work.queries
         self._data, self._rows = data, sum(map(len, data))
-        self._self_join = False
+        self._may_join, self._self_join = may_join and mask is None, False
 
     def visit(self, segments: Sequence[Segment]) -> None:
         """Search consecutive segments, the largest first."""
         self._planner.prepare(segments, self._work)
         with self._call.zone("search"):
             first = segments[0]
-            if len(self._queries) == self._rows and first.first_id == 0 and self._mask is None:
+            if len(self._queries) == self._rows and first.first_id == 0 and self._may_join:
                 self._self_join = self._planner.joins_itself(first, self._work, self._data)
             if self._self_join:
                 self._call.note("self-join")

@@ -60,6 +60,10 @@ class Queries:
         named = {} if self.own else {"queries": self._arrays[0]}
         return inputs.naming_bad_values(self._op, metric, **named)
 
+    def check(self, metric: str) -> None:
+        """For a search that has no rows to read them against."""
+        inputs.check_values(self._op, self._name, self._arrays[0], metric)
+
     def sample(self) -> Array:
         """A few of the queries, for estimates only: a value may be rounded."""
         rows = self._arrays[0]

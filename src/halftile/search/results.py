@@ -1,4 +1,4 @@
-"""What searches return. Distances are float64 and row numbers int64."""
+"""What searches return. Distances are float64 and ids int64."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 
 class Neighbors(NamedTuple):
-    """Both of shape (queries, k), nearest first. Among equals, the lower row comes first."""
+    """Both of shape (queries, k), nearest first. Among equals, the lower id comes first."""
 
     distances: NDArray[np.float64]
     indices: NDArray[np.int64]

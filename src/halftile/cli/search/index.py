@@ -3,12 +3,16 @@
 import argparse
 from dataclasses import replace
 
+import numpy as np
+
 import halftile as ht
 from halftile.cli import outputs
 from halftile.cli.errors import CommandError
-from halftile.cli.messages import counted, listed, say
+from halftile.cli.messages import say
+from halftile.cli.readers.vectors import Vectors
 from halftile.cli.search import index_files, inputs, results, sizes
-from halftile.cli.writers import Destination
+from halftile.cli.writers import Destination, Result
+from halftile.search.ids import places_in
 from halftile.search.inputs import readable
 from halftile.search.results import Neighbors, RadiusNeighbors
 
@@ -23,7 +27,7 @@ def build(args: argparse.Namespace) -> int:
     with inputs.naming_files(args.metric, data):
         data = replace(data, rows=readable("index build", "data", data.rows))
         index = ht.Index(data.rows, metric=args.metric, copy=False)
-    index_files.save(args.output, index, data)
+    index_files.save(args.output, index_files.SavedIndex(index, data.choice, data.labels))
     say(f"Wrote {args.output}")
     return 0
 
@@ -34,10 +38,9 @@ def search(args: argparse.Namespace) -> int:
     destination = Destination(args.output, [args.index, args.queries])
     saved = index_files.load(args.index)
     index, (count, width) = saved.index, saved.index.shape
-    shape = f"{counted(count, 'row')} of {counted(width, 'column')}"
-    named = "" if saved.labels.names is None else ", with names"
-    carried = f", carrying {listed(list(saved.labels.carried))}" if saved.labels.carried else ""
-    say(f"{args.index}: {shape}, {index.metric}{named}{carried}")
+    say(f"{args.index}: {saved.description()}")
+    if not count:
+        raise CommandError(f"{args.index} has no rows; `halftile index add` gives it some")
     queries = None if args.queries is None else inputs.read_queries(args, saved.choice, width)
     asked = None if queries is None else queries.rows
 
@@ -49,7 +52,24 @@ def search(args: argparse.Namespace) -> int:
             found = index.search(asked, k)
         else:
             inputs.check_radius("--radius", args.radius, index.metric)
-            sizes.check_matches(index, saved.rows if asked is None else asked, args.radius)
+            sizes.check_matches(index, index._rows() if asked is None else asked, args.radius)
             found = index.search_radius(asked, args.radius)
-    destination.write(results.of_neighbors(found, (queries or saved).labels, saved.labels))
+    destination.write(_result(found, queries, saved))
     return 0
+
+
+def _result(
+    found: Neighbors | RadiusNeighbors, queries: Vectors | None, saved: index_files.SavedIndex
+) -> Result:
+    """A row goes by its id, which is no longer its place once an earlier row has been removed."""
+    ids, labels = saved.index.ids, ((queries or saved).labels, saved.labels)
+    if np.array_equal(ids, np.arange(len(ids))):
+        return results.of_neighbors(found, *labels)
+    result = results.of_neighbors(found._replace(indices=places_in(ids, found.indices)), *labels)
+    numbered = {"neighbor"} if queries else {"neighbor", "query"}
+    fields = [
+        replace(field, labels=ids) if field.title in numbered and not field.is_carried else field
+        for field in result.fields
+    ]
+    arrays = [*found._asdict().items(), ("numbers", ids), *result.arrays[len(found) :]]
+    return replace(result, fields=fields, arrays=arrays)

@@ -30,13 +30,18 @@ def read_queries(args: argparse.Namespace, like: Choice, width: int, prefix: str
     )
     request = Request(id_column, columns, key, carry, dialect_of(args), True, like, prefix)
     queries = read_vectors(args.queries, request)
-    if queries.rows.shape[1] != width:
+    check_width(queries, like, width, prefix)
+    return queries
+
+
+def check_width(vectors: Vectors, like: Choice, width: int, prefix: str = "--") -> None:
+    """Refuse rows of another width than the data's."""
+    if vectors.rows.shape[1] != width:
         titles = listed([like.titles[place] for place in like.features if like.titles[place]])
         raise CommandError(
-            f"{args.queries} has {queries.rows.shape[1]:,} columns of numbers, but the data has "
+            f"{vectors.path} has {vectors.rows.shape[1]:,} columns of numbers, but the data has "
             f"{width:,}{f' ({titles})' if titles else ''}; choose with {prefix}columns"
         )
-    return queries
 
 
 def check_no_queries(args: argparse.Namespace, *options: str) -> None:

@@ -13,6 +13,12 @@ _BUILD_EXAMPLES = """
 _SEARCH_EXAMPLES = """
   halftile index search items.index queries.npy -k 10
   halftile index search docs.index new.parquet --radius 0.05 -o matches.csv"""
+_ADD_EXAMPLES = """
+  halftile index add docs.index new.parquet
+  halftile index add docs.index changed.csv --replace --round"""
+_REMOVE_EXAMPLES = """
+  halftile index remove docs.index /about.html /old.html
+  halftile index remove docs.index --from gone.txt"""
 
 
 def knn(parser: argparse.ArgumentParser) -> None:
@@ -97,8 +103,8 @@ def pairs(parser: argparse.ArgumentParser) -> None:
 
 def index(parser: argparse.ArgumentParser) -> None:
     """Make `parser` the ``index`` command."""
-    parser.description = "Save rows with their names and metric, and search them later."
-    parser.epilog = f"examples:{_BUILD_EXAMPLES}{_SEARCH_EXAMPLES}"
+    parser.description = "Save rows with their names and metric, and search or change them later."
+    parser.epilog = f"examples:{_BUILD_EXAMPLES}{_SEARCH_EXAMPLES}{_ADD_EXAMPLES}{_REMOVE_EXAMPLES}"
     actions = parser.add_subparsers(
         title="actions", metavar="ACTION", required=True, parser_class=LazyParser
     )
@@ -128,3 +134,48 @@ def index(parser: argparse.ArgumentParser) -> None:
     )
     options.add_output(parser)
     options.add_reading(parser)
+
+    _index_add(actions.add_parser("add", help="add a file's rows to an index"))
+    _index_remove(actions.add_parser("remove", help="remove rows from an index, by name"))
+
+
+def _index_add(parser: argparse.ArgumentParser) -> None:
+    parser.description = (
+        "Add the rows of DATA to an index, in place. Its columns, names and carried columns\n"
+        "follow the index's by default."
+    )
+    parser.epilog = f"examples:{_ADD_EXAMPLES}"
+    parser.set_defaults(run=deferred(".search.index_changes:add"))
+    parser.add_argument("index", type=Path, metavar="INDEX", help="a saved index")
+    parser.add_argument("data", type=Path, metavar="DATA", help="a file of new rows")
+    parser.add_argument(
+        "--replace", action="store_true", help="remove any rows that have the new rows' names"
+    )
+    parser.add_argument(
+        "--round", action="store_true", help="round values that the index's type cannot hold"
+    )
+    options.add_reading(parser)
+
+
+def _index_remove(parser: argparse.ArgumentParser) -> None:
+    parser.description = (
+        "Remove rows from an index, in place. If it has no names, give the numbers in a search's\n"
+        "neighbor column. The other rows keep their numbers."
+    )
+    parser.epilog = f"examples:{_REMOVE_EXAMPLES}"
+    parser.set_defaults(run=deferred(".search.index_changes:remove"))
+    parser.add_argument("index", type=Path, metavar="INDEX", help="a saved index")
+    names = parser.add_argument(
+        "names", nargs="+", default=[], metavar="[NAME]", help="the rows to remove"
+    )
+    names.required = False  # With nargs="*", argparse would not find them after an option.
+    parser.add_argument(
+        "--from",
+        dest="names_from",
+        type=Path,
+        metavar="FILE",
+        help="a text file with one name a line, or - for standard input",
+    )
+    parser.add_argument(
+        "--ignore-missing", action="store_true", help="pass over names that the index lacks"
+    )

@@ -1,0 +1,150 @@
+"""``halftile index add`` and ``remove``, and names that pass through Python."""
+
+import pickle
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import halftile as ht
+
+TOWNS = 'town,people,x,y\nÅby,10,0,0\n007,20,3,4\n"Cay, N",30,3,5\n'
+
+
+@pytest.fixture
+def towns(cli):
+    """A function that lists the index's rows from the origin on, as (number, name, people)."""
+    Path("towns.csv").write_text(TOWNS)
+    np.save("origin.npy", np.zeros(2))
+    cli("index build towns.csv --id-column town --carry people -o a.index")
+
+    def listing():
+        found = cli.table("index search a.index origin.npy --radius 99")
+        return list(
+            zip(found["neighbor"], found["neighbor_id"], found["neighbor_people"], strict=True)
+        )
+
+    return listing
+
+
+def test_added_rows_follow_the_indexs_columns(cli, towns):
+    Path("new.csv").write_text("y,people,town,x\n1,40,Dal,0\n")
+    cli("index add a.index new.csv")
+    assert "Added 1 row. a.index has 4 rows" in cli.err
+    assert towns()[:3] == [("0", "Åby", "10"), ("3", "Dal", "40"), ("1", "007", "20")]
+
+
+def test_a_name_is_replaced_only_on_request(cli, towns):
+    Path("new.csv").write_text("town,people,x,y\nÅby,11,9,9\nDal,40,0,1\n")
+    assert "already has 'Åby'; pass --replace" in cli.error("index add a.index new.csv")
+    assert len(towns()) == 3
+    cli("index add a.index new.csv --replace")
+    assert [row[1:] for row in towns()] == [
+        ("Dal", "40"),
+        ("007", "20"),
+        ("Cay, N", "30"),
+        ("Åby", "11"),
+    ]
+
+
+def test_the_other_rows_keep_their_numbers(cli, towns):
+    cli("index remove a.index Åby")
+    assert towns() == [("1", "007", "20"), ("2", "Cay, N", "30")]
+    own = cli.table("index search a.index -k 1")
+    assert (own["query"], own["query_id"], own["neighbor"]) == (
+        ["1", "2"],
+        ["007", "Cay, N"],
+        ["2", "1"],
+    )
+    cli("index search a.index origin.npy -k 2 -o out.npz")
+    with np.load("out.npz") as saved:
+        assert saved["indices"].tolist() == [saved["numbers"].tolist()] == [[1, 2]]
+        assert saved["ids"].tolist() == ["007", "Cay, N"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_an_index_is_emptied_and_filled_again(cli, towns, encoding):
+    Path("gone.txt").write_bytes("Åby\r\n\r\nCay, N \r\n".encode(encoding))
+    cli("index remove a.index --from gone.txt 007")
+    assert "a.index has no rows" in cli.error("index search a.index origin.npy")
+    cli("index add a.index towns.csv")
+    assert towns() == [("3", "Åby", "10"), ("4", "007", "20"), ("5", "Cay, N", "30")]
+
+
+def test_an_unknown_name(cli, towns):
+    assert "has no row named '7'; pass --ignore-missing" in cli.error("index remove a.index Åby 7")
+    assert "name the rows to remove" in cli.error("index remove a.index")
+    assert len(towns()) == 3
+    cli("index remove a.index --ignore-missing Åby 7")
+    assert len(towns()) == 2
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("town,people,x,y\nDal,1,0,0\nDal,2,1,1\n", "more than one row named 'Dal'"),
+        ("people,x,y\n1,0,0\n", "a.index has names, so new.csv needs them too"),
+        ("town,x,y\nDal,0,0\n", "a.index carries people, but new.csv gives none"),
+        ("town,people,x,y\nDal,1,0,nan\n", "'nan' is not a number"),
+    ],
+)
+def test_rows_that_do_not_fit_change_nothing(cli, towns, content, message):
+    before = Path("a.index").read_bytes()
+    Path("new.csv").write_text(content)
+    assert message in cli.error("index add a.index new.csv")
+    assert Path("a.index").read_bytes() == before
+
+
+def test_an_index_without_names_goes_by_its_ids(cli):
+    ht.Index(np.float32([[0, 0], [3, 4]]), ids=[-5, 70]).save("a.index")
+    Path("new.csv").write_text("x,y\n0.1,0.2\n")
+    assert "cannot hold exactly; to round it, pass --round" in cli.error(
+        "index add a.index new.csv"
+    )
+    assert "has no names" in cli.error("index add a.index new.csv --replace")
+    cli("index add a.index new.csv --round")
+    assert "has no row with the number '0'" in cli.error("index remove a.index 0")
+    cli("index remove a.index -5")
+    assert cli.table("index search a.index new.csv -k 2")["neighbor"] == ["71", "70"]
+
+
+def test_names_stay_with_their_ids_through_python(towns):
+    before = towns()
+    ht.Index.load("a.index").save("a.index")
+    assert towns() == before
+    index = ht.Index.load("a.index", mmap=True)
+    index.remove(1)
+    index.upsert([9, 9], ids=0)
+    index.add([0, 1])
+    pickle.loads(pickle.dumps(index)).save("a.index")
+    assert towns() == [("3", "", ""), ("2", "Cay, N", "30"), ("0", "Åby", "10")]
+
+
+def test_integer_names_stay_integers(cli):
+    pd.DataFrame({"id": [2**60 + 1, 5], "x": [0.5, 1.5]}).to_parquet("a.parquet")
+    pd.DataFrame({"id": [7], "x": [2.5]}).to_parquet("b.parquet")
+    cli("index build a.parquet --id-column id -o a.index")
+    index = ht.Index.load("a.index")
+    index.add([9])
+    index.save("a.index")
+    cli("index add a.index b.parquet")
+    cli("index remove a.index 5")
+    cli("index search a.index b.parquet -k 3 -o out.parquet")
+    found = pd.read_parquet("out.parquet", dtype_backend="pyarrow")["neighbor_id"]
+    assert found.tolist() == [7, 2**60 + 1, pd.NA]
+
+
+def test_a_file_of_format_1_can_be_changed(cli):
+    saved = Path(__file__).parents[1] / "released/saved/named-index-format1.safetensors"
+    shutil.copy(saved, "a.index")
+    ht.Index.load("a.index").save("a.index")
+    cli("index remove a.index 007")
+    assert cli.table("index search a.index -k 1")["neighbor_id"] == ["Cay, N", "Åby"]
+
+
+def test_the_benchmark_checks_its_answers(bench):
+    _, document = bench("index --rows 1000")
+    assert {row["suite"] for row in document["results"]} == {"changes", "churn", "filters", "open"}
+    assert all(row["same_bits"] for row in document["results"] if row["suite"] == "churn")
