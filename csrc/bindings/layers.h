@@ -16,8 +16,7 @@ inline std::vector<float> floats_of(nb::handle array, Size size) {
 }
 
 // The matrix of this name, with the vector that has "_bias" after that name, if there is one.
-inline Projection projection_of(const nb::dict& parts, const std::string& name, Size rows,
-                                Size cols) {
+inline Linear projection_of(const nb::dict& parts, const std::string& name, Size rows, Size cols) {
   const auto weight = nb::cast<SharedWeight>(parts[name.c_str()]);
   require(weight->rows() == rows && weight->cols() == cols, "weights of the model's shapes");
   return {weight, floats_of(parts.get((name + "_bias").c_str(), nb::none()), rows)};

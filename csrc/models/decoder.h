@@ -8,7 +8,7 @@
 namespace halftile {
 
 struct DecoderLayer {
-  Projection qkv, o, gate, up, down;
+  Linear qkv, o, gate, up, down;
 
   // The weights of RMS norms. All but the first two may be empty.
   std::vector<float> attention_norm, feed_forward_norm;

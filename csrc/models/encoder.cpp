@@ -184,7 +184,7 @@ Size Encoder::bytes() const {
   Size sum = 0;
   for (const Matrix& table : {config.words, config.positions}) sum += table.rows * table.row_stride;
   for (const EncoderLayer& layer : layers) {
-    for (const Projection* p : {&layer.qkv, &layer.o, &layer.up, &layer.down}) {
+    for (const Linear* p : {&layer.qkv, &layer.o, &layer.up, &layer.down}) {
       sum += p->weight->bytes();
     }
   }

@@ -14,7 +14,7 @@ struct LayerNorm {
 };
 
 struct EncoderLayer {
-  Projection qkv, o, up, down;
+  Linear qkv, o, up, down;
   LayerNorm attention_norm, feed_forward_norm;
 };
 

@@ -10,7 +10,7 @@ namespace halftile {
 
 using SharedWeight = std::shared_ptr<const PackedWeight>;
 
-struct Projection {
+struct Linear {
   SharedWeight weight;
   std::vector<float> bias;  // or empty
 };
@@ -66,7 +66,7 @@ class ModelPass {
     });
   }
 
-  Problem product(const Activations& x, const Projection& by, const Activations& to) const {
+  Problem product(const Activations& x, const Linear& by, const Activations& to) const {
     Problem problem;
     problem.a = x.view(rows_);
     problem.b[0] = by.weight->operand();
