@@ -72,9 +72,13 @@ def test_the_state_is_plain(name):
 
 
 @each_model
-def test_a_newer_format(name, monkeypatch):
+@pytest.mark.parametrize(
+    ("version", "message"),
+    [(99, "format version 99.*upgrade halftile"), (0, "is damaged: it has no format version")],
+)
+def test_a_newer_or_damaged_format(name, version, message, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(pickling, "FORMAT_VERSION", 99)
+        patch.setattr(pickling, "FORMAT_VERSION", version)
         data = pickle.dumps(fitted(name))
-    with pytest.raises(ValueError, match=r"format version 99.*upgrade halftile"):
+    with pytest.raises(ValueError, match=message):
         pickle.loads(data)

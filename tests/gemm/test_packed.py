@@ -127,6 +127,7 @@ def test_a_newer_format_asks_for_an_upgrade():
     "damage",
     [
         {"format": None},
+        {"format": 0},
         {"format": "1"},
         {"dtype": "float16"},
         {"dtype": "bfloat16"},

@@ -100,11 +100,14 @@ def test_pickles_hold_no_packed_weights(model):
     assert len(pickle.dumps(model)) < len(pickle.dumps(tiny_model())) + 2000
 
 
-def test_a_newer_format_is_refused(monkeypatch):
+@pytest.mark.parametrize(
+    ("version", "message"), [(2, "upgrade halftile"), (0, "is damaged: it has no format version")]
+)
+def test_a_newer_or_damaged_format_is_refused(version, message, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(options, "FORMAT_VERSION", 2)
+        patch.setattr(options, "FORMAT_VERSION", version)
         saved = pickle.dumps(accelerate(nn.Linear(2, 2)))
-    with pytest.raises(ValueError, match="upgrade halftile"):
+    with pytest.raises(ValueError, match=message):
         pickle.loads(saved)
 
 

@@ -20,7 +20,11 @@ class Versioned(BaseEstimator):  # type: ignore[misc]
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)
         version = state.pop(_KEY, None)
-        if version != FORMAT_VERSION:
+        if not isinstance(version, int) or version < 1:
+            raise ValueError(
+                f"this pickled {type(self).__name__} is damaged: it has no format version"
+            )
+        if version > FORMAT_VERSION:
             raise ValueError(
                 f"this pickled {type(self).__name__} is in format version {version}, and this "
                 f"halftile reads version {FORMAT_VERSION}; upgrade halftile to open it"

@@ -29,6 +29,8 @@ class _Options:
         return {"format": FORMAT_VERSION, "dtype": self._dtype_name}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        if not isinstance(state.get("format"), int) or state["format"] < 1:
+            raise ValueError("this accelerated model is damaged: it has no format version")
         if state["format"] > FORMAT_VERSION:
             raise ValueError(
                 f"this accelerated model was saved in format {state['format']}, and this halftile "
