@@ -29,7 +29,7 @@ _CHANGES = "add", "upsert", "remove"
 def configure(parser: argparse.ArgumentParser) -> None:
     """Make `parser` the ``bench index`` command."""
     parser.description = "Time changes to an index, searches among some of its rows, and loading."
-    parser.set_defaults(run=_main, plot=None, contenders=["halftile", "faiss"])
+    parser.set_defaults(run=_main, plot=None, patience=None, contenders=["halftile", "faiss"])
     options.add_basic(parser, _SUITES)
     parser.add_argument(
         "--rows", type=options.positive, metavar="N", help="in the index (default: 1,000,000)"

@@ -19,14 +19,14 @@ F32: Dtype = np.dtype(np.float32)
 F64: Dtype = np.dtype(np.float64)
 
 
-def _loaded(module: str, name: str) -> Any:
+def loaded_class(module: str, name: str) -> Any:
     """A class for `isinstance`, which matches nothing if no one has imported its module."""
     return getattr(sys.modules.get(module), name, ())
 
 
 def is_torch(value: object) -> bool:
     """Whether this is a torch tensor. PyTorch is never imported on our account."""
-    return isinstance(value, _loaded("torch", "Tensor"))
+    return isinstance(value, loaded_class("torch", "Tensor"))
 
 
 def as_array(value: Any, op: str, name: str) -> Array:
@@ -45,7 +45,7 @@ def view_of(value: Any, op: str, name: str) -> Array:
     """View an array of any library through NumPy, sharing its memory."""
     if is_torch(value):
         return _view_of_torch(value, op, name)
-    if isinstance(value, _loaded("numpy.ma", "MaskedArray")) and np.ma.is_masked(value):
+    if isinstance(value, loaded_class("numpy.ma", "MaskedArray")) and np.ma.is_masked(value):
         raise ValueError(f"{op}: {name} has masked values; fill them first, with {name}.filled()")
     if hasattr(value, "toarray"):
         raise TypeError(f"{op}: {name} is sparse; pass {name}.toarray()")
@@ -108,7 +108,7 @@ def mark_written(value: object) -> None:
 
 def as_dtype(value: Any, op: str, name: str) -> Dtype:
     """Read a NumPy or PyTorch dtype, or the name of one."""
-    if isinstance(value, _loaded("torch", "dtype")):
+    if isinstance(value, loaded_class("torch", "dtype")):
         value = str(value).removeprefix("torch.")
     try:
         dtype: Dtype = np.dtype(value)

@@ -1,6 +1,5 @@
 """Ids, and adding, replacing and removing rows by them."""
 
-import gc
 import weakref
 
 import numpy as np
@@ -189,7 +188,6 @@ def test_removed_rows_give_their_memory_back():
     del data
     for id in range(3000):
         index.remove(id)
-    gc.collect()
     assert borrowed() is None
     assert index.nbytes < 0.3 * full
 

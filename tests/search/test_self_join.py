@@ -82,6 +82,7 @@ def test_queries_that_equal_the_data_find_themselves_too(self_join, override):
     for case in distance_cases(range(300, 324), (1, 3, 4, 9, 17), 400):
         best = Oracle(case.data, case.data, case.metric).nearest(case.k)
         index = grown(case.data, case.metric, [max(len(case.data) * 3 // 4, 1)])
+        index.search(None, 1)  # or a few queries would just measure the newest rows
         for search in (index.search, functools.partial(ht.knn, case.data, metric=case.metric)):
             with naming(case):
                 found, call = traced(search, case.data.copy(), case.k)

@@ -9,7 +9,7 @@ import numpy as np
 
 from halftile import profiling
 from halftile.arrays import Array, Dtype
-from halftile.search import index_search, inputs, storage
+from halftile.search import frames, index_search, inputs, storage
 from halftile.search.call import SearchCall
 from halftile.search.contents import Contents
 from halftile.search.ids import HIGHEST, LOWEST, as_ids, for_rows, is_whole
@@ -74,7 +74,7 @@ class Index:
         if copy or not inputs.is_readable(rows):
             rows = inputs.exact_copy("Index", "data", rows, inputs.stored_dtype(rows.dtype))
         next_id = len(rows) if given is None else int(given.max(initial=-1)) + 1
-        self._restore(storage.Saved(rows, given, next_id, metric))
+        self._restore(storage.Saved(rows, given, next_id, metric, frames.titles_of(data)))
         with inputs.naming_bad_values("Index", metric, data=rows):
             self._build("Index", self._contents.parts, len(self))
 
@@ -310,6 +310,7 @@ class Index:
         like = np.empty((0, saved.rows.shape[1]), saved.rows.dtype)
         self._contents = Contents(like, saved.next_id).sealed(saved.rows, saved.ids)
         self._labels = None if saved.labels is None else SavedLabels(saved.labels, self.ids)
+        self._titles = saved.titles
         self._locks: dict[int, threading.Lock] = {}
 
     def _saved(self) -> storage.Saved:
@@ -317,7 +318,9 @@ class Index:
         labels = None if self._labels is None else self._labels.following(contents.ids)
         are_numbers = not contents.removed and all(part.ids is None for part in contents.parts)
         ids = None if are_numbers else contents.ids
-        return storage.Saved(contents.rows(), ids, contents.next_id, self.metric, labels)
+        return storage.Saved(
+            contents.rows(), ids, contents.next_id, self.metric, self._titles, labels
+        )
 
     def _rows(self) -> Array:
         return self._contents.rows()
@@ -330,7 +333,7 @@ class Index:
     def _stored(self, op: str, rows: Any, round: bool) -> Array:
         """A checked copy of new rows, as the index keeps them."""
         like = self._contents.like
-        given = inputs.as_queries(op, "rows", rows, like.shape[1])
+        given = inputs.as_queries(op, "rows", rows, like.shape[1], self._titles)
         if round:
             new = inputs.rounded_copy(op, "rows", given, like.dtype)
         else:
@@ -370,7 +373,7 @@ class Index:
             allowed = listed if allowed is None else listed & allowed
         count = len(contents) if allowed is None else int(np.count_nonzero(allowed))
         if queries is not None:
-            rows = inputs.as_queries(op, "queries", queries, contents.like.shape[1])
+            rows = inputs.as_queries(op, "queries", queries, self.shape[1], self._titles)
             return _Scope(contents, Queries(op, [rows], own=False), allowed, count, None)
         # The allowed rows may be copied out, and then the core cannot tell which a query is.
         arrays = [part.rows for part in contents.parts] or [contents.like]

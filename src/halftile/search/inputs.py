@@ -9,6 +9,7 @@ import numpy as np
 
 from halftile import _core
 from halftile.arrays import BF16, F32, F64, Array, Dtype, as_array
+from halftile.search import frames
 
 METRICS = ("euclidean", "sqeuclidean", "cosine", "dot")  # in the order of the core's Metric
 DTYPES = (F64, F32, np.dtype(np.float16), BF16, np.dtype(np.int8), np.dtype(np.uint8))
@@ -37,8 +38,11 @@ def as_data(op: str, name: str, value: Any, *, may_be_empty: bool = False) -> Ar
     return data
 
 
-def as_queries(op: str, name: str, value: Any, columns: int) -> Array:
-    """Rows of a known width, not yet converted. A 1-D array is one row."""
+def as_queries(
+    op: str, name: str, value: Any, columns: int, titles: frames.Titles | None = None
+) -> Array:
+    """Rows like the data's, whose columns may have `titles`, not yet converted. 1-D is one row."""
+    frames.check_order(op, name, value, titles)
     rows = _real_array(op, name, value)
     if rows.ndim not in (1, 2):
         raise ValueError(
@@ -52,7 +56,7 @@ def as_queries(op: str, name: str, value: Any, columns: int) -> Array:
 
 
 def _real_array(op: str, name: str, value: Any) -> Array:
-    array = as_array(value, op, name)
+    array = as_array(frames.unframed(op, name, value), op, name)
     if array.dtype.kind == "c":
         raise TypeError(f"{op}: {name} is {array.dtype}; it must be real")
     return array

@@ -6,7 +6,7 @@ from typing import Any
 
 from halftile import _core
 from halftile.arrays import Array
-from halftile.search import filters, inputs
+from halftile.search import filters, frames, inputs
 from halftile.search.call import SearchCall
 from halftile.search.nearest import NearestSearch
 from halftile.search.parts import joined
@@ -45,7 +45,8 @@ def knn(data: Any, queries: Any, k: int, *, metric: str = "euclidean") -> Neighb
     code = inputs.metric_code("knn", metric)
     rows = inputs.as_data("knn", "data", data)
     own = queries is None
-    asked = rows if own else inputs.as_queries("knn", "queries", queries, rows.shape[1])
+    like = rows.shape[1], frames.titles_of(data)
+    asked = rows if own else inputs.as_queries("knn", "queries", queries, *like)
     k = inputs.checked_k("knn", k, len(rows), own_rows=own)
     with (
         SearchCall("knn", (len(asked), *rows.shape)) as call,

@@ -9,7 +9,7 @@ import numpy as np
 from halftile import _core, cpu
 from halftile.arrays import BF16, F32, F64, Array, Dtype
 from halftile.gemm.product import DISTANCES
-from halftile.search import inputs
+from halftile.search import frames, inputs
 from halftile.search.call import SearchCall
 
 _OP = "pairwise_distances"
@@ -55,7 +55,8 @@ def pairwise_distances(X: Any, Y: Any = None, *, metric: str = "euclidean") -> A
     code = inputs.metric_code(_OP, metric)
     x = inputs.as_data(_OP, "X", X)
     symmetric = Y is None or Y is X
-    y = x if symmetric else inputs.as_data(_OP, "Y", inputs.as_queries(_OP, "Y", Y, x.shape[1]))
+    like = x.shape[1], frames.titles_of(X)
+    y = x if symmetric else inputs.as_data(_OP, "Y", inputs.as_queries(_OP, "Y", Y, *like))
     wide = F64 in (inputs.stored_dtype(x.dtype), inputs.stored_dtype(y.dtype))
     out = np.empty((len(x), len(y)), F64 if wide else F32)
     with (

@@ -14,6 +14,7 @@ import safetensors.numpy
 from halftile import files
 from halftile.arrays import Array
 from halftile.search import checksums, inputs
+from halftile.search.frames import Titles
 from halftile.search.ids import HIGHEST, I64, repeated
 
 FORMAT = "halftile.Index"
@@ -33,6 +34,7 @@ class Saved(NamedTuple):
     ids: Array | None  # None is the row numbers
     next_id: int
     metric: str
+    titles: Titles | None = None  # of the columns, if the rows came from a data frame
     labels: str | None = None  # see `labels`
 
 
@@ -67,6 +69,8 @@ def save(path: PathLike, saved: Saved) -> None:
         "next_id": str(saved.next_id),
         **{_CHECKSUM_KEYS[name]: checksums.of_array(array) for name, array in tensors.items()},
     }
+    if saved.titles is not None:
+        metadata["titles"] = json.dumps(saved.titles)
     if saved.labels is not None:
         metadata[_LABELS_KEY] = saved.labels
     metadata[_HEADER_KEY] = _header_checksum(metadata, tensors)
@@ -95,7 +99,11 @@ def load(path: PathLike, *, mmap: bool) -> Saved:
         raise FormatError(what, fault) from None
     rows, ids = arrays["rows"], arrays.get("ids")
     next_id = _next_id(what, metadata.get("next_id", len(rows)), rows, ids)
-    return Saved(rows, ids, next_id, metadata["metric"], metadata.get(_LABELS_KEY))
+    try:
+        titles = tuple(map(str, json.loads(metadata["titles"]))) if "titles" in metadata else None
+    except (ValueError, TypeError):
+        raise FormatError(what, "is damaged: its columns' titles cannot be read") from None
+    return Saved(rows, ids, next_id, metadata["metric"], titles, metadata.get(_LABELS_KEY))
 
 
 def to_state(saved: Saved) -> dict[str, Any]:
@@ -115,7 +123,8 @@ def from_state(state: dict[str, Any]) -> Saved:
         raise FormatError(what, "is damaged: its values do not fit its dtype")
     ids = None if ids is None else np.array(ids)
     next_id = _next_id(what, state.get("next_id", len(bits)), bits, ids)
-    return Saved(bits.view(dtype), ids, next_id, state.get("metric", ""), state.get("labels"))
+    notes = state.get("titles"), state.get("labels")
+    return Saved(bits.view(dtype), ids, next_id, state.get("metric", ""), *notes)
 
 
 def _version(version: object, what: str) -> int:
