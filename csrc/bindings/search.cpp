@@ -103,7 +103,8 @@ CountsTuple join_with_itself(const Segment& segment, nb::handle others, Size fir
         .first_query_id = first_id,
         .finds_self = finds_self};
   };
-  require(segment.metric.type() != MetricType::dot, "a distance");
+  require(segment.metric.type() != MetricType::dot && !segment.margins.true_norms(),
+          "a distance, and eight bits or more");
   const NearestRequest own = request_for(segment.rows, segment.first_id, all.rows);
   if (others.is_none()) {
     return as_tuple(run(threads, progress, [&](auto& e) { return self_join(segment, own, e); }));
@@ -243,6 +244,7 @@ void bind_search(nb::module_& module) {
   module.attr("MAX_SEGMENT_ROWS") = Tree::kMaxRows;
 
   bind_kernel(module, "FilterKernel", "filter_kernels", filters())
+      .def_prop_ro("b_bits", [](const Filter& filter) { return filter.b_bits; })
       .def_prop_ro("a_levels", [](const Filter& filter) { return filter.a_levels; })
       .def_prop_ro("b_levels", [](const Filter& filter) { return filter.b_levels; });
 

@@ -65,11 +65,13 @@ struct FilterKernel {
   const char* name;
   Dtype a;  // the queries' codes
   Dtype b;  // the rows' codes
+  int b_bits;
   int mr;
   int nr;
   int k_step;
 
   // Integer codes lie within plus and minus these. A row's are stored with `zero_point` added.
+  // With four bits they are odd, and are stored as NibbleProduct in simd/byte_products.h says.
   int a_levels;
   int b_levels;
   int zero_point;

@@ -16,7 +16,7 @@ struct InstructionSet {
 
   // Unused entries have no name.
   MatmulKernel matmul[3] = {};
-  FilterKernel filters[4] = {};
+  FilterKernel filters[5] = {};
 
   // Null in a set that only adds products. It gets those of the last usable set before it.
   const MatmulRoutines* matmul_routines = nullptr;

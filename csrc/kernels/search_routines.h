@@ -30,12 +30,13 @@ struct Coding {
   Dtype dtype;
   int levels;      // for integers
   int zero_point;  // likewise
+  bool nibbles = false;
 };
 
 // A rounded row is `scale` times its codes. Sums are float32, except those over integers.
 struct Rounded {
   float scale;
-  double square;    // of its norm
+  double square;    // of its norm; with nibbles, of its norm before rounding
   double residual;  // the square of the distance to the row before rounding
   std::int32_t code_sum;
 };

@@ -5,7 +5,7 @@ namespace halftile {
 Margins::Margins(const Metric& metric, const FilterKernel& kernel, double width)
     : metric_(metric),
       query_coding_{kernel.a, kernel.a_levels, 0},
-      row_coding_{kernel.b, kernel.b_levels, kernel.zero_point},
+      row_coding_{kernel.b, kernel.b_levels, kernel.zero_point, kernel.b_bits == 4},
       width_(width),
       absolute_((metric.columns() + 8) * 0x1p-123),
       underflow_(std::sqrt(metric.columns()) * 0x1p-536),
@@ -15,7 +15,7 @@ Margins::Margins(const Metric& metric, const FilterKernel& kernel, double width)
   float_sum_ = t / (1 - t);
   // Integer products are exact. Others err by one such sum, and their norms by less than half of
   // one.
-  relative_ = width * (kernel.b == Dtype::int8 ? 0 : 1.5 * float_sum_) + 0x1p-19;
+  relative_ = width * (kernel.b_bits == 8 ? 0 : 1.5 * float_sum_) + 0x1p-19;
   if (metric.type() == MetricType::cosine) {
     square_factor_ = 0.5;
     square_shift_ = kOutward * (4 * metric.rounding());
@@ -50,9 +50,10 @@ RowTerms Margins::row_terms(const Measured& row) const {
   const auto& [rounded, error] = row;
   if (rounded.square == kInfinity) return {0, 0, -HUGE_VALF, HUGE_VALF};
   const double e = up(error);
-  const double offset = metric_.type() == MetricType::dot
-                            ? -(std::sqrt(rounded.square) * (1 + float_sum_) + e)
-                            : ((1 - relative_) * rounded.square - e * e * kOutwards) / 2;
+  const double offset =
+      metric_.type() == MetricType::dot
+          ? -(std::sqrt(rounded.square) * (1 + float_sum_) + e)
+          : ((1 - relative_) * rounded.square - (true_norms() ? 0 : e * e * kOutwards)) / 2;
   return {rounded.scale, up(error), down(offset), static_cast<float>(rounded.square)};
 }
 
@@ -62,9 +63,9 @@ QueryTerms Margins::query_terms(const Measured& query, double unit) const {
           .error = query.error,
           .square = query.rounded.square,
           .unit = unit,
+          .norm = std::sqrt(query.rounded.square) * (1 + float_sum_),
           .base = 0,
-          .slack = 0,
-          .norm = 0};
+          .slack = 0};
 }
 
 RowTerms Margins::round_row(float* z, float largest, double error, char* codes) const {
@@ -92,7 +93,7 @@ QueryTerms Margins::round_query(const Point& query, const Scaler& scaler, float*
     const char* centre = reinterpret_cast<const char*>(scaler.centre.data());
     terms.base = product(query.exact, centre, metric_.columns());
     // Not too small, since the test divides by a multiple of it.
-    terms.norm = std::max(std::sqrt(terms.square) * (1 + float_sum_), 0x1p-10);
+    terms.norm = std::max(terms.norm, 0x1p-10);
     terms.slack =
         4 * metric_.rounding() * (terms.norm + terms.error) / own_scale * scaler.centre_norm +
         (metric_.columns() + 8) * 0x1p-1072;

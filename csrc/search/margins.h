@@ -17,6 +17,13 @@
 // of the shifted rows is within B Ny + |x^| ey + A of p, where B = ex + G |x^|. Dividing by B gives
 // the same test.
 //
+// Rows of four bits keep the norms that they had before rounding. Then only the product errs, by at
+// most |x^| ey, so M grows by twice that and ey leaves the interval. The test becomes
+//
+//     p + |x^| ey - (1 - G) ny / 2  >=  ((1 - G) nx - A - R^2) / 2,
+//
+// which is tighter when neighbours are farther apart than the query is from the centre.
+//
 // The kernel evaluates the test in float32, with errors of a few 2^-24 of each term. Each term is
 // moved outwards by 2^-20 to cover them.
 #pragma once
@@ -48,11 +55,11 @@ struct QueryTerms {
   double error;
   double square;  // infinite for a query that bypasses the filter
   double unit;    // what 1 is worth, in the scaled distances or products
+  double norm;    // at least the rounded query's
 
   // Under dot only.
   double base;   // the product with the centre
   double slack;  // the float64 rounding of that and of the exact product
-  double norm;
 };
 
 class Margins {
@@ -93,7 +100,7 @@ class Margins {
     if (query.square == kInfinity || !(reach < kEverywhere)) return open(query, codes);
     const double floor =
         ((1 - relative_) * query.square - absolute_ - reach * reach * kOutwards) / 2;
-    return {codes, query.bias, query.scale, up(reach), down(floor)};
+    return {codes, query.bias, query.scale, up(true_norms() ? query.norm : reach), down(floor)};
   }
 
   // Rows that each want the queries within a reach of their own.
@@ -109,6 +116,7 @@ class Margins {
 
   // Writes the rows' terms for queries that all reach `shared` or more, in scaled units. What
   // a row wants beyond that is added to its error, so R + ey covers the larger of the two reaches.
+  // Not with `true_norms`.
   void widen(const ReachingRows& rows, double shared, float* errors, float* offsets) const;
 
   // Bounds on the exact cost of a hit.
@@ -123,8 +131,9 @@ class Margins {
       const double middle = -(query.base + p * query.unit);
       return {middle - margin, middle + margin};
     }
-    const double s = squares - 2 * p, m = relative_ * squares + absolute_, e = query.error + error;
-    const Ends sums = at_least_zero(s + kOutward * m);
+    double m = relative_ * squares + absolute_, e = query.error;
+    true_norms() ? m += 2 * query.norm* error : e += error;
+    const Ends sums = at_least_zero(squares - 2 * p + kOutward * m);
     const Ends roots{std::sqrt(sums[0]), std::sqrt(sums[1])};
     // From true distances between embeddings to the costs that the exact routine may compute.
     Ends ends = at_least_zero((roots + kOutward * e) * (query.unit * stretch_) + shift_);
@@ -136,6 +145,7 @@ class Margins {
   }
 
   const Metric& metric() const { return metric_; }
+  bool true_norms() const { return row_coding_.nibbles; }
   double width() const { return width_; }
 
  private:

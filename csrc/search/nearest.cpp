@@ -61,7 +61,7 @@ Counts find_nearest(Segments segments, const NearestRequest& request, Executor& 
     });
     if (shards.empty()) continue;
     sweepers.for_shards(
-        queries, routed, shards, [](Sweeper<TopK>& s) { s.reducer.start(true); },
+        queries, routed, shards, [](Sweeper<TopK>& s) { s.reducer.start_shard(); },
         [&](Sweeper<TopK>& s, const Shard& shard) {
           enter(s, shard.segment, true);
           s.sweep.run(shard.node);

@@ -35,13 +35,15 @@ class Results {
       put(query, i, i < std::ssize(sorted) ? sorted[i] : kNobody);
   }
 
-  // Keeps the best of what is there and of `sorted`. A row may be in both.
-  void merge(Size query, std::span<const Neighbour> sorted) {
+  // Keeps the best of what is there and of `sorted`, and returns them. A row may be in both.
+  std::vector<Neighbour> merge(Size query, std::span<const Neighbour> sorted) {
     std::vector<Neighbour> held(request_.k), both;
     const std::lock_guard lock(mutex_of(query));
     for (Size i = 0; i < request_.k; ++i) held[i] = read(query, i);
     std::set_union(held.begin(), held.end(), sorted.begin(), sorted.end(), back_inserter(both));
+    both.resize(request_.k);
     write(query, both);
+    return both;
   }
 
   // Adds one row if it is among the best, and returns the worst that is then held.

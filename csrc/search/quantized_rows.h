@@ -14,7 +14,7 @@ class QuantizedRows {
       : filter(filter),
         depth(round_up(metric.columns(), filter.k_step)),
         room(std::max(depth, metric.padded())),
-        panel_stride(depth * size_of(filter.b) * filter.nr),
+        panel_stride(depth * filter.b_bits / 8 * filter.nr),
         scales(positions),
         errors(positions),
         offsets(positions, HUGE_VALF),
@@ -37,7 +37,7 @@ class QuantizedRows {
       filter.routines->pack_transposing({.from = plain.data(),
                                          .stride = stride,
                                          .panels = 1,
-                                         .words = depth * size_of(filter.b) / 4,
+                                         .words = depth * filter.b_bits / 32,
                                          .nr = filter.nr,
                                          .to = panels_.data() + first / filter.nr * panel_stride,
                                          .panel_stride = panel_stride});

@@ -3,23 +3,20 @@
 #include "search/select.h"
 
 namespace halftile {
-namespace {
-
-constexpr int kLevels = 3;
-constexpr Size kSamples = 27;  // 3 to the power of kLevels
-
-}  // namespace
 
 Scaler Scaler::fit(const Metric& metric, const Matrix& rows, Size count,
                    const std::function<Size(Size)>& row_at) {
   const Size width = metric.padded();
+  // The centre's own error adds to every row's norm, and so to its rounding error.
+  const int levels = count > 16384 ? 5 : 3;
+ const Size samples = std::lround(std::pow(3, levels));
   Points points(metric, 1);
   const auto sample = [&](Size i) {
-    metric.read(rows, row_at(sample_at(i, kSamples, count)), points[0]);
+    metric.read(rows, row_at(sample_at(i, samples, count)), points[0]);
     return points[0].embedded;
   };
 
-  // Medians of three, three deep: nearly as robust as the median, with no sorting.
+  // Medians of three, a few deep: nearly as robust as the median, with no sorting.
   Size next = 0;
   const auto median = [&](const auto& self, int level) -> AlignedVector<double> {
     if (level == 0) {
@@ -31,7 +28,7 @@ Scaler Scaler::fit(const Metric& metric, const Matrix& rows, Size count,
     for (Size j = 0; j < width; ++j) a[j] = median_of(a[j], b[j], c[j]);
     return a;
   };
-  Scaler scaler{median(median, kLevels)};
+  Scaler scaler{median(median, levels)};
 
   double largest = 0;
   for (double value : scaler.centre) largest = std::max(largest, std::abs(value));

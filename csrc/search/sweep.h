@@ -57,6 +57,7 @@ class Sweep {
               (!boxed || reducer_.wants(q, index, batch_.metric.box_cost(batch_.points[q], box)));
     }
     active_.resize(kept);
+    futile_ = kept - last == last - first ? futile_ + 1 : 0;
 
     const std::vector<Node>& nodes = segment_->tree.nodes;
     const Node& node = nodes[index];
@@ -78,10 +79,13 @@ class Sweep {
   }
 
   // With many columns a box seldom rules much out, and testing it costs as much as scanning many
-  // rows. So a few queries try it for the rest.
+  // rows. So a few queries try it for the rest. If there are only a few, they test fewer boxes
+  // within the regions while none helps.
   bool box_may_prune(int node, Size first, Size last) {
     constexpr Size kTrials = 6;
-    if (batch_.metric.columns() <= 32 || last - first <= 2 * kTrials) return true;
+    if (batch_.metric.columns() <= 32) return true;
+    if (last - first <= 2 * kTrials)
+      return futile_ < 8 || segment_->tree.nodes[node].region < 0 || futile_ % 4 == 0;
     Size spared = 0;
     for (Size i = 0; i < kTrials; ++i) {
       const int q = active_[first + (last - first - 1) * i / (kTrials - 1)];
@@ -98,6 +102,7 @@ class Sweep {
   Scanner<R> scanner_;
   const Segment* segment_ = nullptr;
   std::vector<int> active_;
+  Size futile_ = 0;  // nodes in a row at which no query dropped out
 };
 
 }  // namespace halftile

@@ -32,19 +32,28 @@ class TopK {
       : batch_(batch),
         context_(context),
         k_(context.request.k),
+        room_(room(k_) * std::max<Size>(kFewQueries / context.capacity, 1)),
         best_(context.capacity * Lowest<Neighbour>::room(k_) * sizeof(Neighbour)),
         highs_(context.capacity * KthLowest::room(k_) * sizeof(double)),
-        waiting_(context.capacity * room(k_) * sizeof(Waiting)),
+        waiting_(context.capacity * room_ * sizeof(Waiting)),
         states_(context.capacity) {}
 
+  // For a part of the data, while other threads search the rest for the same queries.
+  void start_shard() {
+    start(true);
+    sharded_ = true;
+  }
+
   void start(bool from_results) {
+    sharded_ = false;
     const Size first_id = context_.request.first_skipped();
     for (int q = 0; q < batch_.size(); ++q) {
       const Size row = batch_.queries[q].row;
       State& state = states_[q];
       state = {.self = first_id < 0 ? -1 : first_id + row,
-               .waiting = waiting_.data<Waiting>() + q * room(k_),
-               .best = {best_.data<Neighbour>() + q * Lowest<Neighbour>::room(k_), k_, kNobody}};
+               .waiting = waiting_.data<Waiting>() + q * room_,
+               .full_at = room(k_),
+               .best = nobody_yet(q)};
       for (Size i = 0; from_results && i < k_; ++i) state.best.offer(context_.results.read(row, i));
       restart_highs(q);
     }
@@ -91,7 +100,7 @@ class TopK {
 
   void take(std::span<const BoundedHit> hits) {
     const std::int32_t* const order = segment_->tree.order.data();
-    const Size first_id = segment_->first_id, most = room(k_);
+    const Size first_id = segment_->first_id;
     const bool* const mask = context_.request.mask;
     // A branch on whether a hit lowers the limit would often be mispredicted, so those are listed.
     const BoundedHit* lowering[kMaxHits];
@@ -108,7 +117,7 @@ class TopK {
       lowering[count] = &hit;
       count += hit.bounds.high < state.highs.bound();
       Waiting* const slot = state.waiting + state.count;
-      const bool full = ++state.count == most;
+      const bool full = ++state.count == state.full_at;
       *slot = waiting_at(hit.bounds.low, row);
       __builtin_prefetch(slot + kCacheLine / sizeof(Waiting), 1);
       if (full) lower_limits(), thin(hit.q);
@@ -135,11 +144,19 @@ class TopK {
     KthLowest highs{};  // upper bounds, on measured and waiting rows
     Size self = -1;
     Waiting* waiting = nullptr;
+    Size full_at = 0;
     Size count = 0;
     Lowest<Neighbour> best{};  // of the measured rows
   };
 
+  // A few queries share the room of this many, so that a coarse filter's hits can wait as well.
+  static constexpr Size kFewQueries = 64;
+
   static Size room(Size k) { return 12 * k + 384; }
+
+  Lowest<Neighbour> nobody_yet(int q) const {
+    return {best_.data<Neighbour>() + q * Lowest<Neighbour>::room(k_), k_, kNobody};
+  }
 
   void restart_highs(int q) {
     State& state = states_[q];
@@ -151,9 +168,15 @@ class TopK {
 
   // Keeps the list bounded. A crowd that the bounds cannot tell apart is thinned by measuring.
   [[gnu::noinline]] void thin(int q) {
-    drop_above(states_[q], limit(q));
-    if (states_[q].count <= room(k_) / 2) return;
-    measure_waiting(q, room(k_) / 2);
+    State& state = states_[q];
+    drop_above(state, limit(q));
+    if (state.count <= state.full_at / 2) return;
+    if (2 * state.full_at <= room_) {
+      measure_lowest(q, k_ + k_ / 4);
+      state.full_at *= 2;
+    } else {
+      measure_waiting(q, state.full_at / 2);
+    }
     restart_highs(q);
   }
 
@@ -167,15 +190,26 @@ class TopK {
     state.count = kept - state.waiting;
   }
 
-  void measure(int q, std::span<const Waiting> list) {
-    Lowest<Neighbour>& best = states_[q].best;
+  // Measures the most promising hits, and drops those that their exact costs rule out.
+  void measure_lowest(int q, Size count) {
+    State& state = states_[q];
+    count = std::min(count, state.count);
+    if (count < state.count) select_nth(std::span(state.waiting, state.count), count);
+    const std::span list(state.waiting, count);
+    Lowest<Neighbour>& best = state.best;
     const Matrix& rows = segment_->rows;
     for_fetched(rows, list, row_of, [&](Waiting hit) {
       const Size id = segment_->id(row_of(hit));
       if (Neighbour{low_of(hit), id} < best.bound())
         best.offer({batch_.exact_cost(q, rows, row_of(hit)), id});
     });
+    if (sharded_) {
+      const auto merged = context_.results.merge(batch_.queries[q].row, best.sorted());
+      best = nobody_yet(q);
+      for (const Neighbour& found : merged) best.offer(found);
+    }
     best.settle();
+    drop_above(state, best.bound().cost, count);
   }
 
   // The most promising go first, in doubling rounds. The exact k-th cost is a tighter limit than
@@ -183,18 +217,14 @@ class TopK {
   void measure_waiting(int q, Size may_remain) {
     State& state = states_[q];
     drop_above(state, limit(q));
-    for (Size round = k_ + k_ / 4; state.count > may_remain; round *= 2) {
-      const std::span list(state.waiting, state.count);
-      const Size now = std::min(round, state.count);
-      if (now < state.count) select_nth(list, now);
-      measure(q, list.first(now));
-      drop_above(state, state.best.bound().cost, now);
-    }
+    for (Size round = k_ + k_ / 4; state.count > may_remain; round *= 2) measure_lowest(q, round);
   }
 
   QueryBatch& batch_;
   Context& context_;
   Size k_;
+  Size room_;  // in each query's list
+  bool sharded_ = false;
   const Segment* segment_ = nullptr;
   bool homes_done_ = false;
   Buffer best_;

@@ -14,7 +14,7 @@ import halftile as ht
 from halftile import config, cpu
 from halftile.search import filters
 
-FIELDS = ("name", "isa", "needs", "a", "b", "mr", "nr", "k_step", "a_levels", "b_levels")
+FIELDS = ("name", "isa", "needs", "a", "b", "mr", "nr", "k_step", "a_levels", "b_levels", "b_bits")
 LEVELS = {"x86_64": config.X86_LEVELS, "aarch64": config.ARM_LEVELS}
 
 

@@ -107,8 +107,9 @@ TEST_CASE("a box bounds the computed sums of its rows, and equals those of a lon
 TEST_CASE("rounding keeps codes in range, and reports their true norm and residual") {
   Random random;
   for_each_kernel(filters(), [&](const Filter& kernel) {
+    if (kernel.b_bits == 4) return;
     for (const Coding coding : {Coding{kernel.a, kernel.a_levels, 0},
-                                Coding{kernel.b, kernel.b_levels, kernel.b_levels + 1}}) {
+                                Coding{kernel.b, kernel.b_levels, kernel.zero_point}}) {
       for (const Size count : {16, 48, 1024}) {
         for (const float size : {0.f, 0x1p-40f, 1.f, 0x1p50f}) {
           std::vector<float> z(count);
@@ -141,6 +142,47 @@ TEST_CASE("rounding keeps codes in range, and reports their true norm and residu
                   std::sqrt(residual) * sum_error + std::sqrt(square) * kUlp);
         }
       }
+    }
+  });
+}
+
+TEST_CASE("rounding to four bits reports the row's own norm, and the true residual") {
+  Random random;
+  for_each_routines(filters(), [&](const SearchRoutines& routines) {
+    for (const Size count : {16, 48, 1024}) {
+      for (const float size : {0.f, 0x1p-40f, 1.f, 0x1p50f}) {
+        std::vector<float> z(count);
+        for (float& value : z) value = random.signed_unit() * random.signed_unit() * size;
+        z[count - 1] = size;
+        const Guarded codes(count);
+        const Rounded rounded =
+            routines.round(z.data(), size, count, {Dtype::int8, 15, 15, true}, codes.data());
+        double square = 0, residual = 0;
+        for (Size i = 0; i < count; ++i) {
+          const int stored = codes.data()[i / 8 * 4 + i % 4] >> (i & 4) & 15;
+          const double rest = z[i] - (2.0 * stored - 15) * rounded.scale;
+          square += double{z[i]} * z[i];
+          residual += rest * rest;
+        }
+        const double sum_error = count * kUlp / 2;
+        REQUIRE(std::abs(rounded.square - square) <= square * sum_error);
+        REQUIRE(std::abs(std::sqrt(rounded.residual) - std::sqrt(residual)) <=
+                std::sqrt(residual) * sum_error + std::sqrt(square) * kUlp);
+        REQUIRE(residual <= count * std::pow(size / 16.0, 2));
+      }
+    }
+  });
+}
+
+TEST_CASE("inserting keeps the lowest values in order") {
+  Random random;
+  for_each_routines(filters(), [&](const SearchRoutines& routines) {
+    std::vector<double> sorted(3 * kSumLanes, HUGE_VAL), all = sorted;
+    for (int i = 0; i < 200; ++i) {
+      routines.insert_sorted(sorted.data(), sorted.size(),
+                             all.emplace_back(random.between(-40, 40)));
+      std::ranges::sort(all);
+      REQUIRE(std::equal(sorted.begin(), sorted.end(), all.begin()));
     }
   });
 }

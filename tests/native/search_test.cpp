@@ -219,7 +219,7 @@ TEST_CASE("every kernel finds what brute force does, for each metric and stored 
       scene.require_pairs();
       if (metric == MetricType::dot) continue;
       scene.require_clusters(5, random.coin());
-      scene.require_self_join(random.between(1, 30));
+      if (filter.b_bits > 4) scene.require_self_join(random.between(1, 30));
     }
   });
 }

@@ -44,16 +44,20 @@ def test_each_call_leaves_one_record():
         assert f"{KERNELS[call.kernel].b} filter" in call.reason
 
 
+def most_survivors(kernel):
+    return 80 if kernel.b_bits > 4 else 300
+
+
 def test_few_rows_survive_the_filter(kernel):
     _, call = checked_knn(normal((3000, 64)), normal((50, 64), seed=1), 10)
     assert call.counts["pairs"] <= 50 * 3000
-    assert 50 * 10 <= call.counts["survivors"] <= 50 * 80
+    assert 50 * 10 <= call.counts["survivors"] <= 50 * most_survivors(kernel)
 
 
 def test_an_offset_and_an_outlier_do_not_blunt_the_filter(kernel):
     data = normal((3000, 64), float) + 1e6
     data[0] = 1e30
-    assert checked_knn(data, data[1:51], 10)[1].counts["survivors"] <= 50 * 80
+    assert checked_knn(data, data[1:51], 10)[1].counts["survivors"] <= 50 * most_survivors(kernel)
 
 
 @pytest.mark.parametrize(

@@ -93,7 +93,7 @@ def test_a_failed_add_changes_nothing():
 
 def test_nbytes_is_the_rows_and_the_filters_copy(kernel):
     data = normal((5000, 128))
-    codes = data.size * np.dtype(kernel.b).itemsize
+    codes = data.size * kernel.b_bits / 8
     assert 0 < ht.Index(data).nbytes - data.nbytes - codes <= 0.1 * data.nbytes
 
 

@@ -17,6 +17,12 @@ from halftile import cpu
 SELF_JOIN = "self-join"
 
 
+@pytest.fixture(params=[k for k in cpu.FILTER_KERNELS if k.b_bits > 4], ids=lambda k: k.name)
+def kernel(request, force):
+    """Each filter kernel whose test can be widened."""
+    return force(request.param)
+
+
 @pytest.fixture(params=[False, True], ids=["plain", "screened"])
 def self_join(request, override):
     override(self_join=True)

@@ -163,6 +163,7 @@ constexpr FilterKernel tile_filter_kernel(const char* name) {
   return {.name = name,
           .a = kType,
           .b = kType,
+          .b_bits = 8 * size_of(kType),
           .mr = 2 * kTileRows,
           .nr = kSiftColumns,
           .k_step = kTileRowBytes / size_of(kType),

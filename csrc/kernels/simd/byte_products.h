@@ -58,6 +58,20 @@ struct SevenBitProduct : BytePairProduct {
   }
 };
 
+// A word has eight codes: the first four in its bytes' low halves, and the rest in their high
+// halves. The codes are the even numbers up to 30, and are stored halved.
+struct NibbleProduct : SevenBitProduct {
+  static constexpr int kLevelsA = 127, kLevelsB = 15;
+
+  static Two right(const char* b, Size, int) {
+    const Words word = load<Words>(b);
+    return {word << 1 & 0x1e1e1e1e, word >> 3 & 0x1e1e1e1e};
+  }
+};
+
+template <>
+constexpr int kRightBits<NibbleProduct> = 4;
+
 HALFTILE_INLINE SevenBitProduct::Two pinned(SevenBitProduct::Two v) {
   return {pinned(v.first), pinned(v.second)};
 }

@@ -45,7 +45,7 @@ template <class Product, int kRows, int kVectors>
   using Sum = typename Product::Sum;
   constexpr bool kInteger = Product::kB == Dtype::int8;
   constexpr int kLines =
-      ceil_div(kVectors * kLanes * Product::kDepth * size_of(Product::kB), kCacheLine);
+      ceil_div(kVectors * kLanes * Product::kDepth * kRightBits<Product> / 8, kCacheLine);
 
   const char* a[kRows];
   HALFTILE_UNROLL
@@ -119,6 +119,7 @@ constexpr FilterKernel filter_kernel(const char* name) {
   FilterKernel kernel{.name = name,
                       .a = Product::kA,
                       .b = Product::kB,
+                      .b_bits = kRightBits<Product>,
                       .mr = kRows,
                       .nr = kColumns,
                       .k_step = Product::kDepth,
@@ -130,7 +131,7 @@ constexpr FilterKernel filter_kernel(const char* name) {
   if constexpr (Product::kB == Dtype::int8) {
     kernel.a_levels = Product::kLevelsA;
     kernel.b_levels = Product::kLevelsB;
-    kernel.zero_point = Product::kLevelsB + 1;
+    kernel.zero_point = Product::kLevelsB + (kernel.b_bits == 8);
   }
   return kernel;
 }

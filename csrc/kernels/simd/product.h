@@ -49,6 +49,10 @@ struct WordProduct {
 template <class Product>
 concept RemovesZeroPoint = Product::kRemovesZeroPoint;
 
+// The bits in an element of the right operand, which a product may pack more tightly than its type.
+template <class Product>
+constexpr int kRightBits = 8 * size_of(Product::kB);
+
 // Those of block_product.h.
 template <class Product>
 concept IsBlockProduct = Product::kInBlocks;
@@ -75,7 +79,7 @@ HALFTILE_INLINE void accumulate(typename Product::Sum (&sums)[kRows][kPanels * k
                                 Size depth, const OnStep& on_step) {
   constexpr Size kWordRow = kVectors * kVectorBytes;
   constexpr Size kStepA = Product::kDepth * size_of(Product::kA);
-  constexpr Size kStepB = Product::kDepth * size_of(Product::kB) / 4 * kWordRow;
+  constexpr Size kStepB = Product::kDepth * kRightBits<Product> / 32 * kWordRow;
   const Size end = depth * size_of(Product::kA);
 #pragma GCC unroll 2
   for (Size k = 0; k < end; k += kStepA, b += kStepB) {

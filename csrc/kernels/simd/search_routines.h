@@ -59,6 +59,42 @@ Rounded round_to_integers(const float* z, float largest, Size count, Coding codi
           static_cast<std::int32_t>(sum_of(sum))};
 }
 
+// With so few levels it pays to clip the largest values. How hard depends on the row, so a few
+// scales are tried, of which the first is the best for normal values.
+Rounded round_to_nibbles(const float* z, float largest, Size count, char* codes) {
+  constexpr float kRounder = 0x1.8p23f;
+  // Calls body(i, words) for each vector, with codes in the low bytes, and returns the square of
+  // the residual.
+  const auto round_with = [&](float scale, const auto& body) {
+    const Floats inverse = splat<Floats>(scale > 0 ? 0.5f / scale : 0);
+    Floats residual{};
+    for (Size i = 0; i < count; i += kLanes) {
+      const Floats x = load<Floats>(z + i);
+      const Floats real = multiply_add(x, inverse, splat<Floats>(7.5f));
+      const Floats stored = lesser(greater(real, Floats{}), splat<Floats>(15.f)) + kRounder;
+      const Floats rest = multiply_add(2 * (stored - kRounder) - 15, splat<Floats>(-scale), x);
+      residual = multiply_add(rest, rest, residual);
+      body(i, as<Words>(stored));
+    }
+    return sum_of(residual);
+  };
+  const auto ignore = [](Size, Words) {};
+  const float square = round_with(0, ignore), typical = __builtin_sqrtf(square / count);
+  Rounded best{0, square, square, 0};
+  const float scales[] = {0.168f * typical, 0.22f * typical, largest / 16};
+  for (const float scale : scales) {
+    const float residual = scale < 0x1p-60f ? square : round_with(scale, ignore);
+    if (residual < best.residual) best = {scale, square, residual, 0};
+  }
+  round_with(best.scale, [&](Size i, Words stored) {
+    store(codes + i, convert<Vector<std::uint8_t, kLanes>>(convert<Halves>(stored)));
+  });
+  for (Size i = 0; i < count; i += 8) {
+    store(codes + i / 2, load<std::uint32_t>(codes + i) | load<std::uint32_t>(codes + i + 4) << 4);
+  }
+  return best;
+}
+
 template <Dtype kType>
 Rounded round_to_floats(const float* z, Size count, char* codes) {
   Floats residual{}, square{};
@@ -79,6 +115,7 @@ Rounded round_to_floats(const float* z, Size count, char* codes) {
 }
 
 Rounded round_row(const float* z, float largest, Size count, Coding coding, char* codes) {
+  if (coding.nibbles) return round_to_nibbles(z, largest, count, codes);
   switch (coding.dtype) {
     case Dtype::float32:
       return round_to_floats<Dtype::float32>(z, count, codes);

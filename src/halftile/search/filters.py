@@ -27,7 +27,8 @@ def _bits(kernel: Filter) -> float:
 
 
 def describe(kernel: Filter) -> str:
-    return f"{kernel.b} filter" + (" with 7-bit codes" if 0 < kernel.b_levels < 127 else "")
+    narrowed = {63: " with 7-bit codes", 15: " with 4-bit codes"}
+    return f"{kernel.b} filter{narrowed.get(kernel.b_levels, '')}"
 
 
 def _gives_way(newer: Filter, older: Filter) -> bool:
@@ -36,7 +37,7 @@ def _gives_way(newer: Filter, older: Filter) -> bool:
     Only Arm's matrix instructions can be. They have twice the dot product's rate on some CPUs and
     less than its rate on others, and their kernels spend a third of their time on shuffles.
     """
-    return newer.name.endswith("mmla") and cpu.rate(newer) < 1.3 * cpu.rate(older)
+    return newer.name.endswith("mmla") and newer.rate < 1.3 * older.rate
 
 
 class Candidates(NamedTuple):
@@ -57,7 +58,7 @@ def candidates(columns: int, settings: Settings) -> Candidates:
 
     newest: dict[tuple[str, str, int, int], Filter] = {}
     for kernel in usable:
-        if kernel.b != "int8" or columns <= _core.MAX_INTEGER_COLUMNS:
+        if kernel.b_bits > 8 or (kernel.b_bits == 8 and columns <= _core.MAX_INTEGER_COLUMNS):
             codes = (kernel.a, kernel.b, kernel.a_levels, kernel.b_levels)
             if codes not in newest or _gives_way(newest[codes], kernel):
                 newest[codes] = kernel
@@ -66,6 +67,6 @@ def candidates(columns: int, settings: Settings) -> Candidates:
     for kernel in coarser if columns > _FEW_COLUMNS else ():
         # A smaller copy is worth having at the same rate, since one query runs at memory's speed.
         gain = 0.75 if code_size(kernel) < code_size(kept[-1]) else 1.15
-        if cpu.rate(kernel) > gain * cpu.rate(kept[-1]):
+        if kernel.rate > gain * kept[-1].rate:
             kept.append(kernel)
     return Candidates(tuple(reversed(kept)), note)

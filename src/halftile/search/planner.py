@@ -56,7 +56,7 @@ _BUILD_PER_VALUE = 1.2e-9
 
 
 def _pair_seconds(kernel: Filter, columns: int) -> float:
-    return 1.15 * columns / cpu.rate(kernel) + 0.1e-9
+    return 1.15 * columns / kernel.rate + 0.1e-9
 
 
 def _exact_seconds(columns: int) -> float:
@@ -202,7 +202,9 @@ class Planner:
         promising = columns > _FEW_COLUMNS and fewest <= rows <= _MOST_JOINED_ROWS
         if not (promising if forced is None else forced):
             return False
-        if inputs.METRICS[self._metric] == "dot" or not work.queries.equal(data):
+        if inputs.METRICS[self._metric] == "dot" or segment.filter.b_bits == 4:
+            return False
+        if not work.queries.equal(data):
             return False
         if forced:
             return True
@@ -242,10 +244,10 @@ class Planner:
         # Even a perfect filter passes each row that is among the best so far.
         waste = max(trial.hits - k * (1 + math.log(rows / k)), 0) * _HIT
         waste += (trial.survivors - k) * _exact_seconds(columns)
-        return trial.pairs * columns / cpu.rate(segment.filter) / rows, waste / rows
+        return trial.pairs * columns / segment.filter.rate / rows, waste / rows
 
     def _cost_of_refining(self, sweep: float, kernel: Filter, finer: Filter, work: Work) -> float:
-        slower = cpu.rate(kernel) / cpu.rate(finer) - 1
+        slower = kernel.rate / finer.rate - 1
         larger = 0.5 * (filters.code_size(finer) > filters.code_size(kernel))
         return sweep * (slower + larger) + self._columns * _BUILD_PER_VALUE / work.count
 
@@ -267,7 +269,7 @@ class Planner:
         """A fit is some products on a sample, and serial work during which other threads wait."""
         width, columns = _screen_width(segment), self._columns
         serial = columns * (3000 * _READ_PER_VALUE + width**2 * 1e-9)
-        fit = 5000 * columns * width / cpu.rate(self._multiplier()) + self.call.threads * serial
+        fit = 5000 * columns * width / self._multiplier().rate + self.call.threads * serial
         return seconds > self.options.fits_per_search * fit
 
     def _multiplier(self) -> _core.MatmulKernel:
@@ -297,7 +299,7 @@ class Planner:
         if findings.passed is None:
             projection = fit()
             findings.passed = segment.share_met(projection, *self._trial(segment, work)[:2])
-        per_value = _READ_PER_VALUE + width / cpu.rate(self._multiplier())
+        per_value = _READ_PER_VALUE + width / self._multiplier().rate
         making = (rows + work.count) * columns * per_value
         screening = reached * work.count * rows * _pair_seconds(segment.filter, width)
         # Too few queries share a marked panel to hide its fetching.

@@ -39,7 +39,7 @@ class Trial {
         count_(queries),
         rows_(panels * kernel.nr),
         depth_(depth),
-        stride_(depth * size_of(kernel.b) * kernel.nr + kCacheLine),
+        stride_(depth * kernel.b_bits / 8 * kernel.nr + kCacheLine),
         b_(panels * stride_ - kCacheLine, edge),
         queries_(queries * sizeof(FilterQuery), edge),
         scales_(rows_ * sizeof(float), edge),
@@ -62,9 +62,15 @@ class Trial {
     for (int row = 0; row < rows_; ++row) {
       for (Size k = 0; k < depth; ++k) {
         b[k] = std::lround(sign(row, k) * levels(kernel.b_levels));
-        const Size word = k / per_word * kernel.nr + row % kernel.nr;
-        write_code(b_.data() + row / kernel.nr * stride_ + 4 * word + k % per_word * item, kernel.b,
-                   b[k] + zero_point);
+        const Size word = k / (32 / kernel.b_bits) * kernel.nr + row % kernel.nr;
+        char* const to = b_.data() + row / kernel.nr * stride_ + 4 * word + k % per_word * item;
+        if (kernel.b_bits == 4) {
+          const int stored = (b[k] + zero_point) / 2;
+          b[k] = 2 * stored - zero_point;
+          *to = k % 8 < 4 ? stored : *to | stored << 4;
+        } else {
+          write_code(to, kernel.b, b[k] + zero_point);
+        }
       }
       const float scale = items<float>(scales_)[row] = std::ldexp(1.f, row % 3 - 1);
       items<float>(errors_)[row] = row % 7 * 5;

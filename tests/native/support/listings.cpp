@@ -10,7 +10,7 @@
 namespace halftile::test {
 namespace {
 
-void print_entry(const auto& kernel, const char* role, int a_levels, int b_levels) {
+void print_entry(const auto& kernel, const char* role, int a_levels, int b_levels, int b_bits) {
   const auto type = [](Dtype dtype) {
     return dtype == Dtype::float32 ? "float32" : dtype == Dtype::bfloat16 ? "bfloat16" : "int8";
   };
@@ -19,10 +19,10 @@ void print_entry(const auto& kernel, const char* role, int a_levels, int b_level
     needs += (needs.empty() ? "\"" : ", \"") + name + '"';
   }
   std::printf(R"({"role": "%s", "name": "%s", "isa": "%s", "needs": [%s], "a": "%s", "b": "%s", )"
-              R"("mr": %d, "nr": %d, "k_step": %d, "a_levels": %d, "b_levels": %d})"
+              R"("mr": %d, "nr": %d, "k_step": %d, "a_levels": %d, "b_levels": %d, "b_bits": %d})"
               "\n",
               role, kernel.name, kernel.isa, needs.c_str(), type(kernel.a), type(kernel.b),
-              kernel.mr, kernel.nr, kernel.k_step, a_levels, b_levels);
+              kernel.mr, kernel.nr, kernel.k_step, a_levels, b_levels, b_bits);
 }
 
 // FNV-1a.
@@ -73,9 +73,9 @@ std::uint64_t search(const Filter& filter, MetricType metric, const Matrix& rows
 }  // namespace
 
 void list_kernels() {
-  for (const Multiplier& kernel : multipliers()) print_entry(kernel, "matmul", 0, 0);
+  for (const Multiplier& kernel : multipliers()) print_entry(kernel, "matmul", 0, 0, 0);
   for (const Filter& kernel : filters()) {
-    print_entry(kernel, "filter", kernel.a_levels, kernel.b_levels);
+    print_entry(kernel, "filter", kernel.a_levels, kernel.b_levels, kernel.b_bits);
   }
 }
 

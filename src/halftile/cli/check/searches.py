@@ -26,19 +26,23 @@ def check_filter(kernel: _core.FilterKernel) -> str:
         with planner.overriding(filter=kernel):
             index = ht.Index(data, metric=metric)
             for m in heights:
-                _check_search(index, queries[:m], expected)
+                _check_search(index, queries[:m], expected, kernel)
         count += len(heights)
     return f"{count} searches, exact"
 
 
-def _check_search(index: ht.Index, queries: Array, expected: Neighbors) -> None:
+def _check_search(
+    index: ht.Index, queries: Array, expected: Neighbors, kernel: _core.FilterKernel
+) -> None:
     m, columns = queries.shape
     where = f"{m} queries of {columns} columns under {index.metric}"
     with ht.profile() as profile:
         found = index.search(queries, _NEIGHBOURS)
     if not all(np.array_equal(a, b[:m]) for a, b in zip(found, expected, strict=True)):
         raise WrongResult(f"other neighbours for {where}")
-    if profile.calls[0].counts["survivors"] > m * _ROWS // 2:
+    # Among random rows of many columns, distances differ too little for four bits to tell.
+    can_tell = kernel.b_bits > 4 or columns < 100
+    if can_tell and profile.calls[0].counts["survivors"] > m * _ROWS // 2:
         raise WrongResult(f"it rules too few rows out for {where}")
 
 
