@@ -70,3 +70,9 @@ def candidates(columns: int, settings: Settings) -> Candidates:
         if kernel.rate > gain * kept[-1].rate:
             kept.append(kernel)
     return Candidates(tuple(reversed(kept)), note)
+
+
+def coarsest(settings: Settings) -> Filter | None:
+    """The kernel with 4-bit rows, if one is usable."""
+    usable = cpu.usable(cpu.FILTER_KERNELS, settings.max_isa)
+    return next((kernel for kernel in usable if kernel.b_bits == 4), None)

@@ -29,6 +29,7 @@ class NearestSearch:
 
     def visit(self, segments: Sequence[Segment]) -> None:
         """Search consecutive segments, the largest first."""
+        segments = [self._planner.coarsened(segment, self._work) for segment in segments]
         self._planner.prepare(segments, self._work)
         with self._call.zone("search"):
             first = segments[0]

@@ -1,16 +1,19 @@
 """Every choice that a search makes. Each changes how long it takes, and never what it finds.
 
-The choices are the filter, whether a segment gets a screen, and whether a search of the data
-against itself runs as a self-join. All three weigh the same costs, with the counts from one trial.
+The choices are the filter, whether a segment gets a screen or a 4-bit copy, and whether a search of
+the data against itself runs as a self-join. All weigh the same costs, with counts from trials.
 """
 
 import contextlib
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from halftile import _core, cpu
 from halftile.arrays import F32, Array
@@ -32,6 +35,9 @@ class Options:
     piece_bytes: int = 56 << 20  # `knn` prepares this much of the data at a time
     late_screen_bytes: int = 16 << 20  # a larger screen may not be added during a search
     fits_per_search: float = 25  # a search must be this much dearer than a fit that may be in vain
+    fewest_coarse_bytes: int = (
+        4 << 20
+    )  # smaller codes stay in the cache, so halving them is no gain
 
 
 _DEFAULTS = Options()
@@ -71,6 +77,9 @@ _WIDEST_SCREENED = 4096
 _BATCH = 600  # queries that go through the rows together
 _TERMS_BYTES = 16  # for each row, beside its codes
 _MARKED_PANEL = 1.5  # what a panel costs when it comes alone, with ragged tiles
+
+_SINGLE_SEARCHES = 48  # by then, a 4-bit copy would have saved about what it costs
+_SINGLE_TRIALS = 8
 
 _FEW_COLUMNS = 8  # up to here the boxes rule out far more than a self-join's half of the pairs
 _FEWEST_JOINED_ROWS = 4096  # or the trial would be too much of the search
@@ -115,8 +124,24 @@ class _Findings:
 class Segment(_core.Segment):
     """A segment that remembers its samples, so that later searches need not repeat them."""
 
-    reason = ""  # for its filter
-    _findings: _Findings | None = None
+    def __init__(
+        self, kernel: Filter, metric: int, rows: Array, first_id: int, width: float, threads: int
+    ) -> None:
+        super().__init__(kernel, metric, rows, first_id, width, threads)
+        self.rows = rows
+        self.ids: Array | None = None
+        self.reason = ""  # for its filter
+        self.single_searches = itertools.count(1)
+        self.coarse: tuple[Segment, int] | None = None  # a 4-bit copy, and the most k that it suits
+        self._findings: _Findings | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return super().nbytes + (self.coarse[0].nbytes if self.coarse else 0)
+
+    def set_ids(self, ids: Array) -> None:
+        super().set_ids(ids)
+        self.ids = ids
 
     def findings(self, work: Work) -> _Findings:
         findings, asked = self._findings, (work.k, work.radius)
@@ -148,14 +173,7 @@ class Planner:
         why = "the fastest here"
         while True:
             kernel, *finer = self.filters
-            segment = Segment(
-                kernel,
-                self._metric,
-                rows_for(kernel),
-                first_id,
-                self.options.margin_width,
-                self.call.threads,
-            )
+            segment = self._segment(kernel, rows_for(kernel), first_id)
             too_small = segment.shape[0] < _FEWEST_TRIAL_ROWS or work.count <= _FEW_QUERIES
             if too_small or not (finer or coarser):
                 break
@@ -192,6 +210,19 @@ class Planner:
             if segment.screen_columns:
                 call.note(f"screened on {segment.screen_columns} principal columns")
 
+    def coarsened(self, segment: Segment, work: Work) -> Segment:
+        """The segment for a top-k search: this one, or for a query or two its 4-bit copy."""
+        if work.count > 2 or segment.screen_columns or segment.filter.b_bits != 8:
+            return segment
+        if next(segment.single_searches) == _SINGLE_SEARCHES:
+            try:
+                with self.call.zone("build"):
+                    self._try_coarse(segment, work.k)
+            except MemoryError:
+                self.call.note("no memory for a 4-bit copy")
+        coarse, most = segment.coarse or (segment, 0)
+        return coarse if work.k <= most else segment
+
     def joins_itself(self, segment: Segment, work: Work, data: Sequence[Array]) -> bool:
         """Whether to run a self-join of `data`, which starts with this segment.
 
@@ -216,6 +247,36 @@ class Planner:
         else:
             saved = (trial.pairs - 0.5 * rows) * pair
         return saved > 0.3 * trial.hits * _HIT + 0.6 * trial.survivors * _exact_seconds(columns)
+
+    def _segment(self, kernel: Filter, rows: Array, first_id: int) -> Segment:
+        width, threads = self.options.margin_width, self.call.threads
+        return Segment(kernel, self._metric, rows, first_id, width, threads)
+
+    def _try_coarse(self, segment: Segment, k: int) -> None:
+        """One query is bound by memory, so the copy is kept if it has such a search read less."""
+        rows, kernel = segment.rows, filters.coarsest(self.call.settings)
+        if kernel is None or rows.size < self.options.fewest_coarse_bytes or 64 * k > len(rows):
+            return
+        coarse = self._segment(kernel, rows, segment.first_id)
+        sample = Queries(self.call.op, [rows], own=True).sample()[:_SINGLE_TRIALS]
+        seconds = [self._seconds_singly(each, sample, k + 1) for each in (coarse, segment)]
+        if seconds[0] < 0.9 * seconds[1]:
+            if segment.ids is not None:
+                coarse.set_ids(segment.ids)
+            coarse.reason = f"{filters.describe(kernel)}, which reads less for one query"
+            segment.coarse = coarse, 2 * k
+
+    def _seconds_singly(self, segment: Segment, queries: Array, k: int) -> float:
+        found, threads = empty_neighbors(1, k), self.call.threads
+        searches = (
+            _core.nearest([segment], query[None], *found, False, -1, None, threads, None)
+            for query in queries
+        )
+        pairs, hits, survivors = np.sum(list(searches), axis=0)
+        read = pairs * (self._columns * segment.filter.b_bits / 8 + _TERMS_BYTES)
+        return float(
+            read * _READ_PER_BYTE + hits * _HIT + survivors * _exact_seconds(self._columns)
+        )
 
     def _trial(self, segment: Segment, work: Work) -> _Trial:
         findings = segment.findings(work)
