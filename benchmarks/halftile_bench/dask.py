@@ -17,13 +17,13 @@ from halftile.arrays import Array
 from halftile.cli.errors import import_extra
 from halftile.cli.tables import Column, Table, dimensions, figure, print_paragraph
 from halftile.search.dbscan import dbscan
-from halftile_bench import options
+from halftile_bench import dask_growth, options
 from halftile_bench.contender import Contender
 from halftile_bench.outcome import Outcome
 from halftile_bench.race import Schedule
 from halftile_bench.run import Run
 from halftile_bench.search.datasets import Source
-from halftile_bench.search.radii import quantile_radius
+from halftile_bench.search.radii import neighbour_radius, quantile_radius
 
 _CONTENDERS = (
     Contender("halftile", "One process", "halftile", "halftile", {}),
@@ -55,18 +55,28 @@ def _knn(quick: bool) -> _Job:
     )
 
 
-def _dbscan(quick: bool) -> _Job:
-    rows = Source("blobs", 5000 if quick else 200_000, 64).load().rows
-    eps = quantile_radius(rows)
+def _dbscan(rows: Array, eps: float, kind: str) -> _Job:
     return _Job(
-        f"dbscan, blobs {dimensions(*rows.shape)}",
+        f"dbscan, {kind}, {dimensions(*rows.shape)}",
         rows,
         lambda: [dbscan(rows, eps, 5).labels],
         lambda library, rows: [library.dbscan(rows, eps, 5)],
     )
 
 
-_SUITES = {"knn": _knn, "dbscan": _dbscan}
+def _dense(quick: bool) -> _Job:
+    rows = Source("blobs", 5000 if quick else 200_000, 64).load().rows
+    return _dbscan(rows, quantile_radius(rows), "dense blobs")
+
+
+def _sparse(quick: bool) -> _Job:
+    """With ten neighbours to a row, a block alone finds few core rows, and every pass has work."""
+    rows = Source("gaussian", 2000 if quick else 200_000, 64).load().rows
+    return _dbscan(rows, neighbour_radius(rows), "sparse gaussian")
+
+
+_JOBS = {"knn": _knn, "dbscan": _dense, "dbscan-sparse": _sparse}
+_SUITES = (*_JOBS, "growth")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -84,8 +94,18 @@ def main(args: argparse.Namespace) -> int:
     for module in ("dask", "distributed", "scipy"):
         import_extra(module, "dask", "this benchmark")
     run = Run("dask", args, _CONTENDERS, _SCHEDULE)
+    suites = dict.fromkeys(args.suite or _SUITES)
+    with run:
+        if timed := [name for name in suites if name in _JOBS]:
+            _time_jobs(run, timed, args.quick)
+        if "growth" in suites:
+            dask_growth.count(run, args.quick)
+    return run.status
+
+
+def _time_jobs(run: Run, names: Sequence[str], quick: bool) -> None:
     workers = ht.machine().threads
-    with run, _local_cluster(workers) as client:
+    with _local_cluster(workers) as client:
         print_paragraph(
             "Milliseconds, as medians of alternating turns. The rows start in the memory of the "
             "process, or of the workers. Dask's time runs from building the graph to having the "
@@ -93,8 +113,8 @@ def main(args: argparse.Namespace) -> int:
         )
         titles = ["One process", "Dask", "Ratio", "Same bits"]
         table = Table([Column("Work", 50, text=True), *(Column(title, 7) for title in titles)])
-        for name in dict.fromkeys(args.suite or _SUITES):
-            job = _SUITES[name](args.quick)
+        for name in names:
+            job = _JOBS[name](quick)
             alone, spread, same = _race(job, client, workers, run.schedule.rounds)
             ratio = alone.seconds / spread.seconds
             times = (figure(1e3 * outcome.seconds) for outcome in (alone, spread))
@@ -102,7 +122,6 @@ def main(args: argparse.Namespace) -> int:
             run.record(name, {"halftile": alone, "dask": spread}, work=job.label, same_bits=same)
             run.status |= not same
             run.summarise(f"{name}: Dask vs one process", min, [ratio])
-    return run.status
 
 
 @contextlib.contextmanager

@@ -149,13 +149,44 @@ nb::tuple pairs(const SegmentList& segments, double radius, int threads, nb::han
 }
 
 CountsTuple cluster(const Segment& segment, double eps, Size min_samples, nb::handle weights,
-                    nb::handle labels, nb::handle core, int threads, nb::handle progress) {
+                    nb::handle labels, nb::handle core, nb::handle counts, int threads,
+                    nb::handle progress) {
   const Size n = segment.rows.rows;
   require(min_samples >= 1 && segment.first_id == 0, "min_samples of at least 1, and all the rows");
-  const DbscanRequest request{eps, min_samples,
+  const DbscanRequest request{eps,
+                              min_samples,
                               weights.is_none() ? nullptr : Array(weights).items<const double>(n),
-                              Array(labels).items<std::int64_t>(n), Array(core).items<bool>(n)};
+                              Array(labels).items<std::int64_t>(n),
+                              Array(core).items<bool>(n),
+                              counts.is_none() ? nullptr : Array(counts).items<std::int64_t>(n)};
   return as_tuple(run(threads, progress, [&](auto& e) { return dbscan(segment, request, e); }));
+}
+
+// An entry for each of the segment's rows, and then for each of the others.
+template <class T>
+std::span<T> entries_across(const Segment& segment, const Matrix& others, nb::handle array) {
+  require(segment.positions() + others.rows <= std::numeric_limits<int>::max(), "under 2**31 rows");
+  const Size n = segment.rows.rows + others.rows;
+  return {Array(array).items<T>(n), static_cast<std::size_t>(n)};
+}
+
+CountsTuple count_between(const Segment& segment, nb::handle others, double eps, Size min_samples,
+                          nb::handle counts, int threads) {
+  const Matrix rows = rows_of(others, segment.rows.cols);
+  const auto totals = entries_across<std::int64_t>(segment, rows, counts);
+  return as_tuple(run(
+      threads, [&](auto& e) { return count_across(segment, rows, eps, min_samples, totals, e); }));
+}
+
+CountsTuple link_between(const Segment& segment, nb::handle others, double eps, nb::handle groups,
+                         nb::handle lowest, int threads) {
+  const Matrix rows = rows_of(others, segment.rows.cols);
+  const auto members = entries_across<const std::int64_t>(segment, rows, groups);
+  const auto [least, most] = std::ranges::minmax(members);
+  require(least >= 0 && most < std::ssize(members), "groups that are numbered from 0");
+  const std::span firsts(Array(lowest).items<std::int64_t>(most + 1), most + 1);
+  return as_tuple(
+      run(threads, [&](auto& e) { return link_across(segment, rows, eps, members, firsts, e); }));
 }
 
 // The scaler of one distance matrix, whose blocks Python prepares, multiplies and finishes.
@@ -290,7 +321,9 @@ void bind_search(nb::module_& module) {
   module.def("self_join", join_with_itself, any, optional, any, any, any, any, any, optional);
   module.def("within", within, any, any, any, any, any, optional, any, optional);
   module.def("pairs", pairs, any, any, any, optional);
-  module.def("dbscan", cluster, any, any, any, optional, any, any, any, optional);
+  module.def("dbscan", cluster, any, any, any, optional, any, any, optional, any, optional);
+  module.def("count_across", count_between);
+  module.def("link_across", link_between);
 }
 
 }  // namespace halftile::bindings

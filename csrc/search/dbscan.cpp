@@ -11,22 +11,31 @@ constexpr auto kRelaxed = std::memory_order_relaxed;
 constexpr Size kEdgeBudget = 8 << 20;
 constexpr Size kEdgesPerRow = 10;
 
+constexpr Size kMostMissing = std::numeric_limits<int>::max();
+
 // Weights are summed in fixed point, which is exact and so gives the same sum in any order.
 __extension__ using FixedPoint = __int128;
 
-// Points are numbered by position here, so that neighbours' entries share cache lines.
+// Points are numbered by position here, so that neighbours' entries share cache lines. The queries
+// are the segment's own rows, or else `others`, which are numbered after its positions.
 struct Clustering {
-  Clustering(const Segment& segment, const DbscanRequest& request)
+  Clustering(const Segment& segment, double eps, const Matrix* others = nullptr)
       : segment(segment),
-        request(request),
-        radius(segment.metric, request.eps, true),
-        position_of(segment.rows.rows),
-        missing(segment.positions()),
-        sets(segment.positions()),
+        others(others),
+        radius(segment.metric, eps, true),
+        position_of(segment.rows.rows + (others ? others->rows : 0)),
+        missing(segment.positions() + (others ? others->rows : 0)),
+        sets(missing.size()),
         settled(segment.tree.nodes.size()) {
     for (int at = 0; at < segment.positions(); ++at) {
       if (segment.tree.order[at] >= 0) position_of[segment.tree.order[at]] = at;
     }
+    std::iota(position_of.begin() + segment.rows.rows, position_of.end(), segment.positions());
+  }
+
+  const Matrix& queries() const { return others ? *others : segment.rows; }
+  int position_of_query(Size row) const {
+    return position_of[row + (others ? segment.rows.rows : 0)];
   }
 
   bool is_core(int at) const { return missing[at].load(kRelaxed) <= 0; }
@@ -49,13 +58,14 @@ struct Clustering {
   }
 
   const Segment& segment;
-  const DbscanRequest& request;
+  const Matrix* const others;
   const Radius radius;
   std::vector<int> position_of;           // by row
   std::vector<std::atomic<int>> missing;  // neighbours that a point still needs, to be core
   UnionFind sets;
   std::vector<std::atomic<bool>> settled;
   bool counting = false;  // whether linking is to find the core points too
+  std::int64_t* labels = nullptr;
 
   std::vector<FixedPoint> weights;  // by position; empty if all are 1
   FixedPoint enough = 0;
@@ -71,7 +81,7 @@ class InsideEps {
   bool within(double low) const { return low <= c_.radius.limit; }
 
  protected:
-  int position(int q) const { return c_.position_of[batch_.queries[q].row]; }
+  int position(int q) const { return c_.position_of_query(batch_.queries[q].row); }
 
   bool is_inside(int q, const Candidate& hit) {
     const Bounds bounds = hit.bounds();
@@ -94,7 +104,10 @@ class Weigher : public InsideEps {
   }
 
   void finish() {
-    for (int q = 0; q < batch_.size(); ++q) c_.missing[position(q)] = sums_[q] < c_.enough;
+    for (int q = 0; q < batch_.size(); ++q) {
+      const FixedPoint lacking = std::max<FixedPoint>(c_.enough - sums_[q], 0);
+      c_.missing[position(q)] = std::min<FixedPoint>(lacking, kMostMissing);
+    }
   }
 
   bool wants(int q, int) const { return !c_.only_grows || sums_[q] < c_.enough; }
@@ -112,8 +125,8 @@ class Weigher : public InsideEps {
   std::vector<FixedPoint> sums_;
 };
 
-// Sweeps the upper triangle and joins core points. A pair already in one cluster needs no test, nor
-// does a whole block of them.
+// Meets each pair once and joins core points. A pair already in one cluster needs no test, nor does
+// a whole block of them.
 class Linker : public InsideEps {
  public:
   using InsideEps::InsideEps;
@@ -128,9 +141,10 @@ class Linker : public InsideEps {
 
   bool wants(int q, int index) {
     const Node& node = c_.segment.tree.nodes[index];
-    if (node.end <= positions_[q] + 1) return false;
+    if (is_met_from_the_other_end(q, node.end - 1)) return false;
     if (index != node_) node_ = index, node_settled_ = c_.is_settled(index);
-    return !node_settled_ || !c_.sets.joined(positions_[q], node.begin);
+    return !node_settled_ || !c_.is_core(positions_[q]) ||
+           !c_.sets.joined(positions_[q], node.begin);
   }
 
   bool wants(int, int, double low) const { return within(low); }
@@ -142,7 +156,7 @@ class Linker : public InsideEps {
 
   void take(int q, const Candidate& hit) {
     const int a = positions_[q], b = hit.position;
-    if (b <= a) return;
+    if (is_met_from_the_other_end(q, b)) return;
     if (c_.is_core(a) && c_.is_core(b)) {
       if (!c_.sets.joined(a, b) && is_inside(q, hit)) c_.sets.join(a, b);
     } else if (c_.counting && is_inside(q, hit)) {
@@ -150,7 +164,7 @@ class Linker : public InsideEps {
       const bool a_is_core = count_neighbour(a), b_is_core = count_neighbour(b);
       if (a_is_core && b_is_core) {
         c_.sets.join(a, b);
-      } else {
+      } else if (!c_.others) {
         *edges.extend(1) = {a, b};
       }
     }
@@ -162,6 +176,8 @@ class Linker : public InsideEps {
   Growing<Edge> edges;
 
  private:
+  bool is_met_from_the_other_end(int q, int at) const { return !c_.others && at <= positions_[q]; }
+
   bool count_neighbour(int at) {
     return c_.is_core(at) || c_.missing[at].fetch_sub(1, kRelaxed) <= 1;
   }
@@ -189,19 +205,19 @@ class Borderer : public InsideEps {
 
   void take(int q, const Candidate& hit) {
     if (!c_.is_core(hit.position)) return;
-    const std::int64_t theirs = c_.request.labels[hit.row()];
+    const std::int64_t theirs = c_.labels[hit.row()];
     if (theirs != label(q) && is_inside(q, hit)) adopt(label(q), theirs);
   }
 
  private:
-  std::int64_t& label(int q) const { return c_.request.labels[batch_.queries[q].row]; }
+  std::int64_t& label(int q) const { return c_.labels[batch_.queries[q].row]; }
 };
 
 template <Reducer R>
 Sweepers<R, Clustering> sweep(Clustering& c, std::span<const Routed> points, Executor& executor) {
   const Size capacity = batch_size(c.radius.metric, points.size(), 0, executor.threads());
   Sweepers<R, Clustering> sweepers(c.radius.metric, capacity, c, executor);
-  sweepers.for_batches(c.segment.rows, points, [&](Sweeper<R>& s) {
+  sweepers.for_batches(c.queries(), points, [&](Sweeper<R>& s) {
     s.sweep.enter(c.segment);
     s.reducer.start();
     s.sweep.run();
@@ -210,9 +226,9 @@ Sweepers<R, Clustering> sweep(Clustering& c, std::span<const Routed> points, Exe
   return sweepers;
 }
 
-void fix_weights(Clustering& c) {
-  const std::span weights(c.request.weights, c.segment.rows.rows);
-  const double wanted = c.request.min_samples;
+void fix_weights(Clustering& c, const DbscanRequest& request) {
+  const std::span weights(request.weights, c.segment.rows.rows);
+  const double wanted = request.min_samples;
   // A weight that outweighs all those of the other sign decides the matter, however large it is.
   // Capping it keeps the fixed point's resolution for the others.
   double positive = 0, negative = 0, largest = wanted;
@@ -232,21 +248,23 @@ void fix_weights(Clustering& c) {
   c.only_grows = negative == 0;
 }
 
-void label_core_points(Clustering& c) {
+void label_core_points(Clustering& c, const DbscanRequest& request) {
   std::vector<int> numbers(c.segment.positions(), -1);
   int clusters = 0;
   for (Size row = 0; row < c.segment.rows.rows; ++row) {
     const int at = c.position_of[row];
     int& number = numbers[c.sets.find(at)];
-    c.request.core[row] = c.is_core(at);
+    request.core[row] = c.is_core(at);
+    if (request.counts) request.counts[row] = request.min_samples - c.missing[at].load(kRelaxed);
     if (c.is_core(at) && number < 0) number = clusters++;
-    c.request.labels[row] = number;
+    c.labels[row] = number;
   }
 }
 
-Counts in_one_sweep(Clustering& c, std::span<const Routed> points, Executor& executor) {
+Counts in_one_sweep(Clustering& c, const DbscanRequest& request, std::span<const Routed> points,
+                    Executor& executor) {
   c.counting = true;
-  for (std::atomic<int>& missing : c.missing) missing.store(c.request.min_samples - 1, kRelaxed);
+  for (std::atomic<int>& missing : c.missing) missing.store(request.min_samples - 1, kRelaxed);
   executor.stage(0, 1);
   auto sweepers = sweep<Linker>(c, points, executor);
   const auto for_edges = [&](const auto& body) {
@@ -257,8 +275,8 @@ Counts in_one_sweep(Clustering& c, std::span<const Routed> points, Executor& exe
   for_edges([&](int a, int b) {
     if (c.is_core(a) && c.is_core(b)) c.sets.join(a, b);
   });
-  label_core_points(c);
-  const auto label = [&](int at) -> auto& { return c.request.labels[c.segment.tree.order[at]]; };
+  label_core_points(c, request);
+  const auto label = [&](int at) -> auto& { return c.labels[c.segment.tree.order[at]]; };
   for_edges([&](int a, int b) {
     if (c.is_core(a) != c.is_core(b))
       c.is_core(a) ? adopt(label(b), label(a)) : adopt(label(a), label(b));
@@ -266,9 +284,10 @@ Counts in_one_sweep(Clustering& c, std::span<const Routed> points, Executor& exe
   return sweepers.counts();
 }
 
-Counts in_three_sweeps(Clustering& c, std::vector<Routed>& points, Executor& executor) {
-  c.enough = c.request.min_samples;
-  if (c.request.weights) fix_weights(c);
+Counts in_three_sweeps(Clustering& c, const DbscanRequest& request, std::vector<Routed>& points,
+                       Executor& executor) {
+  c.enough = request.min_samples;
+  if (request.weights) fix_weights(c, request);
   executor.stage(0, 0.4);
   Counts counts = sweep<Weigher>(c, points, executor).counts();
 
@@ -276,23 +295,68 @@ Counts in_three_sweeps(Clustering& c, std::vector<Routed>& points, Executor& exe
   const auto others = std::stable_partition(points.begin(), points.end(), is_core);
   executor.stage(0.4, 0.8);
   counts += sweep<Linker>(c, {points.begin(), others}, executor).counts();
-  label_core_points(c);
+  label_core_points(c, request);
   executor.stage(0.8, 1);
   if (others != points.begin())
     counts += sweep<Borderer>(c, {others, points.end()}, executor).counts();
   return counts;
 }
 
+Counts sweep_others(Clustering& c, Executor& executor) {
+  const auto points = route(c.segment, *c.others, 0, c.others->rows, 1, executor);
+  return sweep<Linker>(c, points, executor).counts();
+}
+
 }  // namespace
 
 Counts dbscan(const Segment& segment, const DbscanRequest& request, Executor& executor) {
-  Clustering clustering(segment, request);
+  Clustering clustering(segment, request.eps);
+  clustering.labels = request.labels;
   std::vector<Routed> points = own_rows(segment);
   // Memory stays linear in the rows, since one sweep keeps fewer than min_samples edges for each.
   const bool few_edges =
       request.min_samples <= std::max(kEdgesPerRow, kEdgeBudget / segment.rows.rows);
-  return !request.weights && few_edges ? in_one_sweep(clustering, points, executor)
-                                       : in_three_sweeps(clustering, points, executor);
+  return !request.weights && few_edges ? in_one_sweep(clustering, request, points, executor)
+                                       : in_three_sweeps(clustering, request, points, executor);
+}
+
+Counts count_across(const Segment& segment, const Matrix& others, double eps, Size min_samples,
+                    std::span<std::int64_t> counts, Executor& executor) {
+  Clustering c(segment, eps, &others);
+  c.counting = true;
+  const auto missing = [&](Size i) {
+    return std::clamp<Size>(min_samples - counts[i], 0, kMostMissing);
+  };
+  for (Size i = 0; i < std::ssize(counts); ++i) {
+    c.missing[c.position_of[i]].store(missing(i), kRelaxed);
+    c.sets.join(c.position_of[i], 0);  // so that nothing more is wanted of two core points
+  }
+  const Counts work = sweep_others(c, executor);
+  for (Size i = 0; i < std::ssize(counts); ++i)
+    counts[i] += missing(i) - c.missing[c.position_of[i]].load(kRelaxed);
+  return work;
+}
+
+Counts link_across(const Segment& segment, const Matrix& others, double eps,
+                   std::span<const std::int64_t> groups, std::span<std::int64_t> lowest,
+                   Executor& executor) {
+  Clustering c(segment, eps, &others);
+  std::vector<int> members(lowest.size(), -1);  // one of each group
+  for (Size i = 0; i < std::ssize(groups); ++i) {
+    int& member = members[groups[i]];
+    if (member < 0) member = c.position_of[i];
+    c.sets.join(member, c.position_of[i]);
+  }
+  const Counts work = sweep_others(c, executor);
+  std::vector<int> firsts(c.missing.size(), -1);  // by set
+  for (int group = 0; group < std::ssize(lowest); ++group) {
+    lowest[group] = group;
+    if (members[group] < 0) continue;
+    int& first = firsts[c.sets.find(members[group])];
+    if (first < 0) first = group;
+    lowest[group] = first;
+  }
+  return work;
 }
 
 }  // namespace halftile

@@ -254,9 +254,16 @@ def dbscan(
     weights: _Array | None,
     labels: _Array,
     core: _Array,
+    counts: _Array | None,
     threads: int,
     progress: _Progress,
     /,
+) -> _Counts: ...
+def count_across(
+    segment: Segment, others: _Array, eps: float, min_samples: int, counts: _Array, threads: int, /
+) -> _Counts: ...
+def link_across(
+    segment: Segment, others: _Array, eps: float, groups: _Array, lowest: _Array, threads: int, /
 ) -> _Counts: ...
 
 class KvCache:

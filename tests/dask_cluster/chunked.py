@@ -9,7 +9,7 @@ import dask.array as da
 import numpy as np
 from distributed import WorkerPlugin
 
-from halftile._integrations.dask import clusters
+from halftile.search import across
 from halftile.search.call import SearchCall
 
 # Dask's watch on itself takes CPU time for as long as a cluster is up.
@@ -93,19 +93,19 @@ class Cramped(WorkerPlugin):
         self._room, self.most_spilled = room, 0
 
     def setup(self, worker):
-        self._worker, self._before, self._knn = worker, worker.data.n, clusters.knn
+        self._worker, self._before, self._count = worker, worker.data.n, across.count
 
-        def knn(*args, **options):
+        def count(*args):
             time.sleep(0.1)
-            return self._knn(*args, **options)
+            return self._count(*args)
 
-        worker.data.n, clusters.knn = self._room, knn
+        worker.data.n, across.count = self._room, count
 
     def transition(self, key, start, finish, **details):
         self.most_spilled = max(self.most_spilled, self._worker.data.spilled_total.memory)
 
     def teardown(self, worker):
-        worker.data.n, clusters.knn = self._before, self._knn
+        worker.data.n, across.count = self._before, self._count
 
 
 def watched(name, dask_worker, plugin=Watch.name):

@@ -6,5 +6,5 @@ pytest.register_assert_rewrite("search.oracle")
 
 @pytest.fixture
 def in_process():
-    with dask.config.set(scheduler="synchronous"):
+    with dask.config.set(scheduler="synchronous", num_workers=8):
         yield

@@ -28,8 +28,11 @@ def test_a_quick_run(tmp_path):
     )
     assert ran.returncode == 0, ran.stderr
     document = json.loads(path.read_text())
-    assert [result["suite"] for result in document["results"]] == ["knn", "dbscan"]
-    for result, figure in zip(document["results"], document["summary"], strict=True):
+    *timed, growth = document["results"]
+    assert [result["suite"] for result in timed] == ["knn", "dbscan", "dbscan-sparse"]
+    assert growth["same_bits"]
+    assert growth["bytes"] > 2000 * 3 * 4 > growth["tasks"] > 0
+    for result, figure in zip(timed, document["summary"], strict=True):
         seconds = {name: times["seconds"] for name, times in result["contenders"].items()}
         assert result["same_bits"]
         assert figure["value"] == seconds["halftile"] / seconds["dask"]

@@ -125,6 +125,7 @@ def test_more_data_than_all_the_workers_can_hold_streams_through(most_held):
 def test_clusters_in_more_data_than_a_worker_can_hold(client, install, most_held, monkeypatch):
     # Every block visits every other, so data beyond MEMORY_LIMIT would mean moving gigabytes.
     monkeypatch.setattr(blocks, "_WORTHWHILE_ROWS", 100)  # so that each chunk is a block
+    monkeypatch.setattr(blocks, "_CLUSTERED_BYTES", 1)
     rows = lattice(1200, 2, span=2000).astype(float)
     rows[::4] = lattice(300, 2, span=32)
     data = chunked.padded(da.from_array(rows, chunks=(100, 2)), 500)

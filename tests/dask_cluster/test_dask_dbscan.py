@@ -16,6 +16,7 @@ from sklearn.cluster import DBSCAN
 import halftile as ht
 from halftile._integrations.dask import clusters
 from halftile.dask import dbscan
+from halftile.search import planner
 from halftile.search.dbscan import dbscan as on_one_machine
 
 pytestmark = pytest.mark.usefixtures("in_process")
@@ -53,6 +54,27 @@ def test_uneven_chunks(metric, eps, min_samples, seed):
         rows = rows[np.argsort(rows[:, 0])]
     labels = check(at_random(rows, seed), eps, min_samples, metric)
     assert labels.max() > 0
+
+
+@pytest.mark.parametrize(("screen", "min_samples"), [(False, 4), (True, 30)])
+def test_blocks_of_many_leaves(screen, min_samples):
+    # Clumps of every density, so that some rows are core in their own block, some only with the
+    # others, and some never.
+    clump = np.random.default_rng(0).integers(12, size=9000)
+    rows = 9 * normal((12, 40))[clump] + (1 + clump[:, None] / 30) * normal((9000, 40), seed=1)
+    expected = DBSCAN(7.6, min_samples=min_samples).fit(rows)
+    with planner.overriding(screen=screen):
+        labels = dbscan(cut(rows, 4000, 2000), 7.6, min_samples).compute()
+    assert_array_equal(labels, expected.labels_)
+    assert 1000 < len(expected.core_sample_indices_) < np.count_nonzero(labels >= 0) < 8500
+
+
+def test_counts_are_the_same_from_three_sweeps():
+    rows = np.repeat([0, 9], [5000, 1000])[:, None]  # too many edges for one sweep
+    counts = np.empty(len(rows), np.int64)
+    on_one_machine(rows, 1, 2000, counts=counts)
+    assert (counts[:5000] >= 2000).all()
+    assert (counts[5000:] == 1000).all()
 
 
 def test_a_chain_that_changes_block_at_every_link():
@@ -109,7 +131,7 @@ def test_one_chunk_and_one_row():
 
 
 def test_small_batches(monkeypatch):
-    monkeypatch.setattr(clusters, "_VALUES_AT_ONCE", 100)
+    monkeypatch.setattr(clusters, "_PAIRS_AT_ONCE", 100)
     check(at_random(lattice(300, 2, span=32), seed=0), 3, 12)
 
 

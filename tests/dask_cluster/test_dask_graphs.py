@@ -58,8 +58,15 @@ def test_pairs_of_a_billion_rows_stay_within_the_budget():
         search = steps(knn(billion_rows(), None, 10).indices)["search"]
         tasks = steps(dbscan(billion_rows(), 1))
     assert len(search) == len(tasks["adopt"]) == 32 * 32
-    assert len(tasks["count-across"]) == 2 * len(tasks["link-across"]) == 32 * 31
+    assert len(tasks["count-across"]) == len(tasks["link-across"]) == 32 * 31 // 2
     assert all(task.data_producer for task in search + tasks["count-across"])
+
+
+@pytest.mark.parametrize(("threads", "blocks"), [(1, 2), (2, 4), (10, 8), (100, 28)])
+def test_dbscan_has_a_few_pairs_of_blocks_for_each_thread(threads, blocks):
+    with dask.config.set(num_workers=threads):
+        tasks = steps(dbscan(da.empty((28 * 20_000, 8), chunks=(10_000, 8)), 1))
+    assert len(tasks["cluster-alone"]) == blocks
 
 
 @pytest.mark.parametrize("dtype", [">f4", ">i2", bool])

@@ -21,9 +21,19 @@ class Clusters(NamedTuple):
 
 
 def dbscan(
-    data: Any, eps: float, min_samples: int, *, metric: str = "euclidean", weights: Any = None
+    data: Any,
+    eps: float,
+    min_samples: int,
+    *,
+    metric: str = "euclidean",
+    weights: Any = None,
+    counts: NDArray[np.int64] | None = None,
 ) -> Clusters:
-    """Label rows as scikit-learn does. A Euclidean pair is inside when its sum is <= eps**2."""
+    """Label rows as scikit-learn does. A Euclidean pair is inside when its sum is <= eps**2.
+
+    Without `weights`, `counts` is filled with the number of each row's neighbours, itself included.
+    A count is exact if it is below `min_samples`.
+    """
     code = inputs.metric_code(_OP, metric)
     rows = inputs.readable(_OP, "data", inputs.as_data(_OP, "data", data))
     eps = inputs.checked_radius(_OP, "eps", eps, metric)
@@ -51,8 +61,8 @@ def dbscan(
         planner.prepare([segment], work)
         needed = min(int(min_samples), np.iinfo(np.int64).max)
         with call.zone("search"):
-            counts = _core.dbscan(
-                segment, eps, needed, weights, *found, call.threads, call.progress()
+            work_done = _core.dbscan(
+                segment, eps, needed, weights, *found, counts, call.threads, call.progress()
             )
-        call.count(counts)
+        call.count(work_done)
     return found

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import dask
 import dask.array as da
 import numpy as np
+from dask.system import CPU_COUNT
 from dask.task_spec import Task, TaskRef
 
 from halftile._integrations.dask.graph import Graph
@@ -23,6 +24,11 @@ _MAX_PAIRS = 1 << 16
 _WORTHWHILE_ROWS = 1 << 14
 _DATA_BYTES, _QUERY_BYTES = 16 << 20, 64 << 20
 _BLOCKS_OF_SMALL_DATA = 8
+
+# DBSCAN prepares and moves a block again for each block that it meets. So its blocks grow until
+# each thread has only a few pairs of them, or until they would weigh on a worker's memory.
+_PAIRS_PER_THREAD = 4
+_CLUSTERED_BYTES = 128 << 20
 
 
 def as_data(op: str, value: Any) -> da.Array:
@@ -83,6 +89,20 @@ def plan(data: da.Array, queries: da.Array | None = None) -> Plan:
     full = max(_worthwhile(queries, _QUERY_BYTES), math.ceil(len(queries) / balanced))
     query_blocks = max(math.ceil(len(queries) / full), 1)
     return Plan(full, max(least, math.ceil(rows / (pairs // query_blocks))))
+
+
+def plan_clustering(data: da.Array) -> int:
+    """The rows at which a block is full for DBSCAN."""
+    shared = math.ceil(len(data) / math.isqrt(2 * _PAIRS_PER_THREAD * _threads()))
+    return max(plan(data).data, min(shared, _CLUSTERED_BYTES // (data.shape[1] * data.itemsize)))
+
+
+def _threads() -> int:
+    """Those of the cluster as it is now, or else this machine's."""
+    client = getattr(dask.base.get_scheduler(), "__self__", None)
+    if hasattr(client, "nthreads") and not client.asynchronous:
+        return sum(client.nthreads().values()) or CPU_COUNT
+    return dask.config.get("num_workers", None) or CPU_COUNT
 
 
 def _max_pairs() -> int:

@@ -9,29 +9,36 @@ from scipy.sparse import coo_array, csgraph
 Ids = NDArray[np.int64]
 
 
+class Groups(NamedTuple):
+    """Some rows in connected groups: each row's group, and each group's lowest row."""
+
+    members: Ids
+    roots: Ids
+
+
 class Forest(NamedTuple):
-    """Row numbers in rising order, and the lowest row that each is known to be connected to."""
+    """Row numbers, and a row that each is known to be connected to."""
 
     rows: Ids
     roots: Ids
 
 
-def lowest(rows: Ids, labels: Ids) -> Ids:
-    """For each row, the first that has its label. The labels are all of 0, 1, ... up to some n."""
-    return rows[np.unique(labels, return_index=True)[1][labels]]
+def grouped(rows: Ids, labels: Ids) -> Groups:
+    """Group row numbers, which are in rising order, by their labels."""
+    _, first, members = np.unique(labels, return_index=True, return_inverse=True)
+    return Groups(members, rows[first])
 
 
-def distinct(rows: Ids, roots: Ids) -> Forest:
-    """A forest from rows that may repeat, always with the same root."""
-    rows, first = np.unique(rows, return_index=True)
-    return Forest(rows, roots[first])
+def unlinked(groups: Groups) -> Forest:
+    return Forest(groups.roots, groups.roots)
 
 
 def connect(*forests: Forest) -> Forest:
-    """The forest that has the links of them all."""
+    """The forest that has the links of them all, with each row linked to the lowest possible."""
     rows, ends = np.unique(np.hstack(forests), return_inverse=True)
     links = coo_array((np.ones(ends.shape[1], bool), tuple(ends)), shape=(len(rows), len(rows)))
-    return Forest(rows, lowest(rows, csgraph.connected_components(links, directed=False)[1]))
+    members, roots = grouped(rows, csgraph.connected_components(links, directed=False)[1])
+    return Forest(rows, roots[members])
 
 
 class Numbering(NamedTuple):
@@ -43,8 +50,10 @@ class Numbering(NamedTuple):
 
 def number(forest: Forest) -> Numbering:
     """Number the components from 0, in the order of their lowest rows."""
+    forest = connect(forest)
     return Numbering(forest.rows, np.unique(forest.roots, return_inverse=True)[1])
 
 
-def look_up(numbering: Numbering, rows: Ids) -> Ids:
-    return numbering.numbers[np.searchsorted(numbering.rows, rows)]
+def look_up(numbering: Numbering, groups: Groups) -> Ids:
+    """The number of each row's component."""
+    return numbering.numbers[np.searchsorted(numbering.rows, groups.roots)][groups.members]

@@ -3,8 +3,6 @@
 The core sets the floating-point mode for itself, but NumPy would take a subnormal number for zero.
 """
 
-from fractions import Fraction
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,9 +13,3 @@ def ranks(values: Array | float) -> NDArray[np.int64]:
     """Integers that compare as the values do. None of them may be NaN."""
     bits = np.asarray(values, F64).view(np.int64)
     return np.where(bits < 0, -(bits & np.iinfo(np.int64).max), bits)
-
-
-def square(value: float) -> float:
-    if abs(value) >= 2.0**-511:
-        return value * value
-    return float(np.int64(round(Fraction(value) ** 2 * 2**1074)).view(F64))

@@ -18,6 +18,9 @@ from halftile.arrays import Array
 # A merge holds all its inputs at once, so it takes few.
 _FAN_IN = 4
 
+# The result of a task, or something cheap that its user computes from such results.
+Value = TaskRef | Task
+
 
 class Graph:
     """Tasks that read the chunks of `arrays`. `arguments` are all else that decides their keys."""
@@ -49,7 +52,7 @@ class Graph:
         """A task, since the graph may be built before there is a cluster to run it."""
         return self.add(_limit_copies)
 
-    def reduce(self, merge: Callable[..., Any], parts: Sequence[TaskRef], *args: Any) -> TaskRef:
+    def reduce(self, merge: Callable[..., Any], parts: Sequence[Value], *args: Any) -> Value:
         """Combine results in a tree of ``merge(*args, *consecutive_parts)``."""
         while len(parts) > 1:
             groups = [parts[i : i + _FAN_IN] for i in range(0, len(parts), _FAN_IN)]
@@ -59,7 +62,7 @@ class Graph:
     def array(
         self,
         name: str,
-        parts: Sequence[TaskRef | Task],
+        parts: Sequence[Value],
         part_rows: Sequence[int],
         chunk_rows: Sequence[int],
         empty: Array,
