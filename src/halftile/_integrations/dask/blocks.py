@@ -99,10 +99,10 @@ def plan_clustering(data: da.Array) -> int:
 
 def _threads() -> int:
     """Those of the cluster as it is now, or else this machine's."""
-    client = getattr(dask.base.get_scheduler(), "__self__", None)
+    client: Any = getattr(dask.base.get_scheduler(), "__self__", None)
     if hasattr(client, "nthreads") and not client.asynchronous:
-        return sum(client.nthreads().values()) or CPU_COUNT
-    return dask.config.get("num_workers", None) or CPU_COUNT
+        return int(sum(client.nthreads().values()) or CPU_COUNT)
+    return int(dask.config.get("num_workers", None) or CPU_COUNT)
 
 
 def _max_pairs() -> int:

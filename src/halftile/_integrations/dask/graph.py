@@ -4,7 +4,7 @@ import functools
 import itertools
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import dask.array as da
 import numpy as np
@@ -19,7 +19,7 @@ from halftile.arrays import Array
 _FAN_IN = 4
 
 # The result of a task, or something cheap that its user computes from such results.
-Value = TaskRef | Task
+Value: TypeAlias = TaskRef | Task
 
 
 class Graph:
