@@ -12,5 +12,6 @@ NB_MODULE(_core, module) {
   bind_encoder(module);
   bind_search(module);
   bind_ids(module);
+  bind_cluster(module);
   bind_host(module);
 }

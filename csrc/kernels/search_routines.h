@@ -23,6 +23,9 @@ struct RowRoutines {
   // magnitude in z, or NaN if a value is not finite.
   float (*take_in)(const char* row, const char* next, Size count, const double* centre,
                    double scale, double* box, float* z);
+  // sums += weight * (row - origin)
+  void (*add_difference)(const char* row, const double* origin, double weight, Size count,
+                         double* sums);
 };
 
 // How a filter's operand is rounded.

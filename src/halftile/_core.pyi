@@ -265,6 +265,64 @@ def count_across(
 def link_across(
     segment: Segment, others: _Array, eps: float, groups: _Array, lowest: _Array, threads: int, /
 ) -> _Counts: ...
+def single_linkage(
+    segment: Segment,
+    costs: _Array,
+    neighbours: _Array,
+    min_samples: int,
+    alpha: float,
+    merges: _Array,
+    threads: int,
+    progress: _Progress,
+    /,
+) -> _Counts: ...
+def select_clusters(
+    merges: _Array,
+    min_cluster_size: int,
+    max_cluster_size: int,
+    leaves: bool,
+    allow_single_cluster: bool,
+    epsilon: float,
+    labels: _Array,
+    probabilities: _Array,
+    /,
+) -> None: ...
+
+class CodedRows:
+    def __init__(self, filter: FilterKernel, rows: _Array, threads: int, /) -> None: ...
+    def choose_seeds(
+        self, weights: _Array, draws: _Array, chosen: _Array, threads: int, progress: _Progress, /
+    ) -> _Counts: ...
+    def assign(
+        self,
+        centres: _Array,
+        shifts: _Array,
+        labels: _Array,
+        bounds: _Array,
+        threads: int,
+        progress: _Progress,
+        /,
+    ) -> _Counts: ...
+
+def measure_costs(
+    filter: FilterKernel,
+    rows: _Array,
+    centres: _Array,
+    labels: _Array,
+    costs: _Array,
+    threads: int,
+    /,
+) -> None: ...
+def move_centres(
+    filter: FilterKernel,
+    rows: _Array,
+    weights: _Array,
+    labels: _Array,
+    stale: _Array,
+    centres: _Array,
+    threads: int,
+    /,
+) -> None: ...
 
 class KvCache:
     def shrink(self, positions: int, /) -> None: ...

@@ -1,4 +1,4 @@
-"""scikit-learn's DBSCAN on the exact search engine. Only the import changes."""
+"""scikit-learn's clustering on the exact search engine. Only the import changes."""
 
 from halftile._integrations.sklearn import routing, validation
 
@@ -13,11 +13,13 @@ from sklearn.base import _fit_context
 from sklearn.neighbors import NearestNeighbors as _SklearnNeighbors
 from sklearn.utils.validation import _check_sample_weight
 
+from halftile._integrations.sklearn.hdbscan import HDBSCAN
+from halftile._integrations.sklearn.kmeans import KMeans
 from halftile._integrations.sklearn.pickling import Versioned
 from halftile._integrations.sklearn.routing import Fallback
 from halftile.search.dbscan import dbscan as _dbscan
 
-__all__ = ["DBSCAN"]
+__all__ = ["DBSCAN", "HDBSCAN", "KMeans"]
 
 _SEARCH_PARAMETERS = ("algorithm", "leaf_size", "metric", "metric_params", "p", "n_jobs")
 

@@ -26,10 +26,12 @@ _backends = {}
 def pytest_configure():
     for name in neighbors.__all__:
         setattr(sklearn.neighbors, name, getattr(neighbors, name))
-    sklearn.cluster.DBSCAN = cluster.DBSCAN
-    # For the functions kneighbors_graph, radius_neighbors_graph and dbscan.
+    for name in cluster.__all__:
+        setattr(sklearn.cluster, name, getattr(cluster, name))
+    # For the functions kneighbors_graph, radius_neighbors_graph, dbscan and k_means.
     sklearn.neighbors._graph.NearestNeighbors = neighbors.NearestNeighbors
     sklearn.cluster._dbscan.DBSCAN = cluster.DBSCAN
+    sklearn.cluster._kmeans.KMeans = cluster.KMeans
 
 
 def pytest_collection_modifyitems(items):

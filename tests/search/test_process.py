@@ -12,7 +12,7 @@ from search.hard_data import each_metric
 from search.oracle import Oracle, assert_identical
 
 import halftile as ht
-from halftile.search import parts
+from halftile.search import hdbscan, kmeans, parts
 
 
 def test_eight_callers_each_with_its_own_settings():
@@ -102,6 +102,11 @@ def interrupt_each_kind(threads):
     data = np.random.default_rng(0).integers(-128, 128, (300_000, 64), np.int8)
     endless = np.broadcast_to(data[0], (2**40, 64))
     index, expected = ht.Index(data), ht.knn(data, data[:3], 5)
+
+    def with_kmeans(step):
+        with kmeans.coded(data, len(data)) as coded:
+            step(coded)
+
     for search in [
         lambda: ht.knn(endless, data[:100], 1),
         lambda: ht.knn(endless, data[0], 1),
@@ -109,6 +114,9 @@ def interrupt_each_kind(threads):
         lambda: index.search(None, 1),
         lambda: index.search_radius(endless, 0),
         lambda: index.pairs(1),
+        lambda: hdbscan.single_linkage(data, 5),
+        lambda: with_kmeans(lambda coded: coded.seeds(len(data), np.random.RandomState(0))),
+        lambda: with_kmeans(lambda coded: coded.nearest(data)),
     ]:
         with ctrl_c():
             search()

@@ -203,8 +203,24 @@ float take_in(const char* from, const char* next, Size count, const double* cent
 }
 
 template <Dtype kType>
-constexpr RowRoutines kRowRoutines = {widen_to_float64<kType>, squared_distance<kType>, dot<kType>,
-                                      dot_and_square<kType>, take_in<kType>};
+void add_difference(const char* from, const double* origin, double weight, Size count,
+                    double* sums) {
+  const Reader<kType> row{from};
+  const auto add = [&]<class T>(T x, Size i) {
+    store(sums + i, load<T>(sums + i) + weight * (x - load<T>(origin + i)));
+  };
+  Size i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    const Doubles low = row.template many<0>(i), high = row.template many<1>(i);
+    add(low, i), add(high, i + kDoubleLanes);
+  }
+  for (; i < count; ++i) add(row.one(i), i);
+}
+
+template <Dtype kType>
+constexpr RowRoutines kRowRoutines = {
+    widen_to_float64<kType>, squared_distance<kType>, dot<kType>,
+    dot_and_square<kType>,   take_in<kType>,          add_difference<kType>};
 
 }  // namespace
 }  // namespace halftile

@@ -16,6 +16,8 @@ from halftile.cli.messages import say
 _COMMANDS = {
     "knn": (".search.parsers:knn", "find each row's nearest neighbours"),
     "dbscan": (".search.parsers:dbscan", "cluster rows by density"),
+    "hdbscan": (".search.parsers:hdbscan", "cluster rows by density, with no radius to choose"),
+    "kmeans": (".search.parsers:kmeans", "cluster rows around k centres"),
     "pairs": (".search.parsers:pairs", "find all pairs of close rows, such as duplicates"),
     "index": (".search.parsers:index", "save rows as an index, and search it"),
     "embed": (".model_parsers:embed", "turn a file's texts into vectors"),

@@ -27,6 +27,7 @@ class SearchCall:
         self._notes: list[str] = []
         self._zones: dict[str, float] = {}
         self._counts: dict[str, int] = {}
+        self._stage = (0.0, 1.0)
         wish = False if quiet else self.settings.progress
         self._bar = progress.Bar(op, patient=wish is None) if progress.is_wanted(wish) else None
 
@@ -73,7 +74,17 @@ class SearchCall:
         yield
         self._zones[name] = self._zones.get(name, 0.0) + time.perf_counter() - start
 
+    @contextlib.contextmanager
+    def stage(self, start: float, end: float) -> Iterator[None]:
+        """Within the block, the total work is just this share of what it was."""
+        low, high = outer = self._stage
+        self._stage = (low + start * (high - low), low + end * (high - low))
+        yield
+        self._stage = outer
+
     def progress(self, start: int = 0, count: int = 1, total: int = 1) -> Progress:
         """A callback for a step that does `count` of the `total` work, from `start` on."""
-        bar = self._bar
-        return None if bar is None else lambda done: bar.update((start + done * count) / total)
+        bar, (low, high) = self._bar, self._stage
+        if bar is None:
+            return None
+        return lambda done: bar.update(low + (high - low) * (start + done * count) / total)

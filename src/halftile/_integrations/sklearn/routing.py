@@ -99,6 +99,6 @@ def handed_on(estimator: Any, method: str, reason: str) -> Iterator[list[int]]:
         yield shape
     if not any(call.backend == "sklearn" for call in inner.calls):
         op = f"{type(estimator).__name__}.{method}"
-        kernel = getattr(estimator, "_fit_method", "DBSCAN")
+        kernel = getattr(estimator, "_fit_method", type(estimator).__name__)
         zones = {"sklearn": time.perf_counter() - start}
         profiling.record(profiling.Call(op, tuple(shape), "sklearn", kernel, reason, zones))

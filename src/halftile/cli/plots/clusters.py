@@ -1,4 +1,4 @@
-"""DBSCAN's clusters in two dimensions."""
+"""Clusters in two dimensions."""
 
 from typing import Any
 
@@ -27,7 +27,7 @@ def draw(figure: Any, data: Vectors, labels: Array, metric: str, title: str) -> 
     elif width == 2:
         points = rows
     else:
-        points, shares = project(_unit_rows(rows) if metric == "cosine" else rows)
+        points, shares = project(unit_rows(rows) if metric == "cosine" else rows)
         titles = [f"principal component {n + 1} ({shares[n]:.0%} of the variance)" for n in (0, 1)]
 
     sizes = np.bincount(labels[labels >= 0])
@@ -53,7 +53,7 @@ def draw(figure: Any, data: Vectors, labels: Array, metric: str, title: str) -> 
     sample = f"\nA sample of {len(drawn):,} of the {count:,} rows" if len(drawn) < count else ""
     axes.set(xlabel=titles[0], ylabel=titles[1], title=title + sample)
     spans = np.ptp(points, axis=0)
-    if width > 1 and spans.max() < 10 * spans.min():  # Distances then look as DBSCAN sees them.
+    if width > 1 and spans.max() < 10 * spans.min():  # Distances then look as they are.
         axes.set_aspect("equal", "datalim")
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1), markerscale=(45 / area) ** 0.5)
 
@@ -72,7 +72,8 @@ def project(rows: Array) -> tuple[Array, Array]:
     return points * scale, np.square(points).sum(axis=0) / (np.vdot(centred, centred) or 1.0)
 
 
-def _unit_rows(rows: Array) -> Array:
+def unit_rows(rows: Array) -> Array:
+    """Return the rows scaled to length 1, but for rows of zeros."""
     largest = np.abs(rows).max(axis=1, keepdims=True)
     rows = rows / np.where(largest > 0, largest, 1)
     return np.asarray(rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1))

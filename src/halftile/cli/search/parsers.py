@@ -63,13 +63,91 @@ def dbscan(parser: argparse.ArgumentParser) -> None:
         help="the rows within eps that make a core row, itself included (default: 5)",
     )
     options.add_output(parser)
+    _add_plot(parser, "NAME-clusters.png, or without --eps NAME-k-distance.png")
+
+
+def hdbscan(parser: argparse.ArgumentParser) -> None:
+    """Make `parser` the ``hdbscan`` command."""
+    parser.description = (
+        "Cluster rows by density, at every radius at once. The result has the columns row,\n"
+        "cluster (-1 is noise) and probability, which is the strength of the row's membership."
+    )
+    parser.epilog = """examples:
+  halftile hdbscan points.csv --plot clusters.png -o clusters.csv
+  halftile hdbscan docs.parquet --id-column url --metric cosine --min-cluster-size 20"""
+    parser.set_defaults(run=deferred(".search.hdbscan:run"))
+    options.add_data(parser, [metric for metric in METRICS if metric != "dot"])
+    parser.add_argument(
+        "--min-cluster-size",
+        type=positive,
+        default=5,
+        metavar="N",
+        help="the fewest rows in a cluster (default: 5)",
+    )
+    parser.add_argument(
+        "--min-samples",
+        type=positive,
+        metavar="N",
+        help="the nearest rows that set a row's density, itself included (default: "
+        "--min-cluster-size)",
+    )
+    parser.add_argument(
+        "--selection",
+        choices=("eom", "leaf"),
+        default="eom",
+        help="keep the most stable clusters, or the smallest (default: eom)",
+    )
+    parser.add_argument(
+        "--epsilon",
+        type=options.finite,
+        default=0.0,
+        metavar="E",
+        help="merge clusters that are closer than this (default: 0)",
+    )
+    parser.add_argument(
+        "--allow-single-cluster", action="store_true", help="let all the rows be one cluster"
+    )
+    options.add_output(parser)
+    _add_plot(parser)
+
+
+def kmeans(parser: argparse.ArgumentParser) -> None:
+    """Make `parser` the ``kmeans`` command."""
+    parser.description = (
+        "Share rows among k centres, giving each row exactly its nearest. The result has the\n"
+        "columns row, cluster and distance, and an .npz file has the centres too. Under cosine,\n"
+        "the rows are first scaled to length 1."
+    )
+    parser.epilog = """examples:
+  halftile kmeans points.csv -k 8 --plot clusters.png -o clusters.csv
+  halftile kmeans docs.parquet --id-column url --metric cosine -k 1000 -o clusters.npz"""
+    parser.set_defaults(run=deferred(".search.kmeans:run"))
+    options.add_data(parser, ["euclidean", "cosine"])
+    parser.add_argument("-k", type=positive, default=8, help="clusters (default: 8)")
+    parser.add_argument(
+        "--n-init", type=positive, default=1, metavar="N", help="keep the best of N runs"
+    )
+    parser.add_argument(
+        "--max-iter",
+        type=positive,
+        default=300,
+        metavar="N",
+        help="the most iterations in a run (default: 300)",
+    )
+    parser.add_argument(
+        "--seed", type=int, default=0, metavar="N", help="for the first centres (default: 0)"
+    )
+    options.add_output(parser)
+    _add_plot(parser)
+
+
+def _add_plot(parser: argparse.ArgumentParser, default: str = "NAME-clusters.png") -> None:
     parser.add_argument(
         "--plot",
         nargs="?",
         const="",
         metavar="FILE",
-        help="draw to a .png, .svg or .pdf file (default: NAME-clusters.png, or without --eps "
-        "NAME-k-distance.png)",
+        help=f"draw to a .png, .svg or .pdf file (default: {default})",
     )
 
 

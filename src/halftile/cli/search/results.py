@@ -7,7 +7,6 @@ import numpy as np
 from halftile.arrays import Array
 from halftile.cli.readers.vectors import Labels
 from halftile.cli.writers import Field, Result
-from halftile.search.dbscan import Clusters
 from halftile.search.results import Neighbors, Pairs, RadiusNeighbors
 
 
@@ -52,14 +51,14 @@ def of_groups(rows: Array, groups: Array, keep: Array, data: Labels) -> Result:
     return Result(len(rows), fields, arrays)
 
 
-def of_clusters(found: Clusters, data: Labels) -> Result:
-    """One row for each row of the data."""
+def of_clusters(arrays: dict[str, Array], columns: dict[str, Array], data: Labels) -> Result:
+    """One row for each row of the data: its entry in ``arrays["labels"]``, then the `columns`."""
     fields = [
         *_rows("row", "", lambda rows: rows, data),
-        Field("cluster", found.labels.take),
-        Field("core", found.core.view(np.int8).take),
+        Field("cluster", arrays["labels"].take),
+        *(Field(title, values.take) for title, values in columns.items()),
     ]
-    return Result(len(found.labels), fields, [*found._asdict().items(), *_arrays(data)])
+    return Result(len(arrays["labels"]), fields, [*arrays.items(), *_arrays(data)])
 
 
 def _rows(
