@@ -78,7 +78,6 @@ def random_tokens(count, seed=0):
 
 def make_draft(model):
     """Make the copies for speculation now, where the model would wait until it had earned them."""
-    copies = model._engine.speculator.copies
-    while copies.draft is None:
-        copies.invest(saved=1e6, step_seconds=0, threads=2)
+    while model._engine.speculator.copies.make_next(threads=2):
+        pass
     return model

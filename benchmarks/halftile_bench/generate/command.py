@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -38,6 +37,9 @@ _LABELS = {contender.name: contender.label for contender in CONTENDERS}
 _LOSSLESS = ("halftile-plain", ["llama-bf16", "torch"])
 _INT8 = ("halftile-int8-plain", ["llama-q8_0"])
 _SPECULATING = [("halftile", ["llama-q8_0"]), ("halftile", ["halftile-plain"])]
+
+
+Work = tuple[float, float]  # tokens, and their seconds
 
 
 @dataclass(frozen=True)
@@ -129,15 +131,18 @@ class Suites:
     def batch(self) -> None:
         lanes, prompts = self._lanes(*_PLAIN), [self._random(8, seed) for seed in range(8)]
         one, eight = (
-            self._race("batch", [Continuation(self._source, some, self._sizes.new)], lanes)
+            self._race("batch", Continuation(self._source, some, self._sizes.new), lanes)
             for some in ((prompts[0],), tuple(prompts))
         )
-        gains = {name: eight[name] / one[name] for name in one if name in eight}
+        gains = {name: _speed(eight[name]) / _speed(one[name]) for name in one if name in eight}
         _print(
             "Batch",
             f"Tokens a second in all, for {self._sizes.new} after each prompt of 8.",
             ["One prompt", "Eight prompts", "Gain"],
-            {n: [figure(one[n]), figure(eight[n]), f"{gain:.2f}×"] for n, gain in gains.items()},
+            {
+                n: [figure(_speed(one[n])), figure(_speed(eight[n])), f"{gain:.2f}×"]
+                for n, gain in gains.items()
+            },
         )
         for name, gain in gains.items():
             self._run.summarise(f"Eight prompts over one: {_LABELS[name]}", max, [gain])
@@ -148,19 +153,21 @@ class Suites:
         starts: dict[str, list[start.Start]] = {name: [] for name in names}
         for _ in range(min(self._run.schedule.rounds, 3)):
             for name in names:
-                new = 2 if name == "torch" else self._sizes.new
+                new = 4 if name == "torch" else self._sizes.new
                 starts[name].append(start.measure(name, self._source.checkpoint, prompt, new))
         best = {name: min(each, key=lambda s: s.seconds) for name, each in starts.items()}
         stored = self._checkpoint.tensors().nbytes
         self._run.record("start", stored=stored, starts={n: asdict(s) for n, s in best.items()})
         _print(
             "Start",
-            "From a new process to its first token, with the files cached, and the process's peak "
-            f"memory by the end of an answer. The checkpoint has {megabytes(stored)} MB.",
-            ["Seconds", "Peak MB", "Of which imports", "Peak over checkpoint"],
+            "From a new process to its first token, with the files cached; the speed of its first "
+            "answer; and its peak memory, with the copies for speculation. The checkpoint has "
+            f"{megabytes(stored)} MB.",
+            ["Seconds", "Tokens/s", "Peak MB", "Of which imports", "Peak over checkpoint"],
             {
                 name: [
                     figure(s.seconds),
+                    figure(max(each.answer_rate for each in starts[name])),
                     *map(megabytes, (s.peak_bytes, s.imported_bytes)),
                     f"{s.peak_bytes / stored:.2f}×",
                 ]
@@ -175,15 +182,17 @@ class Suites:
 
         def measure_ceiling(_: float) -> None:
             if suite != "prompt" and (size := next(filter(None, sizes.values()), None)):
-                bandwidths.append(ceilings.memory(size, 0.05))
+                bandwidths.append(ceilings.memory(size, 0.1))
 
-        speeds = self._race(suite, jobs, lanes, measure_ceiling)
+        each = [self._race(suite, job, lanes, measure_ceiling) for job in jobs]
+        names = [name for name in names if all(name in work for work in each)]
+        speeds = {name: _speed(*(work[name] for work in each)) for name in names}
         rows = {name: [figure(speed)] for name, speed in speeds.items()}
         if bandwidths:
-            ceiling = median(bandwidths)
+            ceiling = max(bandwidths)
             cached = self._cached_bytes(len(jobs[0].prompts[0]) + jobs[0].new // 2)
             caption += (
-                f" The ceiling is {figure(ceiling / 1e9)} GB/s, read from a buffer of the model's "
+                f" The ceiling is {figure(ceiling / 1e9)} GB/s, the best read from a buffer of the model's "
                 "size. The share counts a step's weights, keys and values once for each token, so "
                 "speculation can pass it."
             )
@@ -197,28 +206,24 @@ class Suites:
             if ours in speeds and rival:
                 work = f"{suite.capitalize()}: {_LABELS[ours]} vs {_LABELS[rival]}"
                 self._run.summarise(work, max, [speeds[ours] / speeds[rival]])
+                ratios = [_speed(w[ours]) / _speed(w[rival]) for w in each if len(each) > 1]
+                self._run.summarise(f"{work}: worst prompt", min, ratios)
 
     def _race(
         self,
         suite: str,
-        jobs: list[Continuation],
+        job: Continuation,
         lanes: list[Lane],
         after_round: Callable[[float], None] = lambda _: None,
-    ) -> dict[str, float]:
-        """Each contender's tokens a second over all the jobs, if it did them all."""
-        totals = {lane.contender.name: np.zeros(2) for lane in lanes}
-        for job in jobs:
-            outcomes = race(job, lanes, self._run.schedule, after_round)
-            read = len(job.prompts[0]) if job.fresh else None
-            work = f"{suite}, {len(job.prompts)} × {len(job.prompts[0])} + {job.new} tokens"
-            self._run.record(suite, outcomes, tokens=read or job.new * len(job.prompts), work=work)
-            for name, outcome in outcomes.items():
-                if outcome.failure:
-                    totals.pop(name, None)
-                    self._run.status |= name.startswith("halftile")
-                elif name in totals:
-                    totals[name] += read or outcome.checks["tokens"], outcome.seconds
-        return {name: tokens / seconds for name, (tokens, seconds) in totals.items()}
+    ) -> dict[str, Work]:
+        outcomes = race(job, lanes, self._run.schedule, after_round)
+        read = len(job.prompts[0]) if job.fresh else None
+        work = f"{suite}, {len(job.prompts)} × ({len(job.prompts[0])} + {job.new}) tokens"
+        self._run.record(suite, outcomes, tokens=read or job.new * len(job.prompts), work=work)
+        if any(o.failure and name.startswith("halftile") for name, o in outcomes.items()):
+            self._run.status = 1
+        done = {name: outcome for name, outcome in outcomes.items() if not outcome.failure}
+        return {name: (read or o.checks["tokens"], o.seconds) for name, o in done.items()}
 
     def _lanes(self, *names: str) -> list[Lane]:
         return [n for n in self._run.lanes(names, Continuation) if n.contender.name in names]
@@ -244,6 +249,10 @@ class Suites:
     def _cached_bytes(self, positions: int) -> int:
         seen = sum(min(window or positions, positions) for window in self._model.windows)
         return seen * self._model.kv_heads * self._model.head_size * 4
+
+
+def _speed(*works: Work) -> float:
+    return sum(tokens for tokens, _ in works) / sum(seconds for _, seconds in works)
 
 
 def _messages(text: str) -> list[dict[str, str]]:

@@ -26,10 +26,15 @@ class Halftile:
     settings: tuple[str, ...] = ("generate",)
 
     def __init__(self, source: Source, quantize: str | None, speculate: bool) -> None:
+        import halftile as ht
         from halftile.models import LanguageModel
 
         self._model = LanguageModel.load(source.checkpoint, quantize=quantize)
         self._speculate, self.nbytes = speculate, self._model.nbytes
+        # As in a process that has run for a while. The start suite times the first answer.
+        copies = self._model._engine.speculator.copies
+        while speculate and copies.make_next(ht.get_config()["threads"]):
+            pass
 
     def generate(self, prompts: Prompts, new: int, may_end: bool, setting: str) -> Prompts:
         least = 0 if may_end else new

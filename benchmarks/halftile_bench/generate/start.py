@@ -42,13 +42,18 @@ def peak():
 generate(1)
 first = time.time()
 generate(new)
-print(json.dumps([first, before, peak()]))
+answer = time.time() - first
+if name == "halftile":  # it would make its copies sooner or later
+    while model._engine.speculator.copies.make_next(1):
+        pass
+print(json.dumps([first, answer, before, peak()]))
 """
 
 
 @dataclass(frozen=True)
 class Start:
     seconds: float
+    answer_rate: float  # tokens a second
     imported_bytes: int
     peak_bytes: int
 
@@ -64,5 +69,5 @@ def measure(name: str, source: str, prompt: object, new: int) -> Start:
     )
     if done.returncode:
         raise CommandError(f"{name} failed to start: {done.stderr.strip().splitlines()[-1:]}")
-    first, imported, peak = json.loads(done.stdout.splitlines()[-1])
-    return Start(first - began, imported, peak)
+    first, answer, imported, peak = json.loads(done.stdout.splitlines()[-1])
+    return Start(first - began, new / answer, imported, peak)

@@ -1,5 +1,6 @@
 """The 4-bit copies that speculation uses. Making them is paid for out of the time that it saves."""
 
+import math
 import threading
 import time
 
@@ -42,10 +43,8 @@ class Copies:
             self._savings += saved
             if self._savings >= _STEPS_TO_MAKE * step_seconds * self._next_share():
                 start = time.perf_counter()
-                self._make_next(threads)
-                self._savings -= time.perf_counter() - start
-        except MemoryError:
-            self._savings = -float("inf")
+                made = self.make_next(threads)
+                self._savings -= time.perf_counter() - start if made else math.inf
         finally:
             self._lock.release()
 
@@ -53,13 +52,20 @@ class Copies:
         layers = self.model.layer_bytes / self.model.nbytes
         return 1 - layers if self._unfinished is None else layers / self.model.layers
 
-    def _make_next(self, threads: int) -> None:
-        if self._unfinished is None:
-            if system.available_memory() < self.model.nbytes:  # the copies take up to half that
-                raise MemoryError
-            self.model = self._unfinished = self.model.with_search(threads)
-            return
-        self._unfinished = self._unfinished.with_draft_layer(self._layers_made, threads)
-        self._layers_made += 1
-        if self._layers_made == self.model.layers:
-            self.draft = self._unfinished
+    def make_next(self, threads: int) -> bool:
+        """Make one more part, unless all are made or memory is short."""
+        try:
+            if self._unfinished is None:
+                if system.available_memory() < self.model.nbytes:  # the copies take up to half
+                    return False
+                self.model = self._unfinished = self.model.with_search(threads)
+            elif self.draft is None:
+                self._unfinished = self._unfinished.with_draft_layer(self._layers_made, threads)
+                self._layers_made += 1
+                if self._layers_made == self.model.layers:
+                    self.draft = self._unfinished
+            else:
+                return False
+        except MemoryError:
+            return False
+        return True
