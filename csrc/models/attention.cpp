@@ -145,6 +145,13 @@ void Attention::attend(std::span<const Query> queries, char* const* spans, Size 
   const auto [first, end] = spans_seen(queries);
   const Size stride = part_bytes(std::ssize(queries));
   char* const parts = scratch.parts_.reserve((end - first) * stride);
+  // Most likely another core touched these last, and each would otherwise be waited for in turn.
+  for (const Query& query : queries) {
+    for (Size i = 0; i < head_size_; i += kCacheLine / 4)
+      __builtin_prefetch(query.vector + i, 0, 2);
+    for (Size i = 0; i < head_size_ * size_of(out_); i += kCacheLine)
+      __builtin_prefetch(query.out + i, 1, 2);
+  }
   for (Size i = first; i < end; ++i) {
     attend_span(queries, i, spans[i] + offset, parts + (i - first) * stride, scratch);
   }

@@ -17,16 +17,18 @@ class Copies:
     ----------
     model : _core.Decoder
         The real model, which searches its output layer once it can.
-    draft : _core.Decoder or None
     """
 
     def __init__(self, model: _core.Decoder) -> None:
         self.model = model
-        self.draft: _core.Decoder | None = None
         self._unfinished: _core.Decoder | None = None
         self._layers_made = 0
         self._savings = 0.0  # seconds
         self._lock = threading.Lock()
+
+    @property
+    def draft(self) -> _core.Decoder | None:
+        return self._unfinished if self._layers_made == self.model.layers else None
 
     @property
     def nbytes(self) -> int:
@@ -62,8 +64,6 @@ class Copies:
             elif self.draft is None:
                 self._unfinished = self._unfinished.with_draft_layer(self._layers_made, threads)
                 self._layers_made += 1
-                if self._layers_made == self.model.layers:
-                    self.draft = self._unfinished
             else:
                 return False
         except MemoryError:

@@ -21,7 +21,7 @@ def read_json(path: Path) -> Any:
 
 
 class Fields:
-    """A JSON object. `defaults` stand in for missing keys, and null is the same as no value."""
+    """A JSON object. `defaults` stand in for missing keys, but not for those that are null."""
 
     def __init__(self, values: Any, source: str, defaults: Mapping[str, Any] | None = None) -> None:
         if not isinstance(values, dict):

@@ -1,6 +1,7 @@
 """A prompt in any of its three forms, as checked token numbers."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -32,10 +33,12 @@ class Prompts:
 
     def special_tokens(self, strings: Sequence[str]) -> list[int]:
         """The numbers of those strings that are special tokens, which leave no text."""
-        if not strings or self.tokenizer is None:
-            return []
-        added = self.tokenizer.get_added_tokens_decoder().items()
-        return [n for n, t in added if t.special and t.content in strings and n < self.vocabulary]
+        return [self._special[string] for string in strings if string in self._special]
+
+    @cached_property
+    def _special(self) -> dict[str, int]:
+        added = self.tokenizer.get_added_tokens_decoder() if self.tokenizer else {}
+        return {t.content: n for n, t in added.items() if t.special and n < self.vocabulary}
 
     def require_tokenizer(self, what: str) -> None:
         if self.tokenizer is None:
