@@ -20,6 +20,11 @@ Row = dict[str, Any]
 _STYLES = {
     "halftile": ("halftile", BLUE),
     "halftile-float32": ("halftile float32", "#6aaef0"),
+    "halftile-plain": ("halftile, speculate=False", "#6aaef0"),
+    "halftile-int8": ("halftile int8", "#1f4f8f"),
+    "halftile-int8-plain": ("halftile int8, speculate=False", "#9ccbf7"),
+    "llama-bf16": ("llama.cpp BF16", ORANGE),
+    "llama-q8_0": ("llama.cpp Q8_0", "#5a9e6f"),
     "numpy": ("NumPy float32", ORANGE),
     "torch": ("PyTorch", "#c8553d"),
     "torch-f32": ("PyTorch float32", "#8a6fb0"),
