@@ -51,7 +51,6 @@ void make_decoder(Decoder* self, SharedWeight embeddings, const nb::list& layers
                        .frequencies = {floats_of(frequencies, head_size / 2),
                                        floats_of(sliding_frequencies, head_size / 2)},
                        .may_round = may_round,
-                       .row_terms = 2,
                        .settings = settings};
   const Size width = embeddings->cols();
   require(output->rows() == embeddings->rows() && output->cols() == width && layers.size() > 0,

@@ -17,6 +17,13 @@ Dtype left_type(const PackedWeight& weight, const Multiplier& kernel) {
   return weight.scales().empty() ? kernel.a : Dtype::float32;
 }
 
+// Against int8 weights, a row in one term costs half as much as in two. Most products can afford
+// that. The others feed the cache or the logits, or read the feed-forward layer's large outliers.
+Problem in_one_term(Problem problem) {
+  problem.row_terms = 1;
+  return problem;
+}
+
 Size total(std::span<const Feed> feeds, auto count) {
   Size sum = 0;
   for (const Feed& feed : feeds) sum += std::invoke(count, feed);
@@ -27,7 +34,7 @@ Size total(std::span<const Feed> feeds, auto count) {
 class Pass : public ModelPass {
  public:
   Pass(const Decoder& model, std::span<const Feed> feeds, Executor& executor, StepLog* log)
-      : ModelPass(total(feeds, &Feed::count), model.config.settings, model.config.row_terms,
+      : ModelPass(total(feeds, &Feed::count), model.config.settings, model.config.is_draft ? 1 : 2,
                   executor, log),
         model_(model),
         config_(model.config),
@@ -59,7 +66,7 @@ class Pass : public ModelPass {
       attend(layer, index, last);
       if (last) keep_outputs();
       if (rows_ == 0) return;
-      add_to_stream(product(attended_, layer.o, stream_), layer.after_attention_norm);
+      add_to_stream(in_one_term(product(attended_, layer.o, stream_)), layer.after_attention_norm);
 
       normalise(layer.feed_forward_norm, normed_);
       gate(layer);
@@ -149,7 +156,7 @@ class Pass : public ModelPass {
 
   void gate(const DecoderLayer& layer) {
     if (layer.up.bias.empty()) {
-      Problem problem = product(normed_, layer.gate, hidden_);
+      Problem problem = in_one_term(product(normed_, layer.gate, hidden_));
       problem.b[problem.operands++] = layer.up.weight->operand();
       problem.activation = config_.activation;
       return run(problem);
@@ -301,7 +308,6 @@ Decoder Decoder::with_search(Executor& executor) const {
 Decoder Decoder::with_draft_layer(Size index, Executor& executor) const {
   DecoderConfig own_config = config;
   own_config.is_draft = true;
-  own_config.row_terms = 1;
   std::vector<DecoderLayer> own_layers = layers;
   Buffer buffer;
   for (const auto projection : DecoderLayer::kProjections) {

@@ -36,7 +36,6 @@ struct DecoderConfig {
   std::vector<float> frequencies[2];
 
   bool may_round;  // whether activations, keys and values may be BF16
-  int row_terms;   // see Problem
   Settings settings;
   bool is_draft = false;
 };
