@@ -192,9 +192,9 @@ class Suites:
             ceiling = max(bandwidths)
             cached = self._cached_bytes(len(jobs[0].prompts[0]) + jobs[0].new // 2)
             caption += (
-                f" The ceiling is {figure(ceiling / 1e9)} GB/s, the best read from a buffer of the model's "
-                "size. The share counts a step's weights, keys and values once for each token, so "
-                "speculation can pass it."
+                f" The ceiling is {figure(ceiling / 1e9)} GB/s, the best read from a buffer of "
+                "the first row's size. The share counts a step's weights, keys and values once for "
+                "each token, so speculation can pass it."
             )
             for name, speed in speeds.items():
                 share = speed * (sizes[name] + cached) / ceiling
