@@ -76,7 +76,7 @@ TEST_CASE("part of a register file is not enough") {
   for (int bit : {17, 18}) CHECK(!(with_every_flag(kTiles ^ 1 << bit).usable & feature::amx_tile));
 }
 
-TEST_CASE("an fallback_reason names what is missing, and who withholds it") {
+TEST_CASE("a fallback reason names what is missing, and who withholds it") {
   const Cpu without_fma = Cpu::from_x86({.leaf7_ebx = 0x20, .xcr0 = kYmm}, never_asked);
   CHECK(without_fma.fallback_reason(0) == "");
   CHECK(without_fma.fallback_reason(feature::avx2) == "");
