@@ -9,7 +9,7 @@
 namespace halftile {
 namespace {
 
-constexpr Size kHugePage = 2 << 20;
+constexpr Size kHugePage = Buffer::kHugePage;
 constexpr std::align_val_t kAlignment{kCacheLine};
 
 Size whole_pages(Size bytes) { return round_up(bytes, sysconf(_SC_PAGESIZE)); }

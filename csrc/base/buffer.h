@@ -10,6 +10,8 @@ namespace halftile {
 
 class Buffer {
  public:
+  static constexpr Size kHugePage = 2 << 20;
+
   Buffer() = default;
   explicit Buffer(Size bytes);  // uninitialised; throws std::bad_alloc
   Buffer(Buffer&& other) noexcept { swap(other); }

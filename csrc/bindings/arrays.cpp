@@ -1,8 +1,12 @@
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/vector.h>
+
+#include <sys/mman.h>
 
 #include <vector>
 
+#include "base/buffer.h"
 #include "bindings/views.h"
 
 #define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
@@ -51,7 +55,34 @@ nb::object bfloat16_bits(nb::ndarray<nb::device::cpu, Access...> tensor) {
       .cast();
 }
 
+// NumPy aligns to 16 bytes. Rows that straddle cache lines cost a tile unit a tenth of its speed as
+// a result, and a copy as the next product's operand.
+constexpr Size kLeastAlignedItems = 1 << 14;
+
+PyObject* aligned_handler() {
+  static PyDataMem_Handler handler{"halftile_aligned", 1, {
+      .ctx = nullptr,
+      .malloc = [](void*, std::size_t bytes) { return allocate_result(bytes); },
+      .calloc = [](void*, std::size_t count, std::size_t bytes) { return std::calloc(count, bytes); },
+      .realloc = [](void*, void* memory, std::size_t bytes) { return std::realloc(memory, bytes); },
+      .free = [](void*, void* memory, std::size_t) { std::free(memory); }}};
+  static PyObject* const capsule = PyCapsule_New(&handler, "mem_handler", nullptr);
+  return capsule;
+}
+
 }  // namespace
+
+void* allocate_result(std::size_t bytes) {
+  void* memory = nullptr;
+  if (posix_memalign(&memory, kCacheLine, bytes) != 0) return nullptr;
+#if defined(MADV_HUGEPAGE)
+  if (bytes >= 2 * Buffer::kHugePage) {  // as NumPy does
+    const Size lead = -reinterpret_cast<std::uintptr_t>(memory) % Buffer::kHugePage;
+    madvise(static_cast<char*>(memory) + lead, bytes - lead, MADV_HUGEPAGE);
+  }
+#endif
+  return memory;
+}
 
 void require(bool condition, const char* what) {
   if (!condition) throw std::invalid_argument(std::string("halftile's core expected ") + what);
@@ -97,7 +128,10 @@ std::optional<View> view_of_array(nb::handle object) {
 
 std::pair<nb::object, View> new_array(std::span<const Size> shape, Dtype dtype) {
   const int type = dtype == Dtype::float32 ? NPY_FLOAT32 : bfloat16_number;
+  const bool large = PyArray_OverflowMultiplyList(shape.data(), shape.size()) >= kLeastAlignedItems;
+  const nb::object usual = nb::steal(large ? PyDataMem_SetHandler(aligned_handler()) : nullptr);
   nb::object array = nb::steal(PyArray_SimpleNew(shape.size(), shape.data(), type));
+  if (const nb::error_scope pending; usual) Py_XDECREF(PyDataMem_SetHandler(usual.ptr()));
   if (!array) throw nb::python_error();
   return {array, {Array(array), dtype, false}};
 }
@@ -108,6 +142,9 @@ void bind_arrays(nb::module_& module) {
   bfloat16_number =
       nb::cast<int>(nb::module_::import_("numpy").attr("dtype")(bfloat16).attr("num"));
 
+  module.def("empty", [](const std::vector<Size>& shape, bool narrow) {
+    return new_array(shape, narrow ? Dtype::bfloat16 : Dtype::float32).first;
+  });
   module.def("bfloat16_bits", bfloat16_bits<>).def("bfloat16_bits", bfloat16_bits<nb::ro>);
 }
 

@@ -104,8 +104,8 @@ std::pair<nb::object, View> new_tensor(std::span<const Size> shape, Dtype dtype)
   for (const Size size : shape) {
     if (__builtin_mul_overflow(bytes, size, &bytes)) throw std::bad_alloc();
   }
-  void* memory = nullptr;
-  if (posix_memalign(&memory, alignof(Result), sizeof(Result) + bytes) != 0) throw std::bad_alloc();
+  void* const memory = allocate_result(sizeof(Result) + bytes);
+  if (!memory) throw std::bad_alloc();
   auto* result = new (memory) Result;
   const int ndim = shape.size();
   for (Size i = ndim - 1, count = 1; i >= 0; count *= shape[i--]) {

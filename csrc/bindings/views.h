@@ -26,6 +26,9 @@ inline std::optional<View> view_of(nb::handle object) {
   return view ? view : view_of_tensor(object);
 }
 
+// Memory on a cache line, for `free` to release. Null if there is none.
+void* allocate_result(std::size_t bytes);
+
 // Each makes a C-contiguous object, and a view of it.
 std::pair<nb::object, View> new_array(std::span<const Size> shape, Dtype dtype);
 std::pair<nb::object, View> new_tensor(std::span<const Size> shape,

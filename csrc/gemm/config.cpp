@@ -40,7 +40,7 @@ std::vector<GemmConfig> for_tiles(const MatmulKernel& kernel, Form form, Size m,
             {tall, 128, kc},
             {tall / 2, 256, kc, Order::panels_outer, Split::rows}};
   }
-  const Size resident = rows_in(caches.l2 * 5 / 8, k);
+  const Size resident = rows_in(caches.l2 * 7 / 16, k);
   const Split own = m >= 256 && n <= 4 * m ? Split::rows : Split::columns;
   const Split other = own == Split::rows ? Split::columns : Split::rows;
   std::vector<GemmConfig> configs = {
@@ -48,7 +48,7 @@ std::vector<GemmConfig> for_tiles(const MatmulKernel& kernel, Form form, Size m,
       {tall, 768, kc},
       {tall / 2, 512, kc},
       {resident, 64, kc, Order::panels_outer, other},
-      {rows_in(caches.l2 / 3, k), 128, kc, Order::panels_outer, own}};
+      {rows_in(caches.l2 * 11 / 16, k), 128, kc, Order::panels_outer, own}};
   if (resident < std::min<Size>(m, 128)) std::swap(configs[0], configs[1]);
   return configs;
 }

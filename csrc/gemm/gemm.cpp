@@ -50,6 +50,11 @@ Size padded_stride(Size bytes) {
   return bytes <= 512 ? bytes : round_up(bytes, kCacheLine) | kCacheLine;
 }
 
+// For what must stay in L2. Small pages lie anywhere, and would crowd some of its sets.
+char* in_huge_pages(Buffer& buffer, Size bytes) {
+  return buffer.reserve(bytes > caches.l2 / 4 ? round_up(bytes, Buffer::kHugePage) : bytes);
+}
+
 // What the tasks of one product share.
 struct Call {
   const Problem& problem;
@@ -120,7 +125,7 @@ Source Task::left_slice(Size k, Size depth) {
 
   const Size stride = padded_stride(grid_.kc() * item), bytes = grid_.max_rows() * stride;
   const Size slices = grid_.keeps_a() ? ceil_div(p_.k(), grid_.kc()) : 1;
-  char* to = scratch_.a.reserve(slices * bytes) + k / grid_.kc() % slices * bytes;
+  char* to = in_huge_pages(scratch_.a, slices * bytes) + k / grid_.kc() % slices * bytes;
   if (scratch_.kept_a != a_) {
     scratch_.kept_a = {};
     copy_rows(a, kernel_.a, to, stride, *kernel_.routines);
@@ -136,7 +141,7 @@ Source Task::left_slice(Size k, Size depth) {
 Source Task::quantized_slice(Size k) {
   const Size stride = padded_stride(round_up(p_.k(), kRotationBlock)),
              count = grid_.max_rows() * p_.terms();
-  char* const codes = scratch_.a.reserve(count * stride);
+  char* const codes = in_huge_pages(scratch_.a, count * stride);
   if (scratch_.kept_a != a_) {
     quantize_rows(rows(0, p_.k()), p_.terms(), kernel_, {codes, stride},
                   scratch_.row_scales.reserve<RowScale>(count), scratch_.rotated);
@@ -153,7 +158,7 @@ Source Task::right_slice(int operand, Size k, Size depth) {
   const Size stride = Layout::of(kernel_).panel_bytes(grid_.kc()) + kCacheLine;
   const Size bytes = grid_.max_cols() / kernel_.nr * stride;
   const Size slices = grid_.keeps_b() ? ceil_div(p_.k(), grid_.kc()) : 1;
-  char* to = scratch_.b[operand].reserve(slices * bytes) + k / grid_.kc() % slices * bytes;
+  char* to = in_huge_pages(scratch_.b[operand], slices * bytes) + k / grid_.kc() % slices * bytes;
   if (scratch_.kept_b != b_) {
     scratch_.kept_b = {};
     Matrix plain = b.plain.block(block_.col, k, block_.cols, depth);
@@ -184,14 +189,14 @@ void Task::run(const Worker& worker) {
     if (p_.k() == 0) std::memset(sums[i].data, 0, height * sums_stride);
   }
   if (p_.is_quantized()) quantized_slice(0);
-  const BlockEpilogue epilogue{p_, *kernel_.routines, block_, sums[0],
-                               p_.is_quantized() ? scratch_.row_scales.data<RowScale>() : nullptr};
+  const RowScale* const row_scales = p_.is_quantized() ? scratch_.row_scales.data<RowScale>() : nullptr;
+  const Source all_sums[] = {{sums[0].data, sums_stride}, {sums[1].data, sums_stride}};
 
   const bool on_the_side =
       loads_tiles(kernel_) && !call_.foreign && height > kernel_.mr && p_.k() > 0;
   const bool far =
       p_.k() > grid_.kc() && (sums_bytes * p_.operands > caches.l2 / 4 || !grid_.keeps_a());
-  TileSideWork side_work(epilogue, far);
+  TileSideWork side_work(p_, *kernel_.routines, block_, all_sums[0], row_scales, far);
   // With nothing left to do to them, the last slice's sums go straight to the result.
   const bool direct = p_.out_dtype == Dtype::float32 && p_.operands == 1 && p_.scale == 1 &&
                       !p_.bias && p_.activation == Activation::none && !p_.residual.data &&
@@ -213,13 +218,13 @@ void Task::run(const Worker& worker) {
       side_work.rows_ahead = {{next.data, next.row_stride},
                               next.rows,
                               next.cols * size_of(next.dtype),
-                              p_.operands * panels * ceil_div(height, kernel_.mr) * steps};
+                              p_.operands * panels * ceil_div(height, kernel_.mr) * side_work.start_slice(false, steps)};
     }
     for (int i = 0; i < p_.operands; ++i) {
       const Source b = right_slice(i, k, depth);
       const Target c = direct && last ? p_.out_at(block_) : sums[i];
       const Panels* const stored = p_.b[i].panels;
-      side_work.start_slice(last && i + 1 == p_.operands, steps);
+      if (on_the_side) side_work.start_slice(last && i + 1 == p_.operands, steps);
       loops.multiply(
           {.whole = {.rows = static_cast<int>(height),
                      .panels = static_cast<int>(panels),
@@ -245,7 +250,7 @@ void Task::run(const Worker& worker) {
   if (on_the_side) {
     side_work.flush();
   } else if (!direct) {
-    epilogue.finish(0, height, 0, block_.cols, sums[p_.operands - 1]);
+    p_.finish(block_, all_sums, row_scales, *kernel_.routines);
   }
   stopwatch_.lap(&Zones::multiply);
   if (grid_.keeps_a()) scratch_.kept_a = a_;

@@ -56,12 +56,9 @@ void pack_ragged(const Matrix& block, const Multiplier& kernel, char* to, Size p
   }
 }
 
-template <class T>
-void unpack_row(const char* column, Size cols, Size nr, char* to) {
-  constexpr Size kPerWord = 4 / sizeof(T);
-  for (Size k = 0; k < cols; ++k) {
-    store(to + k * sizeof(T), load<T>(column + k / kPerWord * nr * 4 + k % kPerWord * sizeof(T)));
-  }
+void unpack_row(const char* column, Size bytes, Size nr, char* to) {
+  for (; bytes >= 4; bytes -= 4, column += 4 * nr, to += 4) std::memcpy(to, column, 4);
+  if (bytes > 0) std::memcpy(to, column, bytes);
 }
 
 }  // namespace
@@ -144,9 +141,6 @@ CompressedPanels Panels::compressed_at(Size n, Size k, Size count, const Escape*
 
 void Panels::unpack_rows(Size first, Size count, char* to, Buffer& scratch) const {
   const Size nr = layout_.nr, item = size_of(layout_.dtype);
-  const auto unpack_one = item == 4   ? unpack_row<float>
-                          : item == 2 ? unpack_row<std::uint16_t>
-                                      : unpack_row<std::uint8_t>;
   const char* panel = nullptr;
   for (Size n = first; n < first + count; ++n, to += cols_ * item) {
     if (n == first || n % nr == 0) {
@@ -159,7 +153,7 @@ void Panels::unpack_rows(Size first, Size count, char* to, Buffer& scratch) cons
         source.decode(source, 0, 0, units, scratch.data());
       }
     }
-    unpack_one(panel + n % nr * 4, cols_, nr, to);
+    unpack_row(panel + n % nr * 4, cols_ * item, nr, to);
   }
 }
 

@@ -95,6 +95,15 @@ std::vector<Backend> backends_for(const Key& key, double tuned_work, Choice& cho
   return backends;
 }
 
+// With a few rows of bytes, vectors keep up with memory and start sooner than tiles. Integer sums are
+// exact, so the bits are the same.
+void prefer_vectors(const Key& key, Choice& choice) {
+  const Multiplier& tiles = *choice.kernel;
+  if (tiles.b != Dtype::int8 || !loads_tiles(tiles) || key.m * key.terms > 4) return;
+  const Multiplier* vectors = newest_kernel(tiles.a, tiles.b, tiles.level - 1);
+  if (Layout::of(*vectors) == Layout::of(tiles) && vectors->a_levels == tiles.a_levels) choice.kernel = vectors;
+}
+
 std::string name_in_file(const Key& key, const Plan& plan) {
   std::ostringstream name;
   name << name_of(key.settings.backend) << ' ' << plan.choice.kernel->name;
@@ -109,6 +118,7 @@ std::string name_in_file(const Key& key, const Plan& plan) {
 std::shared_ptr<Plan> make_plan(const Key& key, const TuningFile& file) {
   const auto plan = std::make_shared<Plan>();
   plan->choice = choose_kernel(key.a, key.b, key.small, key.settings);
+  prefer_vectors(key, plan->choice);
   const Tuning tuning = key.restart_sums ? Tuning::off : key.settings.tuning;
   const double work = tuning == Tuning::off ? 0 : 1.0 * key.members * key.m * key.n * key.k;
 

@@ -1,5 +1,7 @@
 #include "gemm/problem.h"
 
+#include "gemm/weight.h"
+
 namespace halftile {
 
 Size Problem::members() const {
@@ -34,25 +36,29 @@ void Problem::fold_batch() {
   }
 }
 
-void Problem::finish(const Block& block, Source sums, Source factors,
-                     const MatmulRoutines& routines) const {
+Epilogue Problem::epilogue(const Block& block, const Source (&sums)[2], const RowScale* row_scales) const {
+  const auto scales = [&](int i) { return row_scales && i < operands ? b[i].packed->scales().data() + block.col : nullptr; };
+  return {.cols = block.cols,
+          .sums = sums[0],
+          .scale = scale,
+          .bias = bias ? bias + block.col : nullptr,
+          .activation = activation,
+          .factors = sums[1],
+          .residual = residual.data ? residual.at(block.row, block.col * sizeof(float)) : Source{},
+          .out = out_at(block),
+          .dtype = out_dtype,
+          .terms = row_scales ? row_terms : 0,
+          .row_scales = row_scales,
+          .sum_scales = scales(0),
+          .factor_scales = scales(1)};
+}
+
+void Problem::finish(const Block& block, const Source (&sums)[2], const RowScale* row_scales, const MatmulRoutines& routines) const {
+  Epilogue e = epilogue(block, sums, row_scales);
   // Short rows that lie end to end are finished as one.
-  const bool unbroken = !bias && !residual.data &&
-                        sums.stride == block.cols * size_of(Dtype::float32) &&
-                        out_stride == block.cols * size_of(out_dtype) &&
-                        (!factors.data || factors.stride == sums.stride);
-  routines.finish({
-      .rows = unbroken ? 1 : block.rows,
-      .cols = unbroken ? block.rows * block.cols : block.cols,
-      .sums = sums,
-      .scale = scale,
-      .bias = bias ? bias + block.col : nullptr,
-      .activation = activation,
-      .factors = factors,
-      .residual = residual.data ? residual.at(block.row, block.col * sizeof(float)) : Source{},
-      .out = out_at(block),
-      .dtype = out_dtype,
-  });
+  const bool unbroken = !bias && !residual.data && !row_scales && sums[0].stride == e.cols * size_of(Dtype::float32) && out_stride == e.cols * size_of(out_dtype);
+  if (unbroken) e.cols *= block.rows;
+  routines.finish(e, 0, unbroken ? 1 : block.rows);
 }
 
 }  // namespace halftile

@@ -95,9 +95,10 @@ struct Problem {
     return Target{out + block.out_offset, out_stride}.at(block.row, block.col * size_of(out_dtype));
   }
 
-  // Writes a block of the result from float32 sums. `factors` are the second operand's, or null.
-  void finish(const Block& block, Source sums, Source factors,
-              const MatmulRoutines& routines) const;
+  // What writes a block of the result. `sums` are each operand's, and with quantized weights
+  // `row_scales` are those of the block's terms.
+  Epilogue epilogue(const Block& block, const Source (&sums)[2], const RowScale* row_scales = nullptr) const;
+  void finish(const Block& block, const Source (&sums)[2], const RowScale* row_scales, const MatmulRoutines& routines) const;
 };
 
 }  // namespace halftile

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "gemm/epilogue.h"
+#include "gemm/problem.h"
 
 namespace halftile {
 
@@ -21,13 +21,19 @@ class RowPrefetcher {
         per_step_(ceil_div(rows * ceil_div(bytes, kCacheLine), steps)) {}
 
   void step() {
-    for (Size i = 0; i < per_step_ && rows_ > 0; ++i) {
-      __builtin_prefetch(reinterpret_cast<const void*>(row_ + at_), 0, 2);
-      if ((at_ += kCacheLine) < bytes_) continue;
-      at_ = 0;
-      row_ += stride_;
-      --rows_;
+    if (rows_ == 0) return;
+    std::uintptr_t row = row_;
+    Size at = at_, rows = rows_;
+    for (Size i = per_step_; i > 0 && rows > 0; --i) {
+      __builtin_prefetch(reinterpret_cast<const void*>(row + at), 0, 2);
+      if ((at += kCacheLine) < bytes_) continue;
+      at = 0;
+      row += stride_;
+      --rows;
     }
+    row_ = row;
+    at_ = at;
+    rows_ = rows;
   }
 
  private:
@@ -39,75 +45,75 @@ class TileSideWork : public SideWork {
  public:
   static constexpr Size kSide = 32;  // of a tile of sums
 
-  // `far_sums` says that the block's sums do not all fit in L2.
-  TileSideWork(const BlockEpilogue& epilogue, bool far_sums)
-      : SideWork{[](SideWork* self) { static_cast<TileSideWork*>(self)->take_step(); }},
-        epilogue_(epilogue),
-        far_sums_(far_sums) {}
+  // `first_sums` are the first operand's, and `far` says that they do not all fit in L2.
+  TileSideWork(const Problem& problem, const MatmulRoutines& routines, const Block& block, Source first_sums, const RowScale* row_scales, bool far)
+      : SideWork{[](SideWork* self) { static_cast<TileSideWork*>(self)->take_step(); }, 1},
+        p_(problem), finish_(routines.finish), block_(block), first_sums_(first_sums), row_scales_(row_scales), far_(far) {}
 
-  // In a block's last slice, each tile is finished during the next.
-  void start_slice(bool last, Size steps) {
+  // In a block's last slice, each tile is finished during the next. Returns the turns in a tile.
+  Size start_slice(bool last, Size steps) {
     last_ = last;
-    steps_ = std::max<Size>(steps, 1);
+    period = steps < 4 ? 1 : steps < 8 ? 2 : 3;
+    turns_ = std::max<Size>(period == 1 ? steps : ceil_div(steps - 1, period), 1);
+    rows_per_turn_ = ceil_div(kSide / p_.terms(), turns_);
+    return turns_;
   }
 
-  void before(Tile& tile, Size row, Size col) {
-    constexpr Size kBytes = kSide * sizeof(float);
-    if (far_sums_) sums_ahead_ = {{tile.c + kBytes, tile.c_stride}, tile.rows, kBytes, steps_};
-    if (last_) {
-      // The result's next columns, which will be wanted once the rows have come round again.
-      const Problem& p = epilogue_.problem;
-      const Size bytes = kSide * size_of(p.out_dtype);
-      const Target out =
-          p.out_at(epilogue_.block).at(row / p.terms(), (col / kSide + 1) * bytes + kCacheLine - 1);
-      out_ahead_ = {{out.data, out.stride}, tile.rows / p.terms(), bytes, steps_};
-      tile.c = sums_[turn_ ^= 1];
-      tile.c_stride = kBytes;
-    }
-    tile.side_work = last_ || far_sums_ ? this : nullptr;
+  void before(Tile& tile) {
+    tile.side_work = last_ || far_ ? this : nullptr;
+    if (far_) sums_ahead_ = {{tile.c + kBytes, tile.c_stride}, tile.rows, kBytes, turns_};
+    if (!last_) return;
+    tile.c = sums_[half_ ^= 1];
+    tile.c_stride = kBytes;
   }
 
+  // `row` counts terms, as the kernel does.
   void after(const Tile& tile, Size row, Size col) {
     if (!last_) return;
     flush();
-    pending_ = {
-        row, tile.rows, col, std::min(kSide, epilogue_.block.cols - col), {tile.c, tile.c_stride}};
-    // The first step is left out: the sums are still on their way from the tile unit.
-    rows_per_step_ = round_up(ceil_div(tile.rows, std::max<Size>(steps_ - 1, 1)), 2);
-    waiting_ = true;
+    if (row == 0) {
+      const Block strip{block_, block_.row, block_.rows, block_.col + col, std::min(kSide, block_.cols - col)};
+      epilogue_ = p_.epilogue(strip, {first_sums_.at(0, col * sizeof(float)), {}}, row_scales_);
+      epilogue_.out_ahead = kSide * size_of(p_.out_dtype) + kCacheLine - 1;  // the next strip's
+      done_ = 0;
+    }
+    // As if the strip's sums were all there. Only this tile's rows are read.
+    const auto origin = reinterpret_cast<std::uintptr_t>(tile.c) - row * kBytes;
+    (p_.operands == 1 ? epilogue_.sums : epilogue_.factors) = {reinterpret_cast<const char*>(origin), kBytes};
+    ready_ = (row + tile.rows) >> (p_.terms() - 1);
   }
 
-  void flush() { finish_rows(pending_.rows); }
+  void flush() { finish_rows(ready_ - done_); }
 
   RowPrefetcher rows_ahead;  // of the left operand's next slice
 
  private:
+  static constexpr Size kBytes = kSide * sizeof(float);
+
   void take_step() {
-    if (!std::exchange(waiting_, false)) finish_rows(std::min(rows_per_step_, pending_.rows));
-    out_ahead_.step();
     sums_ahead_.step();
     rows_ahead.step();
+    finish_rows(std::min(rows_per_turn_, ready_ - done_));
   }
 
   void finish_rows(Size count) {
-    if (count == 0) return;
-    epilogue_.finish(pending_.row, count, pending_.col, pending_.cols, pending_.sums);
-    pending_.row += count;
-    pending_.rows -= count;
-    pending_.sums = pending_.sums.at(count, 0);
+    if (count > 0) finish_(epilogue_, std::exchange(done_, done_ + count), count);
   }
 
-  const BlockEpilogue& epilogue_;
-  const bool far_sums_;
-  bool last_ = false, waiting_ = false;
-  int turn_ = 0;
-  Size steps_ = 1, rows_per_step_ = 0;
-  struct {
-    Size row, rows, col, cols;
-    Target sums;
-  } pending_{};
-  RowPrefetcher out_ahead_, sums_ahead_;
-  alignas(kCacheLine) char sums_[2][kSide * kSide * sizeof(float)];
+  const Problem& p_;
+  const decltype(MatmulRoutines::finish) finish_;
+  const Block& block_;
+  const Source first_sums_;
+  const RowScale* const row_scales_;
+  const bool far_;
+
+  bool last_ = false;
+  int half_ = 0;
+  Size turns_ = 1, rows_per_turn_ = 0;
+  Size ready_ = 0, done_ = 0;  // rows of the strip of columns that `epilogue_` is for
+  Epilogue epilogue_;
+  RowPrefetcher sums_ahead_;
+  alignas(kCacheLine) char sums_[2][kSide * kBytes];
 };
 
 }  // namespace halftile

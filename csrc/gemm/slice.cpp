@@ -61,7 +61,7 @@ void SliceLoops::multiply_rows(const Tile& panels, Size col, const Panels* compr
     tile.c = panels.c + row * panels.c_stride;
     tile.c_stride = panels.c_stride;
     if (panels.carry) tile.carry = panels.carry + row * panels.carry_stride;
-    if (side_work) side_work->before(tile, row, col);
+    if (side_work) side_work->before(tile);
     kernel.multiply(tile);
     if (side_work) side_work->after(tile, row, col);
     tile.compressed = nullptr;

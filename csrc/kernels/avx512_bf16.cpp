@@ -2,7 +2,9 @@
 // serves both. The instruction treats subnormal inputs and sums as zero.
 #include "kernels/instruction_set.h"
 #include "kernels/simd/filter_tile.h"
+#include "kernels/simd/matmul_routines.h"
 #include "kernels/simd/matmul_tile.h"
+#include "kernels/simd/model_routines.h"
 
 namespace halftile {
 namespace {
@@ -20,6 +22,8 @@ extern constexpr InstructionSet kAvx512Bf16 = {
     .needs = feature::avx512 | feature::avx512_bf16,
     .matmul = {matmul_kernel<PairProduct, 6, 64, 2>("bf16_6x64_avx512bf16")},
     .filters = {filter_kernel<PairProduct, 6, 64>("bf16_6x64_avx512bf16")},
+    .matmul_routines = &kMatmulRoutines,  // which here round to BF16 in one instruction
+    .model_routines = &kModelRoutines,
 };
 
 }  // namespace halftile

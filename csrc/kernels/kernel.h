@@ -22,6 +22,7 @@ inline constexpr Size kDepthUnit = 64;
 // Other work, for the vector units to do while a tile unit multiplies.
 struct SideWork {
   void (*step)(SideWork* self);
+  Size period;  // in the kernel's steps along K
 };
 
 struct Tile {
@@ -53,7 +54,7 @@ struct Tile {
   // ahead of its own reading, so that decoding overlaps both the products and the wait for memory.
   const CompressedPanels* compressed = nullptr;
 
-  SideWork* side_work = nullptr;  // a kernel that loads tiles calls it once for each step along K
+  SideWork* side_work = nullptr;  // a kernel that loads tiles takes its steps, one in each period
 };
 
 // Runs nothing but a kernel's product instructions, and returns how many multiply-adds that was.

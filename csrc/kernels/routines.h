@@ -9,21 +9,6 @@ namespace halftile {
 
 enum class Activation { none, relu, gelu, gelu_tanh, silu };
 
-// A block of activation(scale * sums + bias) * factors + residual, rounded once to `dtype`. The
-// inputs are float32, and those after `sums` may be null.
-struct Epilogue {
-  Size rows;
-  Size cols;
-  Source sums;
-  float scale;
-  const float* bias;
-  Activation activation;
-  Source factors;
-  Source residual;
-  Target out;  // may be `sums` or `residual`
-  Dtype dtype;
-};
-
 // Quantized operands are rotated in blocks of this many along K. See gemm/quantize.h.
 inline constexpr Size kRotationBlock = 64;
 
@@ -34,14 +19,26 @@ struct RowScale {
   std::int32_t offset;  // in the sums, from the right operand's zero point
 };
 
-// Replaces the sums of each row's first term by the row's float32 result.
-struct Dequantization {
-  Size rows;
+// Rows of activation(scale * sums + bias) * factors + residual, rounded once to `dtype`. The inputs
+// are float32, and those after `sums` may be null.
+struct Epilogue {
   Size cols;
-  int terms;
-  Target sums;  // of rows * terms
-  const RowScale* row_scales;
-  const float* col_scales;
+  Source sums;
+  float scale;
+  const float* bias;
+  Activation activation;
+  Source factors;
+  Source residual;
+  Target out;  // may be `sums` or `residual`
+  Dtype dtype;
+
+  // With terms, the sums and the factors are int32, and have a row for each term.
+  int terms = 0;
+  const RowScale* row_scales = nullptr;
+  const float* sum_scales = nullptr;  // of each column
+  const float* factor_scales = nullptr;
+
+  Size out_ahead = 0;  // each store prefetches the result this many bytes further on
 };
 
 // Whole panels of whole words, copied from a plain matrix of the same type.
@@ -75,9 +72,8 @@ struct MatmulRoutines {
   // Rounds values * factor to signed bytes, and returns their total. With `keep_rest`, the values
   // become what was rounded away. `count` is a whole number of blocks.
   std::int32_t (*quantize)(float* values, float factor, bool keep_rest, char* to, Size count);
-  void (*dequantize)(const Dequantization& block);
 
-  void (*finish)(const Epilogue& block);
+  void (*finish)(const Epilogue& block, Size first_row, Size rows);
 
   // Reads memory as fast as a thread can, to measure the bandwidth.
   std::uint32_t (*read)(const char* from, Size bytes);

@@ -167,8 +167,7 @@ class Pass : public ModelPass {
     run(product(normed_, layer.gate, gates));
     run(product(normed_, layer.up, ups));
     for_each_row([&](Size row) {
-      model_.kernel.routines->finish({1,
-                                      cols,
+      model_.kernel.routines->finish({cols,
                                       {gates.at(row), 0},
                                       1,
                                       nullptr,
@@ -176,7 +175,7 @@ class Pass : public ModelPass {
                                       {ups.at(row), 0},
                                       {},
                                       {hidden_.at(row), 0},
-                                      model_.row_type});
+                                      model_.row_type}, 0, 1);
     });
   }
 

@@ -214,8 +214,8 @@ void Call::run_band(const Matrix& a, const Matrix (&b)[2], const Block& band) {
     multiply(a, b[i], nullptr, sums[i]);
   }
   executor_.run_ranges(a.rows, (64 << 10) / stride, [&](Size begin, Size end, const Worker&) {
-    p_.finish({band, band.row + begin, end - begin, 0, p_.n()}, {sums[0].row(begin), stride},
-              {p_.operands == 2 ? sums[1].row(begin) : nullptr, stride}, *kernel_.routines);
+    const Source rows[] = {{sums[0].row(begin), stride}, {p_.operands == 2 ? sums[1].row(begin) : nullptr, stride}};
+    p_.finish({band, band.row + begin, end - begin, 0, p_.n()}, rows, nullptr, *kernel_.routines);
   });
   stopwatch_.lap(&Zones::finish);
 }

@@ -11,7 +11,7 @@ namespace {
 void activate(const MatmulRoutines& routines, Activation activation, const TestMatrix& x,
               const TestMatrix& y) {
   routines.finish(
-      {1, x.cols(), {x.data(), 0}, 1, nullptr, activation, {}, {}, {y.data(), 0}, y.view().dtype});
+      {x.cols(), {x.data(), 0}, 1, nullptr, activation, {}, {}, {y.data(), 0}, y.view().dtype}, 0, 1);
 }
 
 void check_activation(Activation activation, const std::vector<double>& inputs) {
@@ -38,8 +38,7 @@ void check_row(const MatmulRoutines& routines, Size count, Activation activation
   TestMatrix sums = row(Dtype::float32), bias = row(Dtype::float32), factors = row(Dtype::float32);
   for (TestMatrix* input : {&sums, &bias, &factors}) input->randomize(random, 4);
   const auto finish_into = [&](const TestMatrix& out) {
-    routines.finish({1,
-                     count,
+    routines.finish({count,
                      {sums.data(), 0},
                      scale,
                      biased ? bias.floats() : nullptr,
@@ -47,7 +46,7 @@ void check_row(const MatmulRoutines& routines, Size count, Activation activation
                      {gated ? factors.data() : nullptr, 0},
                      {},
                      {out.data(), 0},
-                     out.view().dtype});
+                     out.view().dtype}, 0, 1);
   };
 
   const TestMatrix wide = row(Dtype::float32), narrow = row(Dtype::bfloat16);

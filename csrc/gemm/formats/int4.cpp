@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "gemm/formats/format.h"
+#include "gemm/quantize.h"
 
 namespace halftile {
 namespace {
@@ -22,26 +23,27 @@ constexpr auto kCodes = [] {
   return codes;
 }();
 
-// By way of int8, whose histogram gives the deviation and the scale.
-float quantize(float* row, float largest, Size count, char* to, const MatmulRoutines& routines) {
-  const float fine_scale = kInt8.quantize(row, largest, count, to, routines);
-  auto* const bytes = reinterpret_cast<std::uint8_t*>(to);
-  int counts[256] = {};
-  for (Size i = 0; i < count; ++i) ++counts[bytes[i]];
-  double squares = 0, products = 0;
-  for (int byte = 0; byte < 256; ++byte)
-    squares += 1.0 * counts[byte] * (byte - 128) * (byte - 128);
+constexpr auto kNearest = [] {
+  std::array<std::int8_t, 256> levels{};
+  for (int byte = 0; byte < 256; ++byte) levels[byte] = kLevels[kCodes[byte]];
+  return levels;
+}();
 
-  const double factor = squares > 0 ? kLevelsPerDeviation / std::sqrt(squares / count) : 0;
-  std::uint8_t nearest[256];
-  for (int byte = 0; byte < 256; ++byte) {
-    const int level =
-        kLevels[kCodes[static_cast<int>(std::clamp((byte - 128) * factor + 128.5, 0.0, 255.0))]];
-    nearest[byte] = level + 128;
-    products += 1.0 * counts[byte] * (byte - 128) * level;
+// By way of int8, since sums of bytes need no care for their order.
+float quantize(float* row, float largest, Size count, char* to, const MatmulRoutines& routines) {
+  const Steps fine(largest, 127);
+  routines.quantize(row, fine.factor, false, to, count);
+  auto* const bytes = reinterpret_cast<std::int8_t*>(to);
+  std::int32_t squares = 0, products = 0;
+  for (Size i = 0; i < count; ++i) squares += bytes[i] * bytes[i];
+
+  const int factor = squares > 0 ? 256 * kLevelsPerDeviation / std::sqrt(1.0 * squares / count) : 0;
+  for (Size i = 0; i < count; ++i) {
+    const int level = kNearest[std::clamp((bytes[i] * factor + 128) >> 8, -128, 127) + 128];
+    products += bytes[i] * level;
+    bytes[i] = level ^ 0x80;
   }
-  for (Size i = 0; i < count; ++i) bytes[i] = nearest[bytes[i]];
-  return fine_scale * (squares > 0 ? squares / products : 0);  // so that the row is not shrunk
+  return fine.scale * (squares > 0 ? 1.0 * squares / products : 0);  // so that the row is not shrunk
 }
 
 Table levels(const Matrix&, bool, const MatmulRoutines&) {

@@ -54,7 +54,7 @@ class TileMultiplier {
     const char* const b = t_.b + panel * t_.panel_stride;
     const CompressedPanels* const compressed = t_.compressed;
     SideWork* const side_work = t_.side_work;
-    // A tile load cannot take its bytes from stores in flight, so decoding keeps a step ahead.
+    // A tile load cannot take its bytes from stores in flight, so decoding keeps ahead.
     constexpr Size kStepUnits = kStepBytes / kUnitBytes;
     const Size units = ceil_div(t_.depth / kPerWord * kWordRow, kUnitBytes);
     const auto decode = [&](Size i) {
@@ -65,12 +65,16 @@ class TileMultiplier {
     };
     Prefetcher prefetcher(t_.ahead + panel * t_.ahead_stride, t_.ahead_step);
     Source left{t_.a, t_.a_stride}, right{b, kWordRow};
+    Size next_turn = side_work ? lesser(side_work->period - 1, Size{1}) : -1;
     decode(0);
+    decode(1);
     for (Size i = 0; i < steps_; ++i, left.data += kTileRowBytes, right.data += kStepBytes) {
-      decode(i + 1);
       step(left, right);
+      decode(i + 2);
       prefetcher.on_reading(kStepBytes);
-      if (side_work) side_work->step(side_work);
+      if (i != next_turn) continue;
+      side_work->step(side_work);
+      next_turn += side_work->period;
     }
     if (tail_words_ == 0) return;
     pad(right.data, tail_words_ * kWordRow, b_tail_);

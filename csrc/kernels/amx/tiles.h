@@ -153,7 +153,12 @@ class Prefetcher {
       : next_(ahead), end_(ahead), step_(step) {}
 
   HALFTILE_INLINE void on_reading(Size bytes) {
-    for (end_ += bytes / kCacheLine * step_; next_ < end_; next_ += kCacheLine) {
+    constexpr int kBurst = 8;
+    for (end_ += bytes / kCacheLine * step_; next_ + kBurst * kCacheLine <= end_; next_ += kBurst * kCacheLine) {
+      HALFTILE_UNROLL
+      for (int i = 0; i < kBurst; ++i) __builtin_prefetch(reinterpret_cast<const void*>(next_ + i * kCacheLine), 0, 2);
+    }
+    for (; next_ < end_; next_ += kCacheLine) {
       __builtin_prefetch(reinterpret_cast<const void*>(next_), 0, 2);
     }
   }

@@ -49,52 +49,54 @@ HALFTILE_INLINE Bytes load_table(const std::uint8_t* table) {
 #endif
 }
 
-// Decodes the `unit`th unit of kPanels panels, from panel `first` on, to values of kType.
-template <Dtype kType, int kPanels>
-HALFTILE_INLINE void decode_unit(const CompressedPanels& panels, Size first, Size unit, Target to) {
-  const Bytes table = load_table(panels.table);
+template <Dtype kType>
+HALFTILE_INLINE void look_up_unit(Bytes table, const char* from, char* to) {
   const auto look_up_half = [&](const char* codes, int half) {
     return look_up(table, as<Bytes>(load<Words>(codes) >> 4 * half & 0x0f0f0f0f));
   };
-  const Source units = panels.units.at(first, unit * compressed_unit_bytes(kType));
-  for (int p = 0; p < kPanels; ++p) {
-    const char* const from = units.at(p, 0).data;
-    char* const values = to.at(p, 0).data;
+  HALFTILE_UNROLL
+  for (int line = 0; line < 2; ++line) {
     HALFTILE_UNROLL
-    for (int line = 0; line < 2; ++line) {
-      HALFTILE_UNROLL
-      for (int i = 0; i < kCacheLine; i += kVectorBytes) {
-        const char* const bytes = from + line * kCacheLine + i;
-        Bytes one, other;
-        if constexpr (kType == Dtype::int8) {
-          one = look_up_half(bytes, 0);
-          other = look_up_half(bytes, 1);
-        } else {
-          const Bytes low = load<Bytes>(bytes),
-                      high = look_up_half(from + 2 * kCacheLine + i, line);
-          one = shuffle<kVectorBytes, zipped_byte<0>>(low, high);
-          other = shuffle<kVectorBytes, zipped_byte<1>>(low, high);
-        }
-        store(values + 2 * line * kCacheLine + i, one);
-        store(values + (2 * line + 1) * kCacheLine + i, other);
-      }
-    }
-    if constexpr (kType == Dtype::bfloat16) {
-      constexpr Size kValues = kUnitBytes / 2;
-      const Escape end = (panels.first_unit + unit + 1) * kValues << 8;
-      for (const Escape*& next = panels.escapes[first + p]; __builtin_expect(*next < end, 0);
-           ++next) {
-        values[2 * ((*next >> 8) % kValues) + 1] = static_cast<char>(*next);
+    for (int i = 0; i < kCacheLine; i += kVectorBytes) {
+      const char* const bytes = from + line * kCacheLine + i;
+      char* const values = to + 2 * line * kCacheLine + i;
+      if constexpr (kType == Dtype::int8) {
+        const Bytes low = look_up_half(bytes, 0), high = look_up_half(bytes, 1);
+        store(values, low);
+        store(values + kCacheLine, high);
+      } else {
+        const Bytes high = look_up_half(from + 2 * kCacheLine + i, line), low = load<Bytes>(bytes);
+        store(values, shuffle<kVectorBytes, zipped_byte<0>>(low, high));
+        store(values + kCacheLine, shuffle<kVectorBytes, zipped_byte<1>>(low, high));
       }
     }
   }
 }
 
+// Puts right the values that the table lacked, in `count` units that have been decoded to `to`.
+HALFTILE_INLINE void apply_escapes(const CompressedPanels& panels, Size panel, Size unit, Size count, char* to) {
+  constexpr Size kValues = kUnitBytes / 2;
+  const Size first = (panels.first_unit + unit) * kValues;
+  const Escape end = (first + count * kValues) << 8;
+  for (const Escape*& next = panels.escapes[panel]; __builtin_expect(*next < end, 0); ++next) {
+    to[2 * ((*next >> 8) - first) + 1] = static_cast<char>(*next);
+  }
+}
+
+// As Decode, to values of kType.
+template <Dtype kType>
+HALFTILE_INLINE void decode_inline(const CompressedPanels& panels, Size panel, Size unit, Size count, char* to) {
+  constexpr Size kBytes = compressed_unit_bytes(kType);
+  const Bytes table = load_table(panels.table);
+  const char* const from = panels.units.at(panel, unit * kBytes).data;
+#pragma GCC unroll 2
+  for (Size i = 0; i < count; ++i) look_up_unit<kType>(table, from + i * kBytes, to + i * kUnitBytes);
+  if constexpr (kType == Dtype::bfloat16) apply_escapes(panels, panel, unit, count, to);
+}
+
 template <Dtype kType>
 void decode_units(const CompressedPanels& panels, Size panel, Size unit, Size count, char* to) {
-  const CompressedPanels own = panels;  // a copy, which the stores cannot alias
-  for (Size i = 0; i < count; ++i)
-    decode_unit<kType, 1>(own, panel, unit + i, {to + i * kUnitBytes, 0});
+  decode_inline<kType>(panels, panel, unit, count, to);
 }
 
 inline bool encode_unit(const char* from, const std::uint8_t* table, char* to) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/routines.h"
-#include "kernels/simd/activations.h"
+#include "kernels/simd/epilogue.h"
 #include "kernels/simd/compression.h"
 #include "kernels/simd/quantization.h"
 #include "kernels/simd/vector.h"
@@ -17,6 +17,9 @@ void widen_row(const char* from, char* to, Size count) {
 }
 
 void narrow_row(const char* from, char* to, Size count) {
+  for (; count >= 2 * kLanes; count -= 2 * kLanes, from += 2 * kVectorBytes, to += kVectorBytes) {
+    store(to, narrow(load<Floats>(from), load<Floats>(from + kVectorBytes)));
+  }
   for_each_vector(count, [&](Size i, auto lanes) {
     store_part(to + 2 * i, narrow(load_part<Floats>(from + 4 * i, 4 * lanes)), 2 * lanes);
   });
@@ -105,50 +108,6 @@ void pack_interleaving(const PanelCopy& copy) {
   }
 }
 
-template <Activation kActivation>
-void finish_with(const Epilogue& block) {
-  const Epilogue e = block;  // a copy, which the stores cannot alias
-  for (Size r = 0; r < e.rows; ++r) {
-    const auto value = [&](Size i, auto lanes) __attribute__((always_inline)) {
-      Floats x = load_part<Floats>(e.sums.at(r, 4 * i).data, 4 * lanes) * e.scale;
-      if (e.bias) x += load_part<Floats>(e.bias + i, 4 * lanes);
-      x = activate<kActivation>(x);
-      if (e.factors.data) x *= load_part<Floats>(e.factors.at(r, 4 * i).data, 4 * lanes);
-      if (e.residual.data) x += load_part<Floats>(e.residual.at(r, 4 * i).data, 4 * lanes);
-      return x;
-    };
-    char* const to = e.out.at(r, 0).data;
-    if (e.dtype == Dtype::float32) {
-      for_each_vector(e.cols, [&](Size i, auto lanes) __attribute__((always_inline)) {
-        store_part(to + 4 * i, value(i, lanes), 4 * lanes);
-      });
-      continue;
-    }
-    Size i = 0;
-    for (constexpr Constant<kLanes> whole; i + 2 * kLanes <= e.cols; i += 2 * kLanes) {
-      store(to + 2 * i, narrow(value(i, whole), value(i + kLanes, whole)));
-    }
-    for_each_vector(e.cols - i, [&](Size j, auto lanes) {
-      store_part(to + 2 * (i + j), narrow(value(i + j, lanes)), 2 * lanes);
-    });
-  }
-}
-
-void finish(const Epilogue& block) {
-  switch (block.activation) {
-    case Activation::none:
-      return finish_with<Activation::none>(block);
-    case Activation::relu:
-      return finish_with<Activation::relu>(block);
-    case Activation::gelu:
-      return finish_with<Activation::gelu>(block);
-    case Activation::gelu_tanh:
-      return finish_with<Activation::gelu_tanh>(block);
-    case Activation::silu:
-      return finish_with<Activation::silu>(block);
-  }
-}
-
 // One stream leaves a core's miss buffers half empty, so this reads several.
 std::uint32_t read_streams(const char* from, Size bytes) {
   constexpr int kStreams = 4;
@@ -175,7 +134,6 @@ constexpr MatmulRoutines kMatmulRoutines = {
     .decode_int4 = decode_units<Dtype::int8>,
     .rotate = rotate_blocks,
     .quantize = quantize_row,
-    .dequantize = dequantize_block,
     .finish = finish,
     .read = read_streams,
 };

@@ -34,8 +34,7 @@ void multiply_panels(const Tile& t, Size first) {
              ahead_stride = t.ahead_stride;
   std::uintptr_t ahead = t.ahead + first * ahead_stride;
   const char* const b = t.b + first * panel_stride;
-  Size done = 0;  // bytes of each panel
-  const auto on_step = [&]() __attribute__((always_inline)) {
+  const auto prefetch = [&]() __attribute__((always_inline)) {
     HALFTILE_UNROLL
     for (int line = 0; line < kLines; ++line, ahead += ahead_step) {
       HALFTILE_UNROLL
@@ -43,15 +42,23 @@ void multiply_panels(const Tile& t, Size first) {
         __builtin_prefetch(reinterpret_cast<const void*>(ahead + p * ahead_stride), 0, kLocality);
       }
     }
-    if constexpr (kDecodes) {
-      if (done % kUnitBytes == 0) {
-        decode_unit<Product::kB, kPanels>(*t.compressed, first, done / kUnitBytes,
-                                          {const_cast<char*>(b) + done, panel_stride});
-      }
-      done += kVectors * kVectorBytes;
-    }
   };
-  accumulate<Product, kRows, kVectors, kPanels>(sums, a, b, panel_stride, t.depth, on_step);
+  if constexpr (kDecodes) {
+    // In turns that are short enough for the core to overlap each with the decoding of the next.
+    constexpr Size kUnits = 4, kTurn = kUnits * kUnitBytes / (kVectors * kLanes * size_of(Product::kB));
+    const Size units = ceil_div(t.depth * kUnits, kTurn);
+    for (Size unit = 0, k = 0; unit < units; unit += kUnits, k += kTurn) {
+      char* const values = const_cast<char*>(b) + unit * kUnitBytes;
+      for (int p = 0; p < kPanels; ++p) {
+        decode_inline<Product::kB>(*t.compressed, first + p, unit, lesser(kUnits, units - unit), values + p * panel_stride);
+      }
+      accumulate<Product, kRows, kVectors, kPanels>(sums, a, values, panel_stride, lesser(kTurn, t.depth - k), prefetch);
+      HALFTILE_UNROLL
+      for (const char*& row : a) row += kTurn * size_of(Product::kA);
+    }
+  } else {
+    accumulate<Product, kRows, kVectors, kPanels>(sums, a, b, panel_stride, t.depth, prefetch);
+  }
 
   if (t.carry && t.restart) {
     HALFTILE_UNROLL

@@ -48,33 +48,37 @@ float rotate_blocks(const char* from, float* to, Size count) {
   return as<float>(largest_of(largest));
 }
 
+// The lowest byte of each lane, in order.
+HALFTILE_INLINE auto low_bytes(const Words (&x)[4]) {
+#if HALFTILE_VECTOR_BYTES == 64 && !defined(HALFTILE_MODEL)  // which has no shuffle of bytes across lanes
+  const __m512i packed = _mm512_packus_epi16(_mm512_packus_epi32(as<__m512i>(x[0] & 255), as<__m512i>(x[1] & 255)),
+                                             _mm512_packus_epi32(as<__m512i>(x[2] & 255), as<__m512i>(x[3] & 255)));
+  return shuffle<kLanes, [](int i) { return i % 4 * 4 + i / 4; }>(as<Words>(packed), as<Words>(packed));
+#else
+  using Shorts = Vector<std::uint16_t, 2 * kLanes>;
+  using Bytes = Vector<std::uint8_t, 4 * kLanes>;
+  constexpr auto kEven = [](int i) { return 2 * i; };
+  const Shorts first = shuffle<2 * kLanes, kEven>(as<Shorts>(x[0]), as<Shorts>(x[1]));
+  const Shorts second = shuffle<2 * kLanes, kEven>(as<Shorts>(x[2]), as<Shorts>(x[3]));
+  return shuffle<4 * kLanes, kEven>(as<Bytes>(first), as<Bytes>(second));
+#endif
+}
+
 std::int32_t quantize_row(float* values, float factor, bool keep_rest, char* to, Size count) {
   constexpr float kRounder = 0x1.8p23f;  // adding it leaves an integer in the low bits
   Words total{};
-  for (Size i = 0; i < count; i += kLanes) {
-    const Floats x = load<Floats>(values + i) * factor, shifted = x + kRounder;
-    if (keep_rest) store(values + i, x - (shifted - kRounder));
-    total += as<Words>(shifted);
-    store(to + i, convert<Vector<std::uint8_t, kLanes>>(as<Words>(shifted)));
+  for (Size i = 0; i < count; i += 4 * kLanes) {
+    Words codes[4];
+    HALFTILE_UNROLL
+    for (int v = 0; v < 4; ++v) {
+      float* const at = values + i + v * kLanes;
+      const Floats x = load<Floats>(at) * factor, shifted = x + kRounder;
+      if (keep_rest) store(at, x - (shifted - kRounder));
+      total += codes[v] = as<Words>(shifted);
+    }
+    store(to + i, low_bytes(codes));
   }
   return sum_of(total) - static_cast<std::uint32_t>(count) * as<std::uint32_t>(kRounder);
-}
-
-void dequantize_block(const Dequantization& block) {
-  const Dequantization d = block;  // a copy, which the stores cannot alias
-  for (Size row = 0; row < d.rows * d.terms; row += d.terms) {
-    for_each_vector(d.cols, [&](Size i, auto lanes) __attribute__((always_inline)) {
-      const auto term = [&](Size r) {
-        const Words sums = load_part<Words>(d.sums.at(r, 4 * i).data, 4 * lanes);
-        const RowScale& scale = d.row_scales[r];
-        return convert<Floats>(as<Ints>(sums - static_cast<std::uint32_t>(scale.offset))) *
-               scale.scale;
-      };
-      const Floats x = d.terms == 1 ? term(row) : term(row) + term(row + 1);
-      store_part(d.sums.at(row, 4 * i).data, x * load_part<Floats>(d.col_scales + i, 4 * lanes),
-                 4 * lanes);
-    });
-  }
 }
 
 }  // namespace

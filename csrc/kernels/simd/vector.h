@@ -166,9 +166,16 @@ HALFTILE_INLINE Words rounded_bits(Floats x) {
 
 HALFTILE_INLINE Halves narrow(Floats x) { return convert<Halves>(rounded_bits(x) >> 16); }
 
-// Two vectors share the shuffles.
+// Two vectors share the shuffles, or one instruction where it gives the same bits.
 HALFTILE_INLINE auto narrow(Floats first, Floats second) {
   using Both = Vector<std::uint16_t, 2 * kLanes>;
+#if defined(__AVX512BF16__)
+  constexpr int kSubnormal = 0x20;
+  const __m512 low = as<__m512>(first), high = as<__m512>(second);
+  if (__builtin_expect(_kortestz_mask16_u8(_mm512_fpclass_ps_mask(low, kSubnormal), _mm512_fpclass_ps_mask(high, kSubnormal)), 1)) {
+    return as<Both>(_mm512_cvtne2ps_pbh(high, low));
+  }
+#endif
   return shuffle<2 * kLanes, [](int i) { return 2 * i + 1; }>(as<Both>(rounded_bits(first)),
                                                               as<Both>(rounded_bits(second)));
 }

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from halftile import profiling
+from halftile import _core, profiling
 from halftile.arrays import (
     BF16,
     F32,
@@ -91,13 +91,11 @@ def native_target(
     shape: tuple[int, ...], dtype: Dtype, out: Array | None, inputs: Iterable[object]
 ) -> Array:
     """Where the driver writes: `out` itself if it can, or else a new array."""
-    if dtype is not F32 and dtype not in NATIVE:
-        return np.empty(shape, F32)
-    if out is None:
-        return np.empty(shape, dtype)
-    dense = out.flags.aligned and (out.ndim == 0 or out.strides[-1] == out.itemsize)
-    overlaps = any(isinstance(x, np.ndarray) and np.may_share_memory(out, x) for x in inputs)
-    return out if dense and not overlaps else np.empty(shape, dtype)
+    if out is not None and dtype in NATIVE:
+        dense = out.flags.aligned and (out.ndim == 0 or out.strides[-1] == out.itemsize)
+        if dense and not any(isinstance(x, np.ndarray) and np.may_share_memory(out, x) for x in inputs):
+            return out
+    return _core.empty(shape, dtype == BF16)
 
 
 def deliver(result: Array, dtype: Dtype, out: Any, target: Array | None, as_torch: bool) -> Any:
