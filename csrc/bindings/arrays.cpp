@@ -60,12 +60,16 @@ nb::object bfloat16_bits(nb::ndarray<nb::device::cpu, Access...> tensor) {
 constexpr Size kLeastAlignedItems = 1 << 14;
 
 PyObject* aligned_handler() {
-  static PyDataMem_Handler handler{"halftile_aligned", 1, {
-      .ctx = nullptr,
-      .malloc = [](void*, std::size_t bytes) { return allocate_result(bytes); },
-      .calloc = [](void*, std::size_t count, std::size_t bytes) { return std::calloc(count, bytes); },
-      .realloc = [](void*, void* memory, std::size_t bytes) { return std::realloc(memory, bytes); },
-      .free = [](void*, void* memory, std::size_t) { std::free(memory); }}};
+  static PyDataMem_Handler handler{
+      "halftile_aligned",
+      1,
+      {.ctx = nullptr,
+       .malloc = [](void*, std::size_t bytes) { return allocate_result(bytes); },
+       .calloc = [](void*, std::size_t count,
+                    std::size_t bytes) { return std::calloc(count, bytes); },
+       .realloc = [](void*, void* memory,
+                     std::size_t bytes) { return std::realloc(memory, bytes); },
+       .free = [](void*, void* memory, std::size_t) { std::free(memory); }}};
   static PyObject* const capsule = PyCapsule_New(&handler, "mem_handler", nullptr);
   return capsule;
 }

@@ -91,6 +91,10 @@ class Task {
     return a;
   }
 
+  Size left_stride(Size bytes) const {
+    return loads_tiles(kernel_) ? bytes | kCacheLine : padded_stride(bytes);
+  }
+
   // Part of an operand, ready for the kernel: rows of `a`, or panels of `b`.
   Source left_slice(Size k, Size depth);
   Source quantized_slice(Size k);
@@ -123,7 +127,7 @@ Source Task::left_slice(Size k, Size depth) {
     return {a.data, a.row_stride};
   }
 
-  const Size stride = padded_stride(grid_.kc() * item), bytes = grid_.max_rows() * stride;
+  const Size stride = left_stride(grid_.kc() * item), bytes = grid_.max_rows() * stride;
   const Size slices = grid_.keeps_a() ? ceil_div(p_.k(), grid_.kc()) : 1;
   char* to = in_huge_pages(scratch_.a, slices * bytes) + k / grid_.kc() % slices * bytes;
   if (scratch_.kept_a != a_) {
@@ -139,7 +143,7 @@ Source Task::left_slice(Size k, Size depth) {
 
 // A row's scale depends on all of it, so whole rows are quantized at once.
 Source Task::quantized_slice(Size k) {
-  const Size stride = padded_stride(round_up(p_.k(), kRotationBlock)),
+  const Size stride = left_stride(round_up(p_.k(), kRotationBlock)),
              count = grid_.max_rows() * p_.terms();
   char* const codes = in_huge_pages(scratch_.a, count * stride);
   if (scratch_.kept_a != a_) {
@@ -189,7 +193,8 @@ void Task::run(const Worker& worker) {
     if (p_.k() == 0) std::memset(sums[i].data, 0, height * sums_stride);
   }
   if (p_.is_quantized()) quantized_slice(0);
-  const RowScale* const row_scales = p_.is_quantized() ? scratch_.row_scales.data<RowScale>() : nullptr;
+  const RowScale* const row_scales =
+      p_.is_quantized() ? scratch_.row_scales.data<RowScale>() : nullptr;
   const Source all_sums[] = {{sums[0].data, sums_stride}, {sums[1].data, sums_stride}};
 
   const bool on_the_side =
@@ -218,7 +223,8 @@ void Task::run(const Worker& worker) {
       side_work.rows_ahead = {{next.data, next.row_stride},
                               next.rows,
                               next.cols * size_of(next.dtype),
-                              p_.operands * panels * ceil_div(height, kernel_.mr) * side_work.start_slice(false, steps)};
+                              p_.operands * panels * ceil_div(height, kernel_.mr) *
+                                  side_work.start_slice(false, steps)};
     }
     for (int i = 0; i < p_.operands; ++i) {
       const Source b = right_slice(i, k, depth);

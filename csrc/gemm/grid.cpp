@@ -31,7 +31,8 @@ Grid::Grid(const Problem& p, const MatmulKernel& kernel, const GemmConfig& limit
       members_(p.members()) {
   const Size depth = std::max<Size>(p.k(), 1);
   kc_ = round_up(ceil_div(depth, ceil_div(depth, limits.kc)), kDepthUnit);
-  threads_ = executor.threads_for(thread_shares(p), 1);
+  const double shares = thread_shares(p);
+  threads_ = executor.threads_for(shares, 1);
 
   // Streaming kernels want several panels at once.
   col_unit_ =
@@ -39,7 +40,8 @@ Grid::Grid(const Problem& p, const MatmulKernel& kernel, const GemmConfig& limit
   col_units_ = ceil_div(p.n(), col_unit_);
   row_blocks_ = ceil_div(row_tiles_, ceil_div(limits.mc, kernel.mr));
 
-  const Size blocks_wanted = threads_ == 1 ? 1 : ceil_div(kTasksPerThread * threads_, members_);
+  const Size tasks_each = std::clamp<double>(shares / threads_, 2, kTasksPerThread);
+  const Size blocks_wanted = threads_ == 1 ? 1 : ceil_div(tasks_each * threads_, members_);
   const auto split_columns = [&](Size max_cols, Size at_least) {
     const Size blocks = std::max(ceil_div(col_units_, ceil_div(max_cols, col_unit_)), at_least);
     col_blocks_ = std::min(col_units_, blocks);

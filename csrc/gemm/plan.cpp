@@ -95,13 +95,14 @@ std::vector<Backend> backends_for(const Key& key, double tuned_work, Choice& cho
   return backends;
 }
 
-// With a few rows of bytes, vectors keep up with memory and start sooner than tiles. Integer sums are
-// exact, so the bits are the same.
+// With a few rows of bytes, vectors keep up with memory and start sooner than tiles. Integer sums
+// are exact, so the bits are the same.
 void prefer_vectors(const Key& key, Choice& choice) {
   const Multiplier& tiles = *choice.kernel;
   if (tiles.b != Dtype::int8 || !loads_tiles(tiles) || key.m * key.terms > 4) return;
   const Multiplier* vectors = newest_kernel(tiles.a, tiles.b, tiles.level - 1);
-  if (Layout::of(*vectors) == Layout::of(tiles) && vectors->a_levels == tiles.a_levels) choice.kernel = vectors;
+  if (Layout::of(*vectors) == Layout::of(tiles) && vectors->a_levels == tiles.a_levels)
+    choice.kernel = vectors;
 }
 
 std::string name_in_file(const Key& key, const Plan& plan) {

@@ -36,8 +36,11 @@ void Problem::fold_batch() {
   }
 }
 
-Epilogue Problem::epilogue(const Block& block, const Source (&sums)[2], const RowScale* row_scales) const {
-  const auto scales = [&](int i) { return row_scales && i < operands ? b[i].packed->scales().data() + block.col : nullptr; };
+Epilogue Problem::epilogue(const Block& block, const Source (&sums)[2],
+                           const RowScale* row_scales) const {
+  const auto scales = [&](int i) {
+    return row_scales && i < operands ? b[i].packed->scales().data() + block.col : nullptr;
+  };
   return {.cols = block.cols,
           .sums = sums[0],
           .scale = scale,
@@ -53,10 +56,13 @@ Epilogue Problem::epilogue(const Block& block, const Source (&sums)[2], const Ro
           .factor_scales = scales(1)};
 }
 
-void Problem::finish(const Block& block, const Source (&sums)[2], const RowScale* row_scales, const MatmulRoutines& routines) const {
+void Problem::finish(const Block& block, const Source (&sums)[2], const RowScale* row_scales,
+                     const MatmulRoutines& routines) const {
   Epilogue e = epilogue(block, sums, row_scales);
   // Short rows that lie end to end are finished as one.
-  const bool unbroken = !bias && !residual.data && !row_scales && sums[0].stride == e.cols * size_of(Dtype::float32) && out_stride == e.cols * size_of(out_dtype);
+  const bool unbroken = !bias && !residual.data && !row_scales &&
+                        sums[0].stride == e.cols * size_of(Dtype::float32) &&
+                        out_stride == e.cols * size_of(out_dtype);
   if (unbroken) e.cols *= block.rows;
   routines.finish(e, 0, unbroken ? 1 : block.rows);
 }

@@ -97,8 +97,10 @@ struct Problem {
 
   // What writes a block of the result. `sums` are each operand's, and with quantized weights
   // `row_scales` are those of the block's terms.
-  Epilogue epilogue(const Block& block, const Source (&sums)[2], const RowScale* row_scales = nullptr) const;
-  void finish(const Block& block, const Source (&sums)[2], const RowScale* row_scales, const MatmulRoutines& routines) const;
+  Epilogue epilogue(const Block& block, const Source (&sums)[2],
+                    const RowScale* row_scales = nullptr) const;
+  void finish(const Block& block, const Source (&sums)[2], const RowScale* row_scales,
+              const MatmulRoutines& routines) const;
 };
 
 }  // namespace halftile

@@ -46,9 +46,15 @@ class TileSideWork : public SideWork {
   static constexpr Size kSide = 32;  // of a tile of sums
 
   // `first_sums` are the first operand's, and `far` says that they do not all fit in L2.
-  TileSideWork(const Problem& problem, const MatmulRoutines& routines, const Block& block, Source first_sums, const RowScale* row_scales, bool far)
+  TileSideWork(const Problem& problem, const MatmulRoutines& routines, const Block& block,
+               Source first_sums, const RowScale* row_scales, bool far)
       : SideWork{[](SideWork* self) { static_cast<TileSideWork*>(self)->take_step(); }, 1},
-        p_(problem), finish_(routines.finish), block_(block), first_sums_(first_sums), row_scales_(row_scales), far_(far) {}
+        p_(problem),
+        finish_(routines.finish),
+        block_(block),
+        first_sums_(first_sums),
+        row_scales_(row_scales),
+        far_(far) {}
 
   // In a block's last slice, each tile is finished during the next. Returns the turns in a tile.
   Size start_slice(bool last, Size steps) {
@@ -72,14 +78,16 @@ class TileSideWork : public SideWork {
     if (!last_) return;
     flush();
     if (row == 0) {
-      const Block strip{block_, block_.row, block_.rows, block_.col + col, std::min(kSide, block_.cols - col)};
+      const Block strip{block_, block_.row, block_.rows, block_.col + col,
+                        std::min(kSide, block_.cols - col)};
       epilogue_ = p_.epilogue(strip, {first_sums_.at(0, col * sizeof(float)), {}}, row_scales_);
       epilogue_.out_ahead = kSide * size_of(p_.out_dtype) + kCacheLine - 1;  // the next strip's
       done_ = 0;
     }
     // As if the strip's sums were all there. Only this tile's rows are read.
     const auto origin = reinterpret_cast<std::uintptr_t>(tile.c) - row * kBytes;
-    (p_.operands == 1 ? epilogue_.sums : epilogue_.factors) = {reinterpret_cast<const char*>(origin), kBytes};
+    (p_.operands == 1 ? epilogue_.sums : epilogue_.factors) = {
+        reinterpret_cast<const char*>(origin), kBytes};
     ready_ = (row + tile.rows) >> (p_.terms() - 1);
   }
 

@@ -10,8 +10,8 @@
 
 namespace halftile {
 
-// The rule for compression: bfloat12 for BF16 of 128 KiB or more, if the settings' kernels can
-// decode it. It is as fast as plain BF16 or faster, unless the matrix stays in a core's own caches.
+// The fastest format that loses nothing, for products of a few rows: bfloat12 for BF16 of 128 KiB
+// or more, if the settings' kernels can decode it.
 Format lossless_format(Dtype dtype, Size rows, Size cols, const Settings& settings);
 
 class PackedWeight {

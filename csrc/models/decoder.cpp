@@ -175,7 +175,8 @@ class Pass : public ModelPass {
                                       {ups.at(row), 0},
                                       {},
                                       {hidden_.at(row), 0},
-                                      model_.row_type}, 0, 1);
+                                      model_.row_type},
+                                     0, 1);
     });
   }
 

@@ -99,7 +99,8 @@ class Pass : ModelPass {
       copy_rows(config_.words.block(tokens[row], 0, 1, width), Dtype::float32, x, 0, routines);
       const Source position{config_.positions.row(positions_[row]), 0};
       routines.finish(
-          {1, width, {x, 0}, 1, nullptr, Activation::none, {}, position, {x, 0}, Dtype::float32});
+          {width, {x, 0}, 1, nullptr, Activation::none, {}, position, {x, 0}, Dtype::float32}, 0,
+          1);
       normalise(row, config_.embedding_norm);
     });
   }

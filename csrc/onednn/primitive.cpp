@@ -17,12 +17,13 @@ using Description = dnnl::matmul::primitive_desc;
 // With AMX, oneDNN has let a NaN reach other rows at other depths, so K is padded with zeros.
 constexpr Size kPaddedDepth = 32;
 
-constexpr Size kBandBytes = 16 << 20;
-constexpr double kBandWorkPerThread = 8e9;  // multiply-adds: a quarter of a second with AVX2
-constexpr Size kFewestBandRows = 64;
+// Each band reads all the weights again, so bands are as tall as these allow.
+constexpr Size kBandBytes = 16 << 20;  // of our scratch
+constexpr double kBandSeconds = 0.1;   // at the kernel's peak rate
 constexpr double kThreadGrain = 200e3;
 
-// Strides are in elements. Those of reordered weights are zero.
+// Strides are in elements. Packed weights have no row stride, and a column stride of 1 if they are
+// in our own panels.
 struct Shape {
   Dtype dtype, out_dtype;
   Size m, n, k;
@@ -98,8 +99,11 @@ memory::desc preferred_layout(Dtype dtype, Size n, Size k) {
 Primitive generate(const Shape& shape) {
   const bool reordered = shape.b_row_stride == 0;
   const memory::desc layout =
-      reordered ? preferred_layout(shape.dtype, shape.n, shape.k)
-                : strided(shape.k, shape.n, shape.dtype, shape.b_col_stride, shape.b_row_stride);
+      reordered && shape.b_col_stride == 1
+          ? memory::desc({shape.k, shape.n}, onednn_type(shape.dtype),
+                         memory::format_tag::BA16a32b2a)
+      : reordered ? preferred_layout(shape.dtype, shape.n, shape.k)
+                  : strided(shape.k, shape.n, shape.dtype, shape.b_col_stride, shape.b_row_stride);
   if (const Description named = describe(shape, layout); is_fast(named)) {
     return {named, dnnl::matmul(named)};
   }
@@ -161,6 +165,17 @@ class Call {
   const Zones& zones() const { return stopwatch_.zones(); }
 
  private:
+  // Whether the primitive can write the result itself. It may scale an operand in place of the
+  // sums, so a scale is left to our epilogue too.
+  bool writes_result(const char* out) const {
+    return p_.operands == 1 && p_.scale == 1 && p_.activation == Activation::none &&
+           !p_.residual.data && (p_.out_dtype == Dtype::float32 || p_.out_dtype == kernel_.b) &&
+           has_plain_rows(result(out, p_.m()));
+  }
+  Matrix result(const char* out, Size rows) const {
+    return {out, p_.out_dtype, rows, p_.n(), p_.out_stride, size_of(p_.out_dtype)};
+  }
+
   void run_band(const Matrix& a, const Matrix (&b)[2], const Block& band);
   void multiply(const Matrix& a, const Matrix& b, const float* bias, const Matrix& out);
 
@@ -178,6 +193,7 @@ void Call::run(const Member& member) {
     b[i] = p_.b[i].plain;
     if (p_.b[i].packed) {
       b[i].data = p_.b[i].reordered ? p_.b[i].reordered->values.data() : p_.b[i].panels->at(0, 0);
+      b[i].col_stride = p_.b[i].reordered ? 0 : size_of(kernel_.b);
     } else {
       b[i].data += member.b_offset;
       b[i] = prepared(b[i], true, kernel_, b_[i], executor_);
@@ -185,9 +201,11 @@ void Call::run(const Member& member) {
   }
   stopwatch_.lap(&Zones::pack);
 
-  const Size by_memory = kBandBytes / (4 * std::max(p_.n() * p_.operands, p_.k()));
-  const Size by_time = kBandWorkPerThread * executor_.threads() / p_.n() / p_.k();
-  const Size bands = ceil_div(p_.m(), std::max(std::min(by_memory, by_time), kFewestBandRows));
+  const Size sums = writes_result(p_.out_at({member, 0, 0, 0, 0}).data) ? 0 : p_.n() * p_.operands;
+  const Size by_memory = kBandBytes / std::max(4 * sums, p_.k() * size_of(kernel_.b));
+  const Size by_time = kBandSeconds * kernel_.rate() * executor_.threads() / p_.n() / p_.k();
+  const Size fewest = loads_tiles(kernel_) ? 512 : 64;
+  const Size bands = ceil_div(p_.m(), std::max(std::min(by_memory, by_time), fewest));
   const Size rows = ceil_div(p_.m(), bands);
   for (Size row = 0; row < p_.m(); row += rows) {
     Matrix a = p_.a.block(row, 0, std::min(rows, p_.m() - row), p_.k());
@@ -199,12 +217,8 @@ void Call::run(const Member& member) {
 }
 
 void Call::run_band(const Matrix& a, const Matrix (&b)[2], const Block& band) {
-  const Matrix result{p_.out_at(band).data, p_.out_dtype,         a.rows, p_.n(),
-                      p_.out_stride,        size_of(p_.out_dtype)};
-  // oneDNN may scale an operand in place of the sums, so a scale is left to our epilogue too.
-  if (p_.operands == 1 && p_.scale == 1 && p_.activation == Activation::none && !p_.residual.data &&
-      (p_.out_dtype == Dtype::float32 || p_.out_dtype == kernel_.b) && has_plain_rows(result)) {
-    return multiply(a, b[0], p_.bias, result);
+  if (const char* out = p_.out_at(band).data; writes_result(out)) {
+    return multiply(a, b[0], p_.bias, result(out, a.rows));
   }
 
   const Size stride = p_.n() * sizeof(float);
@@ -214,7 +228,8 @@ void Call::run_band(const Matrix& a, const Matrix (&b)[2], const Block& band) {
     multiply(a, b[i], nullptr, sums[i]);
   }
   executor_.run_ranges(a.rows, (64 << 10) / stride, [&](Size begin, Size end, const Worker&) {
-    const Source rows[] = {{sums[0].row(begin), stride}, {p_.operands == 2 ? sums[1].row(begin) : nullptr, stride}};
+    const Source rows[] = {{sums[0].row(begin), stride},
+                           {p_.operands == 2 ? sums[1].row(begin) : nullptr, stride}};
     p_.finish({band, band.row + begin, end - begin, 0, p_.n()}, rows, nullptr, *kernel_.routines);
   });
   stopwatch_.lap(&Zones::finish);
@@ -251,7 +266,11 @@ void primitive_matmul(Problem problem, const Multiplier& kernel, Executor& execu
   if (zones) *zones = call.zones();
 }
 
-bool primitive_reads(const Panels&, const Multiplier&) { return false; }
+// BF16 panels of 32 columns are one of the layouts that its AVX-512 and AMX code is written for.
+bool primitive_reads(const Panels& panels, const Multiplier& kernel) {
+  return panels.format() == Format::bfloat16 && panels.layout() == Layout::of(kernel) &&
+         kernel.nr == 32 && panels.cols() % kPaddedDepth == 0;
+}
 
 Reordered reorder(const Matrix& weight, const Multiplier& kernel, Executor& executor) {
   Buffer values;

@@ -43,7 +43,7 @@ def test_a_model_matrix_takes_its_own_bytes(isa, own_backend, shape):
     for m in (1, 20):
         ht.linear(np.ones((m, shape[1]), BF16), packed)
         ht.linear(np.ones((m, shape[1]), F32), packed)
-    assert 0.75 * w.nbytes <= packed.nbytes <= (1.05 if shape[0] % 64 == 0 else 1.1) * w.nbytes
+    assert w.nbytes <= packed.nbytes <= (1.05 if shape[0] % 64 == 0 else 1.1) * w.nbytes
 
 
 @each_dtype

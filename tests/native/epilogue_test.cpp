@@ -11,7 +11,8 @@ namespace {
 void activate(const MatmulRoutines& routines, Activation activation, const TestMatrix& x,
               const TestMatrix& y) {
   routines.finish(
-      {x.cols(), {x.data(), 0}, 1, nullptr, activation, {}, {}, {y.data(), 0}, y.view().dtype}, 0, 1);
+      {x.cols(), {x.data(), 0}, 1, nullptr, activation, {}, {}, {y.data(), 0}, y.view().dtype}, 0,
+      1);
 }
 
 void check_activation(Activation activation, const std::vector<double>& inputs) {
@@ -46,7 +47,8 @@ void check_row(const MatmulRoutines& routines, Size count, Activation activation
                      {gated ? factors.data() : nullptr, 0},
                      {},
                      {out.data(), 0},
-                     out.view().dtype}, 0, 1);
+                     out.view().dtype},
+                    0, 1);
   };
 
   const TestMatrix wide = row(Dtype::float32), narrow = row(Dtype::bfloat16);

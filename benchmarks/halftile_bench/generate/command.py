@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from halftile import ceilings
 from halftile.arrays import Array
 from halftile.cli.errors import CommandError
 from halftile.cli.tables import figure, print_heading, print_paragraph, print_table
 from halftile.models import CheckpointError, LanguageModel
 from halftile.models.architecture import read_architecture
 from halftile.models.checkpoint import Checkpoint
+from halftile_bench import ceilings
 from halftile_bench.footprint import megabytes
 from halftile_bench.generate import SUITES, contenders, start
 from halftile_bench.generate.contenders import CONTENDERS

@@ -45,7 +45,7 @@ def run_suite(run: Run, selection: Selection) -> None:
 
 
 def _measure(weights: Weights, rows: Sequence[int]) -> tuple[float, dict[int, float]]:
-    ht.set_config(autotune=False)  # so that "bfloat16" stays plain
+    ht.set_config(autotune=False)  # so that the plain ones stay so
     plain, compressed = (
         [pack_as(w, name) for w in weights.matrices(2)] for name in ("bfloat16", "bfloat12")
     )

@@ -2,8 +2,8 @@
 
 from statistics import median
 
-from halftile import ceilings
 from halftile.cli.errors import CommandError
+from halftile_bench import ceilings
 from halftile_bench.matmul.jobs import Linear, Product
 from halftile_bench.worker import Worker, WorkerError
 

@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 
-from halftile import ceilings
 from halftile.cli.errors import CommandError
 from halftile.cli.tables import print_paragraph
-from halftile_bench import options
+from halftile_bench import ceilings, options
 from halftile_bench.contender import Contender
 from halftile_bench.race import Schedule
 from halftile_bench.run import Run

@@ -43,7 +43,8 @@ float quantize(float* row, float largest, Size count, char* to, const MatmulRout
     products += bytes[i] * level;
     bytes[i] = level ^ 0x80;
   }
-  return fine.scale * (squares > 0 ? 1.0 * squares / products : 0);  // so that the row is not shrunk
+  return fine.scale *
+         (squares > 0 ? 1.0 * squares / products : 0);  // so that the row is not shrunk
 }
 
 Table levels(const Matrix&, bool, const MatmulRoutines&) {

@@ -154,9 +154,11 @@ class Prefetcher {
 
   HALFTILE_INLINE void on_reading(Size bytes) {
     constexpr int kBurst = 8;
-    for (end_ += bytes / kCacheLine * step_; next_ + kBurst * kCacheLine <= end_; next_ += kBurst * kCacheLine) {
+    for (end_ += bytes / kCacheLine * step_; next_ + kBurst * kCacheLine <= end_;
+         next_ += kBurst * kCacheLine) {
       HALFTILE_UNROLL
-      for (int i = 0; i < kBurst; ++i) __builtin_prefetch(reinterpret_cast<const void*>(next_ + i * kCacheLine), 0, 2);
+      for (int i = 0; i < kBurst; ++i)
+        __builtin_prefetch(reinterpret_cast<const void*>(next_ + i * kCacheLine), 0, 2);
     }
     for (; next_ < end_; next_ += kCacheLine) {
       __builtin_prefetch(reinterpret_cast<const void*>(next_), 0, 2);

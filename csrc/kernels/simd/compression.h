@@ -74,7 +74,8 @@ HALFTILE_INLINE void look_up_unit(Bytes table, const char* from, char* to) {
 }
 
 // Puts right the values that the table lacked, in `count` units that have been decoded to `to`.
-HALFTILE_INLINE void apply_escapes(const CompressedPanels& panels, Size panel, Size unit, Size count, char* to) {
+HALFTILE_INLINE void apply_escapes(const CompressedPanels& panels, Size panel, Size unit,
+                                   Size count, char* to) {
   constexpr Size kValues = kUnitBytes / 2;
   const Size first = (panels.first_unit + unit) * kValues;
   const Escape end = (first + count * kValues) << 8;
@@ -85,12 +86,14 @@ HALFTILE_INLINE void apply_escapes(const CompressedPanels& panels, Size panel, S
 
 // As Decode, to values of kType.
 template <Dtype kType>
-HALFTILE_INLINE void decode_inline(const CompressedPanels& panels, Size panel, Size unit, Size count, char* to) {
+HALFTILE_INLINE void decode_inline(const CompressedPanels& panels, Size panel, Size unit,
+                                   Size count, char* to) {
   constexpr Size kBytes = compressed_unit_bytes(kType);
   const Bytes table = load_table(panels.table);
   const char* const from = panels.units.at(panel, unit * kBytes).data;
 #pragma GCC unroll 2
-  for (Size i = 0; i < count; ++i) look_up_unit<kType>(table, from + i * kBytes, to + i * kUnitBytes);
+  for (Size i = 0; i < count; ++i)
+    look_up_unit<kType>(table, from + i * kBytes, to + i * kUnitBytes);
   if constexpr (kType == Dtype::bfloat16) apply_escapes(panels, panel, unit, count, to);
 }
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "kernels/routines.h"
-#include "kernels/simd/epilogue.h"
 #include "kernels/simd/compression.h"
+#include "kernels/simd/epilogue.h"
 #include "kernels/simd/quantization.h"
 #include "kernels/simd/vector.h"
 

@@ -45,14 +45,17 @@ void multiply_panels(const Tile& t, Size first) {
   };
   if constexpr (kDecodes) {
     // In turns that are short enough for the core to overlap each with the decoding of the next.
-    constexpr Size kUnits = 4, kTurn = kUnits * kUnitBytes / (kVectors * kLanes * size_of(Product::kB));
+    constexpr Size kUnits = 4,
+                   kTurn = kUnits * kUnitBytes / (kVectors * kLanes * size_of(Product::kB));
     const Size units = ceil_div(t.depth * kUnits, kTurn);
     for (Size unit = 0, k = 0; unit < units; unit += kUnits, k += kTurn) {
       char* const values = const_cast<char*>(b) + unit * kUnitBytes;
       for (int p = 0; p < kPanels; ++p) {
-        decode_inline<Product::kB>(*t.compressed, first + p, unit, lesser(kUnits, units - unit), values + p * panel_stride);
+        decode_inline<Product::kB>(*t.compressed, first + p, unit, lesser(kUnits, units - unit),
+                                   values + p * panel_stride);
       }
-      accumulate<Product, kRows, kVectors, kPanels>(sums, a, values, panel_stride, lesser(kTurn, t.depth - k), prefetch);
+      accumulate<Product, kRows, kVectors, kPanels>(sums, a, values, panel_stride,
+                                                    lesser(kTurn, t.depth - k), prefetch);
       HALFTILE_UNROLL
       for (const char*& row : a) row += kTurn * size_of(Product::kA);
     }

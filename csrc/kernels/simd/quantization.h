@@ -50,10 +50,13 @@ float rotate_blocks(const char* from, float* to, Size count) {
 
 // The lowest byte of each lane, in order.
 HALFTILE_INLINE auto low_bytes(const Words (&x)[4]) {
-#if HALFTILE_VECTOR_BYTES == 64 && !defined(HALFTILE_MODEL)  // which has no shuffle of bytes across lanes
-  const __m512i packed = _mm512_packus_epi16(_mm512_packus_epi32(as<__m512i>(x[0] & 255), as<__m512i>(x[1] & 255)),
-                                             _mm512_packus_epi32(as<__m512i>(x[2] & 255), as<__m512i>(x[3] & 255)));
-  return shuffle<kLanes, [](int i) { return i % 4 * 4 + i / 4; }>(as<Words>(packed), as<Words>(packed));
+#if HALFTILE_VECTOR_BYTES == 64 && \
+    !defined(HALFTILE_MODEL)  // which has no shuffle of bytes across lanes
+  const __m512i packed =
+      _mm512_packus_epi16(_mm512_packus_epi32(as<__m512i>(x[0] & 255), as<__m512i>(x[1] & 255)),
+                          _mm512_packus_epi32(as<__m512i>(x[2] & 255), as<__m512i>(x[3] & 255)));
+  return shuffle<kLanes, [](int i) { return i % 4 * 4 + i / 4; }>(as<Words>(packed),
+                                                                  as<Words>(packed));
 #else
   using Shorts = Vector<std::uint16_t, 2 * kLanes>;
   using Bytes = Vector<std::uint8_t, 4 * kLanes>;

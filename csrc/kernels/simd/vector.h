@@ -172,7 +172,9 @@ HALFTILE_INLINE auto narrow(Floats first, Floats second) {
 #if defined(__AVX512BF16__)
   constexpr int kSubnormal = 0x20;
   const __m512 low = as<__m512>(first), high = as<__m512>(second);
-  if (__builtin_expect(_kortestz_mask16_u8(_mm512_fpclass_ps_mask(low, kSubnormal), _mm512_fpclass_ps_mask(high, kSubnormal)), 1)) {
+  if (__builtin_expect(_kortestz_mask16_u8(_mm512_fpclass_ps_mask(low, kSubnormal),
+                                           _mm512_fpclass_ps_mask(high, kSubnormal)),
+                       1)) {
     return as<Both>(_mm512_cvtne2ps_pbh(high, low));
   }
 #endif

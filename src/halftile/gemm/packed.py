@@ -1,5 +1,6 @@
 """Weights, packed once into the layout that a kernel reads."""
 
+import contextlib
 import time
 from typing import Any
 
@@ -15,13 +16,17 @@ FORMAT_VERSION = 2
 _BITS = {"float32": "<u4", "bfloat16": "<u2", "int8": "u1"}
 _INT8 = np.dtype(np.int8)
 
+# Decoding saves reading and costs arithmetic, so it pays only with a few rows. A matrix's first
+# calls decide, once: it is compressed if most of them had no more rows than this.
+_FIRST_CALLS, _FEW_ROWS = 24, 6
+
 
 class PackedWeight:
     """A weight matrix in a kernel's layout. `pack` makes one.
 
-    It owns its values, which never change, so any number of threads may use it. Large BF16 weights
-    are kept in three quarters of their bytes, with nothing lost. A call that needs another layout,
-    under another `max_isa`, `precision` or `backend`, adds that layout once.
+    It owns its values, which never change, so any number of threads may use it. BF16 weights that
+    mostly meet one row at a time shrink to three quarters, with nothing lost. A call that needs
+    another layout, under another `max_isa`, `precision` or `backend`, adds that layout once.
 
     Attributes
     ----------
@@ -34,11 +39,13 @@ class PackedWeight:
     """
 
     __module__ = "halftile"  # the name in pickles, which must outlast this file's
-    __slots__ = ("__weakref__", "_dtype", "_native", "_shape")
+    __slots__ = ("__weakref__", "_calls_to_watch", "_dtype", "_native", "_shape", "_short_calls")
 
     _shape: tuple[int, int]
     _dtype: Dtype
     _native: _core.PackedWeight
+    _calls_to_watch: int
+    _short_calls: int
 
     def __init__(self, *args: object, **kwargs: object) -> None:
         raise TypeError("a PackedWeight is made by halftile.pack(weight)")
@@ -95,16 +102,24 @@ class PackedWeight:
             )
         except (KeyError, TypeError, ValueError):
             raise damaged from None
-        self._shape, self._dtype = (len(bits), k), _INT8
+        self._shape, self._dtype, self._calls_to_watch = (len(bits), k), _INT8, 0
 
-    def _fill(self, weight: Array, name: str, compress: bool = True) -> None:
-        """Pack in the format of this name. "bfloat16" is compressed if the core's rule says so."""
+    def _fill(self, weight: Array, name: str) -> None:
         settings = config.current()
-        self._shape = n, k = weight.shape[0], weight.shape[1]
-        self._dtype = {"bfloat12": BF16, "bfloat16": BF16, "float32": F32}.get(name, _INT8)
-        if compress and name == "bfloat16":
-            name = _core.lossless_format(name, n, k, settings.native)
         self._native = _core.PackedWeight(weight, name, settings.native, settings.thread_count())
+        self._shape = weight.shape[0], weight.shape[1]
+        self._dtype = {"bfloat12": BF16, "bfloat16": BF16, "float32": F32}.get(name, _INT8)
+        self._calls_to_watch, self._short_calls = _FIRST_CALLS if name == "bfloat16" else 0, 0
+
+    def _watch(self, results: int) -> None:
+        """Count one of the first calls. Those in flight keep the form that they were given."""
+        self._short_calls += results <= _FEW_ROWS * self._shape[0]
+        left = self._calls_to_watch = max(self._calls_to_watch - 1, 0)
+        if left == 0 and 2 * self._short_calls > _FIRST_CALLS:
+            name = _core.lossless_format("bfloat16", *self._shape, config.current().native)
+            with contextlib.suppress(MemoryError):
+                if name == "bfloat12":
+                    self._fill(self._values(), name)
 
     def _stored(self, shape: tuple[int, int], dtype: Dtype) -> Array:
         stored = np.empty(shape, dtype)
@@ -120,10 +135,10 @@ class PackedWeight:
         return values
 
 
-def pack_as(weight: Array, name: str, *, compress: bool = True) -> PackedWeight:
+def pack_as(weight: Array, name: str) -> PackedWeight:
     """Pack a float32 or BF16 matrix in one of the core's formats, such as "bfloat12" or "int4"."""
     packed = object.__new__(PackedWeight)
-    packed._fill(weight, name, compress)
+    packed._fill(weight, name)
     return packed
 
 

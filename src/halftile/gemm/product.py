@@ -40,7 +40,13 @@ def multiply(
         settings.thread_count(),
         record,
     )
-    if record and result is not None:
+    if result is None:
+        return None
+    if type(b) is PackedWeight and b._calls_to_watch:
+        b._watch(math.prod(result.shape))
+    if type(up) is PackedWeight and up._calls_to_watch:
+        up._watch(math.prod(result.shape))
+    if record:
         *rows, n = result.shape
         if kind == MATMUL:
             op, rows = "matmul", rows or [1]

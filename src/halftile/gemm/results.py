@@ -93,7 +93,8 @@ def native_target(
     """Where the driver writes: `out` itself if it can, or else a new array."""
     if out is not None and dtype in NATIVE:
         dense = out.flags.aligned and (out.ndim == 0 or out.strides[-1] == out.itemsize)
-        if dense and not any(isinstance(x, np.ndarray) and np.may_share_memory(out, x) for x in inputs):
+        arrays = (x for x in inputs if isinstance(x, np.ndarray))
+        if dense and not any(np.may_share_memory(out, x) for x in arrays):
             return out
     return _core.empty(shape, dtype == BF16)
 

@@ -76,7 +76,9 @@ class Packer:
     def pack(self, values: Array, *, exact: bool = False) -> _core.PackedWeight:
         """Pack a matrix. An `exact` one is never quantized."""
         name = self._exact.name if exact else self._quantize or self._exact.name
-        return pack_as(values, name, compress=self._compress)._native
+        if self._compress and name == "bfloat16":
+            name = _core.lossless_format(name, len(values), values.shape[1], self.settings)
+        return pack_as(values, name)._native
 
     def projection(self, role: str, names: list[str], biased: bool) -> dict[str, Any]:
         """Some linear layers, stacked as one, under the keys by which the core finds them."""
