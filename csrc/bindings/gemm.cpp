@@ -5,6 +5,7 @@
 #include "bindings/views.h"
 #include "gemm/backends.h"
 #include "gemm/convert.h"
+#include "gemm/grid.h"
 #include "gemm/plan.h"
 #include "gemm/policy.h"
 
@@ -57,7 +58,8 @@ void describe_result(Problem& p, const View& a, const Right& b, const View& out)
 // right operand has no batch axes.
 nb::object multiply_objects(int kind_number, nb::handle left, nb::handle right, nb::handle up,
                             nb::handle bias, nb::handle scale, nb::handle activation,
-                            nb::handle out, const Settings& settings, int threads, Record* record) {
+                            nb::handle out, const Settings& settings, nb::handle thread_count,
+                            Record* record) {
   const auto kind = static_cast<Kind>(kind_number);
   const auto a = view_of(left), offsets = bias.is_none() ? std::nullopt : view_of(bias);
   const auto b = right_of(right, kind), second = up.is_none() ? b : right_of(up, kind);
@@ -106,6 +108,8 @@ nb::object multiply_objects(int kind_number, nb::handle left, nb::handle right, 
     copy_rows(offsets->matrix(), Dtype::float32, widened.reserve(4 * p.n()), 0, *any.routines);
     p.bias = widened.data<float>();
   }
+  // Asking Python for the threads would take a tenth of a small product's time.
+  const int threads = repays_threads(p) ? nb::cast<int>(thread_count()) : 1;
   run(threads, [&](Executor& executor) { multiply(std::move(p), settings, executor, record); });
   return result;
 }

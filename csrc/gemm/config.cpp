@@ -49,7 +49,7 @@ std::vector<GemmConfig> for_tiles(const MatmulKernel& kernel, Form form, Size m,
       {tall / 2, 512, kc},
       {resident, 64, kc, Order::panels_outer, other},
       {rows_in(caches.l2 * 11 / 16, k), 128, kc, Order::panels_outer, own}};
-  if (resident < std::min<Size>(m, 128)) std::swap(configs[0], configs[1]);
+  if (resident < std::min<Size>(m, 256)) std::swap(configs[0], configs[1]);
   return configs;
 }
 

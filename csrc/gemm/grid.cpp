@@ -23,6 +23,8 @@ double thread_shares(const Problem& p) {
 
 }  // namespace
 
+bool repays_threads(const Problem& p) { return thread_shares(p) >= 2; }
+
 Grid::Grid(const Problem& p, const MatmulKernel& kernel, const GemmConfig& limits,
            const Executor& executor)
     : problem_(p),

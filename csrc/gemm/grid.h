@@ -6,6 +6,8 @@
 
 namespace halftile {
 
+bool repays_threads(const Problem& problem);
+
 class Grid {
  public:
   Grid(const Problem& problem, const MatmulKernel& kernel, const GemmConfig& limits,

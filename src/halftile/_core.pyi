@@ -114,7 +114,7 @@ def multiply(
     activation: Any,
     out: NDArray[Any] | None,
     settings: Settings,
-    threads: int,
+    thread_count: Callable[[], int],
     record: Record | None,
     /,
 ) -> Any: ...

@@ -56,7 +56,7 @@ class Calls:
         self._out = np.ones(
             (m, layer.n), results.natural_dtype(layer.row_dtype, layer.weight_dtype)
         )
-        self._settings = settings.for_core(backend, tuning), settings.thread_count()
+        self._settings = settings.for_core(backend, tuning), settings.thread_count
         self.record = _core.Record()  # of the last call that kept one
 
     def once(self, record: _core.Record | None = None) -> float:

@@ -37,7 +37,7 @@ def multiply(
         activation,
         out,
         settings.native,
-        settings.thread_count(),
+        settings.thread_count,
         record,
     )
     if result is None:

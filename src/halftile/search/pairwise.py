@@ -148,7 +148,9 @@ class _Matrix:
                 np.matmul(x.prepared, y.prepared.T, out=block)
             else:
                 operands = x.prepared, y.prepared, None, None, 1.0, None, block
-                _core.multiply(DISTANCES, *operands, self._settings, call.threads, None)
+                _core.multiply(
+                    DISTANCES, *operands, self._settings, call.settings.thread_count, None
+                )
         with call.zone("finish"):
             measured = self._core.finish(
                 x.rows, x.terms, y.rows, y.terms, self._closeness, block, call.threads
