@@ -23,7 +23,7 @@ void bind_gemm(nb::module_& module);
 void bind_models(nb::module_& module);
 void bind_encoder(nb::module_& module);
 void bind_search(nb::module_& module);
-void bind_ids(nb::module_& module);
+void bind_index(nb::module_& module);
 void bind_cluster(nb::module_& module);
 
 // The memory of an array or a tensor, which owns the shape and the strides.

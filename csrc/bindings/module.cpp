@@ -11,7 +11,7 @@ NB_MODULE(_core, module) {
   bind_models(module);
   bind_encoder(module);
   bind_search(module);
-  bind_ids(module);
+  bind_index(module);
   bind_cluster(module);
   bind_host(module);
 }

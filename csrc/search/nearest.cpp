@@ -9,15 +9,17 @@ namespace {
 // all the rows, so fewer queries than this leave the mask to the reducer.
 constexpr Size kFewestMaskedInKernel = 16;
 
-AlignedVector<float> masked_offsets(const Segment& segment, const bool* mask, Executor& executor) {
-  AlignedVector<float> offsets(mask ? segment.positions() : 0);
-  executor.run_ranges(offsets.size(), 1 << 15, [&](Size begin, Size end, const Worker&) {
+Buffer masked_offsets(const Segment& segment, const bool* mask, Executor& executor) {
+  if (!mask) return {};
+  Buffer memory(segment.positions() * sizeof(float));
+  executor.run_ranges(segment.positions(), 1 << 15, [&](Size begin, Size end, const Worker&) {
+    float* const offsets = memory.data<float>();
     for (Size at = begin; at < end; ++at) {
       const float choices[] = {HUGE_VALF, segment.quantized.offsets[at]};
       offsets[at] = choices[allows(mask, segment.first_id + std::max(segment.tree.order[at], 0))];
     }
   });
-  return offsets;
+  return memory;
 }
 
 }  // namespace
@@ -32,12 +34,12 @@ Counts find_nearest(Segments segments, const NearestRequest& request, Executor& 
 
   executor.stage(0, 0);
   const bool* const mask = queries.rows < kFewestMaskedInKernel ? nullptr : request.mask;
-  std::vector<AlignedVector<float>> offsets;
+  std::vector<Buffer> offsets;
   for (const Segment* segment : segments) {
     offsets.push_back(masked_offsets(*segment, mask, executor));
   }
   const auto enter = [&](Sweeper<TopK>& s, Size segment, bool homes_done) {
-    s.sweep.enter(*segments[segment], mask ? offsets[segment].data() : nullptr);
+    s.sweep.enter(*segments[segment], offsets[segment].data<float>());
     s.reducer.enter(*segments[segment], homes_done && segment == 0);
   };
   // Each query begins with the rows around it, so that the sweep starts from a good limit.

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from halftile import _core
+from halftile import _core, config
 from halftile.arrays import Array
 from halftile.search import inputs
 from halftile.search.ids import I64
@@ -21,7 +21,7 @@ from halftile.search.parts import Part, joined
 # A merge takes in each earlier part that is not this many times its size. So there are about log n
 # parts, a row is copied about log n times, and all are centred anew before the size doubles.
 _GROWTH = 3
-_MOST_REMOVED = 0.1  # of the rows. Beyond that share, all the parts are merged.
+_MOST_REMOVED = 1 / 16  # of the rows. Beyond that share, all the parts are merged.
 _TAIL_ROWS = 16, 1024  # between these, an eighth of the index
 
 
@@ -214,17 +214,16 @@ class Contents:
         """Copy the rows and ids of consecutive parts. `allowed` starts at the first of them."""
         total = sum(len(p.rows) for p in parts) if allowed is None else np.count_nonzero(allowed)
         rows = np.empty((total + spare, self.like.shape[1]), self.like.dtype)
-        ids, done = np.empty(total, I64), 0
+        ids, done, threads = np.empty(total, I64), 0, config.current().thread_count()
         for part in parts:
             if allowed is None:
-                to = slice(done, done + len(part.rows))
-                rows[to], ids[to] = part.rows, part.all_ids()
+                picks = np.arange(len(part.rows))
             else:
                 picks = np.flatnonzero(allowed[part.first - parts[0].first :][: len(part.rows)])
-                to = slice(done, done + len(picks))
-                _copy_rows(part.rows, picks, rows[to])
+            if len(picks):
+                to, done = slice(done, done + len(picks)), done + len(picks)
+                _core.gather_rows(part.rows, picks, rows[to], threads)
                 ids[to] = part.first + picks if part.ids is None else part.ids[picks]
-            done = to.stop
         return rows, ids
 
 
@@ -232,13 +231,3 @@ def _count_from(first: int, ids: Array) -> bool:
     """Whether different ids are `first` and the numbers after it, in order."""
     spans = ids[0] == first and ids[-1] == first + len(ids) - 1
     return bool(spans and (ids[1:] > ids[:-1]).all())
-
-
-def _copy_rows(rows: Array, picks: Array, out: Array) -> None:
-    """A block at a time, so that Ctrl-C is heard."""
-    for start, block in inputs.blocks(out):
-        some = picks[start : start + len(block)]
-        if rows.flags.c_contiguous and rows.flags.aligned:  # or `take` would first copy them all
-            rows.take(some, 0, block, "clip")
-        else:
-            block[...] = rows[some]

@@ -143,12 +143,18 @@ def blocks(rows: Array) -> Iterator[tuple[int, Array]]:
 
 
 def check_values(op: str, name: str, rows: Array, metric: str, first_row: int = 0) -> None:
+    is_limited = metric == "dot" and rows.itemsize == 8
+    if (
+        rows.size <= _VALUES_AT_ONCE
+        and rows.itemsize <= 8
+        and not is_limited
+        and np.isfinite(rows).all()
+    ):
+        return  # as is usual for a few new rows, whose time this would otherwise double
     limit = LARGEST_FOR_DOT if metric == "dot" else np.finfo(F64).max
     for start, block in blocks(rows):
         with np.errstate(all="ignore"):
             values = block.astype(F64)
-            if np.abs(values).max() <= limit:
-                continue
         for i, j in np.argwhere(~(np.abs(values) <= limit))[:1]:
             value, place = values[i, j], f"row {first_row + start + i}, column {j}"
             if math.isfinite(value):

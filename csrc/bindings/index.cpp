@@ -1,8 +1,9 @@
-// These keep the GIL, which is what stops calls on one table from overlapping.
+// What an index needs besides searches. Calls on id tables keep the GIL, so they never overlap.
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include "bindings/common.h"
+#include "search/gather.h"
 #include "search/id_table.h"
 #include "search/tree.h"
 
@@ -63,15 +64,29 @@ void clear_removed(const Versioned& table, nb::handle mask) {
   }
 }
 
+void gather(nb::handle data, nb::handle picked, nb::handle out, int threads) {
+  const Matrix rows = Array(data).matrix(), to = Array(out).matrix();
+  const auto picks = ids_of(picked);
+  require(rows.cols > 0 && rows.has_dense_rows(), "dense rows");
+  require(std::ranges::all_of(picks, [&](Size row) { return row >= 0 && row < rows.rows; }),
+          "rows that exist");
+  require(to.dtype == rows.dtype && to.cols == rows.cols && to.rows == std::ssize(picks) &&
+              to.has_dense_rows() && to.row_stride == to.cols * size_of(to.dtype),
+          "room for the rows");
+  char* const memory = Array(out).writable();
+  run(threads, [&](Executor& executor) { gather_rows(rows, picks, memory, executor); });
+}
+
 }  // namespace
 
-void bind_ids(nb::module_& module) {
+void bind_index(nb::module_& module) {
   nb::class_<IdTable>(module, "IdTable")
       .def("__init__", build_table, nb::arg().none(), nb::arg(), nb::arg(), nb::keep_alive<1, 2>())
       .def_prop_ro("nbytes", &IdTable::bytes);
   module.def("find_ids", find_ids);
   module.def("remove_ids", remove_ids);
   module.def("clear_removed", clear_removed);
+  module.def("gather_rows", gather);
 }
 
 }  // namespace halftile::bindings

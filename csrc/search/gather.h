@@ -1,0 +1,25 @@
+// Copies chosen rows. Most of the time goes to cache misses and page faults, which threads overlap.
+#pragma once
+
+#include <cstring>
+#include <span>
+
+#include "base/executor.h"
+#include "search/metric.h"
+
+namespace halftile {
+
+// `rows` has dense rows, and `to` has room for the picked ones with no gaps between them.
+inline void gather_rows(const Matrix& rows, std::span<const std::int64_t> picks, char* to,
+                        Executor& executor) {
+  constexpr Size kTaskBytes = 256 << 10;
+  const Size bytes = rows.cols * size_of(rows.dtype);
+  executor.run_ranges(picks.size(), kTaskBytes / bytes, [&](Size begin, Size end, const Worker&) {
+    char* next = to + begin * bytes;
+    for_fetched(rows, picks.subspan(begin, end - begin), std::identity(), [&](Size row) {
+      std::memcpy(std::exchange(next, next + bytes), rows.row(row), bytes);
+    });
+  });
+}
+
+}  // namespace halftile
