@@ -3,7 +3,7 @@
 import argparse
 import math
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache, partial
 from pathlib import Path
 from statistics import median
@@ -22,7 +22,8 @@ from halftile_bench.search.datasets import Data, Source
 
 _SCHEDULE = Schedule(rounds=5, turn=0.05, budget=math.inf, behind=math.inf, patience=math.inf)
 _COLUMNS, _K = 384, 10
-_QUERY_COUNTS = 1, 30, 1000
+_QUERY_COUNTS = 1, 10, 100, 1000
+_WARM_UP_QUERIES = 64  # An index adapts to single queries within this many.
 _CHANGES = "add", "upsert", "remove"
 
 
@@ -61,10 +62,10 @@ def _ids(start: int, stop: int) -> Any:
     return np.arange(start, stop) * 2_654_435_761 % 2**61
 
 
-def _interleaved(run: Run, calls: Sequence[Callable[[], Any]]) -> list[float]:
-    """The median seconds of each call, over turns that follow an untimed one."""
+def _interleaved(run: Run, calls: list[partial[Any]], queries: int) -> list[float]:
+    """The median seconds of each search for so many queries, over turns that follow a warm-up."""
     turns: list[list[float]] = [[] for _ in calls]
-    for call in calls:
+    for call in calls * math.ceil(_WARM_UP_QUERIES / queries):
         call()
     for _ in range(run.schedule.rounds):
         for call, seconds in zip(calls, turns, strict=True):
@@ -132,7 +133,7 @@ def _churn(run: Run, rows: int) -> None:
             calls = [partial(index.search, queries[:count], _K) for index in (changed, fresh)]
             is_same = all(map(np.array_equal, *(call() for call in calls)))
             run.status |= not is_same
-            after, new = _interleaved(run, calls)
+            after, new = _interleaved(run, calls, count)
             ratios.append(after / new)
             times = figure(1e3 * after), figure(1e3 * new), f"{ratios[-1]:.2f}×"
             table.add([f"{count:,}", *times, "yes" if is_same else "NO"])
@@ -153,7 +154,7 @@ def _filters(run: Run, rows: int) -> None:
     with run.table("Among 1% of the rows", caption, columns) as table:
         for count in _QUERY_COUNTS:
             calls = [partial(index.search, queries[:count], _K, **limit) for limit in limits]
-            full, *limited = _interleaved(run, calls)
+            full, *limited = _interleaved(run, calls, count)
             shares += [seconds / full for seconds in limited]
             cells = (f"{figure(1e3 * seconds)} ({seconds / full:.1%})" for seconds in limited)
             table.add([f"{count:,}", figure(1e3 * full), *cells])

@@ -115,18 +115,22 @@ CountsTuple join_with_itself(const Segment& segment, nb::handle others, Size fir
       run(threads, progress, [&](auto& e) { return self_join(segment, own, earlier, e); }));
 }
 
-CountsTuple nearest_directly(const Filter& filter, int type, nb::handle data, Size first_id,
-                             nb::handle data_ids, nb::handle queries, nb::handle values,
-                             nb::handle ids, bool resume, Size first_query_id, nb::handle mask,
-                             int threads, nb::handle progress) {
+CountsTuple nearest_directly(const Filter& filter, bool filters, int type, nb::handle data,
+                             Size first_id, nb::handle data_ids, nb::handle queries,
+                             nb::handle values, nb::handle ids, bool resume, Size first_query_id,
+                             nb::handle mask, int threads, nb::handle progress) {
   const Matrix rows = rows_of(data);
   const Metric metric(metric_type(type), rows.cols, *usable(filter).routines);
   auto request = nearest_request(metric, queries, values, ids, resume, first_query_id);
   request.mask = mask_of(mask, first_id + rows.rows);
+  require(
+      !filters || (rows.rows > 0 && (filter.b != Dtype::int8 || rows.cols <= kMaxIntegerColumns)),
+      "rows that the filter takes");
   const auto* const own_ids =
       data_ids.is_none() ? nullptr : Array(data_ids).items<const std::int64_t>(rows.rows);
   return as_tuple(run(threads, progress, [&](Executor& executor) {
-    return find_nearest_directly(metric, rows, first_id, request, executor, own_ids);
+    return find_nearest_directly(metric, rows, first_id, request, executor, own_ids,
+                                 filters ? &filter : nullptr);
   }));
 }
 
@@ -316,8 +320,8 @@ void bind_search(nb::module_& module) {
       .def("finish", &Pairwise::finish);
 
   module.def("nearest", nearest, any, any, any, any, any, any, optional, any, optional);
-  module.def("nearest_directly", nearest_directly, any, any, any, any, optional, any, any, any, any,
-             any, optional, any, optional);
+  module.def("nearest_directly", nearest_directly, any, any, any, any, any, optional, any, any, any,
+             any, any, optional, any, optional);
   module.def("self_join", join_with_itself, any, optional, any, any, any, any, any, optional);
   module.def("within", within, any, any, any, any, any, optional, any, optional);
   module.def("pairs", pairs, any, any, any, optional);

@@ -36,10 +36,10 @@ Counts self_join(const Segment& segment, const NearestRequest& own, Executor& ex
 Counts self_join(const Segment& segment, const NearestRequest& own, const NearestRequest& others,
                  Executor& executor);
 
-// Measures every pair. For a few queries that is cheaper than building a segment. The rows'
-// `ids` are as a segment's.
+// Searches rows as they are, which for a few queries is cheaper than building a segment. It
+// measures every pair, or those that pass a `filter`. The rows' `ids` are as a segment's.
 Counts find_nearest_directly(const Metric& metric, const Matrix& rows, Size first_id,
                              const NearestRequest& request, Executor& executor,
-                             const std::int64_t* ids = nullptr);
+                             const std::int64_t* ids = nullptr, const Filter* filter = nullptr);
 
 }  // namespace halftile

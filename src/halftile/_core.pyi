@@ -221,6 +221,7 @@ def self_join(
 ) -> _Counts: ...
 def nearest_directly(
     filter: FilterKernel,
+    filters: bool,
     metric: int,
     rows: _Array,
     first_id: int,

@@ -71,14 +71,24 @@ class Scene {
     find_nearest(both_, request, executor_);
     require_best();
 
-    find_nearest(Segments(both_).last(1), request, executor_);
-    request.resume = true;
-    if (masked) {
-      find_nearest(Segments(both_).first(1), request, executor_);
-    } else {
-      find_nearest_directly(head_.metric, head_.rows, 0, request, executor_);
-    }
-    require_best();
+    const auto resume_with = [&](const auto& search_head) {
+      request.resume = false;
+      find_nearest(Segments(both_).last(1), request, executor_);
+      request.resume = true;
+      search_head();
+      require_best();
+    };
+    resume_with([&] {
+      if (masked) {
+        find_nearest(Segments(both_).first(1), request, executor_);
+      } else {
+        find_nearest_directly(head_.metric, head_.rows, 0, request, executor_);
+      }
+    });
+    resume_with([&] {
+      find_nearest_directly(head_.metric, head_.rows, 0, request, executor_, nullptr,
+                            &head_.filter);
+    });
   }
 
   void require_self_join(Size k) {

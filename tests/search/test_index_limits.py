@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 from calls import traced
 from samples import normal
+from search.checks import naming
 from search.dictionary import Dictionary
-from search.hard_data import each_metric
-from search.oracle import assert_identical
+from search.hard_data import each_metric, hard_case
+from search.oracle import Oracle, assert_identical
 
 import halftile as ht
+from halftile.search import index_search
 
 RNG = np.random.default_rng(0)
 ROWS = normal((300, 24))[RNG.integers(300, size=6000)]  # so every distance is tied
@@ -30,7 +32,13 @@ def changed(metric):
 @each_metric
 @pytest.mark.parametrize(
     ("count", "share", "way"),
-    [(1, 0.01, "direct"), (5, 0.01, "direct"), (300, 0.01, "copy"), (2, 0.7, ""), (40, 0.7, "")],
+    [
+        (1, 0.01, "direct"),
+        (5, 0.01, "direct"),
+        (300, 0.01, "copy"),
+        (2, 0.7, ""),
+        (40, 0.7, ""),
+    ],
 )
 def test_each_way_finds_the_same(metric, count, share, way):
     index, model = changed(metric)
@@ -48,8 +56,25 @@ def test_each_way_finds_the_same(metric, count, share, way):
             assert_identical(found, expected)
             assert ("copied out" in call.reason) == (way == "copy")
             if way:  # the other rows cost nothing
-                assert call.counts["pairs"] <= (way == "copy") * count * len(allowed)
+                assert call.counts["pairs"] <= count * len(allowed)
                 assert call.counts["survivors"] <= count * len(allowed)
+
+
+def test_hard_data_searched_directly(kernel, monkeypatch):
+    monkeypatch.setattr(index_search.IndexSearch, "_copying_pays", lambda *_: False)
+    monkeypatch.setattr(index_search.IndexSearch, "_prefers_direct", lambda *_: True)
+    for seed in range(24):
+        case = hard_case(seed, (1, 3, 17, 48, 130), 300)
+        with naming(case):
+            index = ht.Index(case.data, metric=case.metric)
+            for mask in (None, case.mask):
+                assert_identical(
+                    index.search(case.queries, case.k, mask=mask), case.oracle.nearest(case.k, mask)
+                )
+            many = case.data[:70]
+            assert_identical(index.search(many, 1), Oracle(case.data, many, case.metric).nearest(1))
+            radius = case.oracle.radius(case.k)
+            assert_identical(index.search_radius(case.queries, radius), case.oracle.within(radius))
 
 
 def test_ties_go_to_the_lower_id(kernel, override):
@@ -59,7 +84,7 @@ def test_ties_go_to_the_lower_id(kernel, override):
     ids = np.arange(400)[::-1]
     index = ht.Index(ROWS[:20].repeat(20, axis=0), ids=ids)
     found, call = traced(index.search, None, 3)
-    assert "self-join" in call.reason
+    assert ("self-join" in call.reason) == (kernel.b_bits > 4)
     assert_identical(
         found, Dictionary("euclidean", 24, zip(ids, index.get(ids), strict=True)).nearest(None, 3)
     )

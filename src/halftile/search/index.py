@@ -279,10 +279,10 @@ class Index:
         path : str or path-like
         mmap : bool
             Leave the rows in the file, which may then be replaced, as `save` does, but not changed
-            in place. They are copied to memory once a sixteenth are removed or a third more are added.
+            in place. They are copied to memory when enough rows have been removed or added.
         lazy : bool
             Put off the filter's copy until searches would repay it. Until then, a search with a few
-            queries measures every row.
+            queries reads every row.
         """
         index = cls._from_saved(storage.load(path, mmap=mmap))
         if not lazy:

@@ -1,7 +1,7 @@
 """One search of an index's contents, by the cheapest of three ways.
 
 A part is swept through its segment, which drops the rows that are not allowed. Or its allowed rows
-are measured directly, which suits a few queries. Or, if few rows are allowed and the queries are
+are searched directly, which suits a few queries. Or, if few rows are allowed and the queries are
 many, those rows are copied out and get a segment of their own.
 """
 
@@ -21,14 +21,16 @@ from halftile.search.planner import Planner, Segment, Work
 from halftile.search.results import Neighbors, Pairs, RadiusNeighbors, empty_neighbors
 
 # Rough seconds on one core, for each value of a row.
-_FETCH = 0.35e-9
-_MEASURE = 0.12e-9  # for each query
+_FETCH = 0.3e-9
+_MEASURE = 0.25e-9  # for each query
+_ROUND = 0.6e-9
 _STREAM = 0.05e-9  # the filter's copy
 _COPY = 1e-9
 _BUILD = 2e-9
 
-_MOST_DIRECT_QUERIES = 32
-_MOST_DIRECT_MATCHES = 1 << 20  # for which a direct radius search may have to keep room
+_MOST_UNFILTERED_QUERIES = 2  # more repay the rounding of each row, even in a direct search
+_MOST_DIRECT_QUERIES = 256
+_MOST_DIRECT_PLACES = 1 << 21  # for neighbours, over all the queries and threads
 _MOST_COPIED = 1 / 8  # of the rows, which bounds a search's memory
 
 _PADDING_ID = -1
@@ -61,7 +63,7 @@ class IndexSearch:
 
     def nearest(self) -> Neighbors:
         """The work's k must be at most the rows that each query may have."""
-        direct = [part for part in self._parts if self._prefers_measuring(part)]
+        direct = [part for part in self._parts if self._prefers_direct(part)]
         swept = [part for part in self._parts if part not in direct]
         data = [part.rows for part in self._parts]
         # A self-join takes the queries' places for their ids, in all but the last segment.
@@ -71,7 +73,7 @@ class IndexSearch:
             self._clear(search.found, math.inf)
         if swept:
             search.visit(self._segments(swept))
-        self._measure(direct, search.found)
+        self._nearest_directly(direct, search.found)
         return search.found
 
     def within(self, *, on_sum: bool) -> RadiusNeighbors:
@@ -80,9 +82,8 @@ class IndexSearch:
         if not self._parts:
             empty = np.empty(0), np.empty(0, np.int64)
             return RadiusNeighbors(np.zeros(len(asked) + 1, np.int64), *empty)
-        may_measure = not on_sum and self._count * self._queries <= _MOST_DIRECT_MATCHES
-        if may_measure and self._prefers_measuring(*self._parts):
-            return self._measure_within(radius)
+        if not on_sum and self._prefers_direct(*self._parts):
+            return self._within_directly(radius)
         segments = self._segments(self._parts)
         self._planner.prepare(segments, self._work)
         offsets, distances, indices = [np.zeros(1, np.int64)], [], []
@@ -119,9 +120,18 @@ class IndexSearch:
         return rows * (_STREAM + self._queries / self._planner.filters[0].rate)
 
     def _direct_seconds(self, rows: int) -> float:
-        if self._work.queries.own or not 0 < self._queries <= _MOST_DIRECT_QUERIES:
+        work = self._work
+        # Within a radius, any number of the rows may be wanted.
+        places = (work.k if work.radius is None else rows) * self._queries * self._call.threads
+        is_small = 0 < self._queries <= _MOST_DIRECT_QUERIES and places <= _MOST_DIRECT_PLACES
+        if work.queries.own or not is_small:
             return math.inf
-        return rows * (_FETCH + self._queries * _MEASURE)
+        if self._queries <= _MOST_UNFILTERED_QUERIES:
+            return rows * (_FETCH + self._queries * _MEASURE)
+        # Each thread measures every row that is among its best so far.
+        k = work.k * self._call.threads
+        measured = self._queries * min(rows, k * (2 + math.log1p(rows / k)))
+        return rows * (_FETCH + _ROUND) + self._sweep_seconds(rows) + measured * _MEASURE
 
     def _copying_pays(self, contents: Contents) -> bool:
         count = self._count
@@ -129,10 +139,10 @@ class IndexSearch:
         others = min(self._direct_seconds(count), self._sweep_seconds(contents.numbered))
         return count <= _MOST_COPIED * contents.numbered and copying < others
 
-    def _prefers_measuring(self, *parts: Part) -> bool:
+    def _prefers_direct(self, *parts: Part) -> bool:
         """A part gets its segment once the lack of one has cost as much as the building will."""
         rows = count = sum(len(part.rows) for part in parts)
-        if self._is_copy or self._direct_seconds(rows) == math.inf:
+        if self._is_copy or self._direct_seconds(0) == math.inf:
             return False
         if self._allowed is not None:
             count = int(np.count_nonzero(self._allowed[parts[0].first :][:rows]))
@@ -149,24 +159,26 @@ class IndexSearch:
         found.distances.fill(self._sign * cost)
         found.indices.fill(_NO_ROW)
 
-    def _measure(self, parts: Sequence[Part], found: Neighbors) -> None:
+    def _nearest_directly(self, parts: Sequence[Part], found: Neighbors) -> None:
         if not parts:
             return
-        call, kernel = self._call, self._planner.filters[-1]  # for its float64 routines
-        call.ran_on(f"f64_{kernel.isa}", "no filter for some rows: measuring them is quicker")
+        call, kernel = self._call, self._planner.filters[0]
+        filters = self._queries > _MOST_UNFILTERED_QUERIES
+        call.ran_on(kernel.name if filters else f"f64_{kernel.isa}", "")
+        call.note("some rows were searched directly, with no segment")
         asked = joined([block.rows for block in self._work.queries.blocks()])
         with call.zone("search"):
             for part in parts:
-                data = kernel, self._metric, part.rows, part.first, part.ids
+                data = kernel, filters, self._metric, part.rows, part.first, part.ids
                 counts = _core.nearest_directly(
                     *data, asked, *found, True, -1, self._allowed, call.threads, None
                 )
                 call.count(counts)
 
-    def _measure_within(self, radius: float) -> RadiusNeighbors:
+    def _within_directly(self, radius: float) -> RadiusNeighbors:
         found = empty_neighbors(self._queries, self._count)
         self._clear(found, math.nextafter(self._sign * radius, math.inf))
-        self._measure(self._parts, found)
+        self._nearest_directly(self._parts, found)
         inside = self._sign * found.distances <= self._sign * radius
         offsets = np.append(0, inside.sum(axis=1).cumsum())
         return RadiusNeighbors(offsets, found.distances[inside], found.indices[inside])

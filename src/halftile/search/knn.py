@@ -101,6 +101,7 @@ def _measure_all(planner: Planner, metric: int, rows: Array, work: Work) -> Neig
             progress = call.progress(start, len(piece), len(rows))
             counts = _core.nearest_directly(
                 kernel,
+                False,
                 metric,
                 piece,
                 start,
