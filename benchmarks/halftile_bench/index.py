@@ -5,6 +5,7 @@ import math
 import tempfile
 from collections.abc import Sequence
 from functools import lru_cache, partial
+from itertools import pairwise
 from pathlib import Path
 from statistics import median
 from time import perf_counter
@@ -120,26 +121,30 @@ def _changes(run: Run, rows: int) -> None:
 
 def _churn(run: Run, rows: int) -> None:
     queries, changed = _data(rows).queries, _build(rows)
-    _change(changed, np.random.default_rng(0).choice(_CHANGES, rows // 10).tolist(), queries[::-1])
-    fresh = ht.Index(changed.get(changed.ids), ids=changed.ids, copy=False)
+    kinds = np.random.default_rng(0).choice(_CHANGES, rows // 10).tolist()
     caption = (
-        f"Milliseconds for a search of {rows:,} rows after {rows // 10:,} mixed changes, beside a "
-        "new index of the same rows."
+        f"Milliseconds for a search of {rows:,} rows after mixed changes, beside a new index of "
+        "the same rows. The first count is near the worst, since a merge of them all soon follows."
     )
-    columns = [Column(name, 9) for name in ("Queries", "Changed", "New", "Ratio", "Same bits")]
-    ratios = []
+    columns = [Column(name, 9) for name in ("Changes", "Queries", "Changed", "New", "Ratio")]
+    ratios, sizes = [], []
     with run.table("After many changes", caption, columns) as table:
-        for count in _QUERY_COUNTS:
-            calls = [partial(index.search, queries[:count], _K) for index in (changed, fresh)]
-            is_same = all(map(np.array_equal, *(call() for call in calls)))
-            run.status |= not is_same
-            after, new = _interleaved(run, calls, count)
-            ratios.append(after / new)
-            times = figure(1e3 * after), figure(1e3 * new), f"{ratios[-1]:.2f}×"
-            table.add([f"{count:,}", *times, "yes" if is_same else "NO"])
-            run.record("churn", queries=count, changed=after, new=new, same_bits=is_same)
+        for start, stop in pairwise([0, len(kinds) * 9 // 10, len(kinds)]):
+            _change(changed, kinds[start:stop], queries[::-1][start:])
+            fresh = ht.Index(changed.get(changed.ids), ids=changed.ids, copy=False)
+            for count in _QUERY_COUNTS:
+                calls = [partial(index.search, queries[:count], _K) for index in (changed, fresh)]
+                after, new = _interleaved(run, calls, count)
+                if not all(map(np.array_equal, *(call() for call in calls))):
+                    run.note("The two indexes gave different answers.")
+                    run.status = 1
+                ratios.append(after / new)
+                times = figure(1e3 * after), figure(1e3 * new), f"{ratios[-1]:.2f}×"
+                table.add([f"{stop:,}", f"{count:,}", *times])
+                run.record("churn", changes=stop, queries=count, changed=after, new=new)
+            sizes.append(changed.nbytes / fresh.nbytes)
     run.summarise("Search time after the changes: worst", max, ratios)
-    run.summarise("Memory after the changes", max, [changed.nbytes / fresh.nbytes])
+    run.summarise("Memory after the changes: worst", max, sizes)
 
 
 def _filters(run: Run, rows: int) -> None:
