@@ -26,8 +26,8 @@ class Operands {
   void reset(const QuantizedRows& rows, const Margins& margins, Size queries) {
     rows_ = &rows;
     margins_ = &margins;
-    stride_ = round_up(rows.room * size_of(rows.filter.a), kCacheLine);
-    if (stride_ % 256 == 0) stride_ += kCacheLine;  // or a tile's rows share cache sets
+    // An odd number of cache lines, or a tile's rows would share cache sets.
+    stride_ = round_up(rows.room * size_of(rows.filter.a), kCacheLine) | kCacheLine;
     codes_.reserve(queries * stride_);
     queries_.assign(queries, {});
   }

@@ -122,7 +122,6 @@ class KthLowest {
   double bound() const { return bound_; }
 
   void offer(double x, const SearchRoutines& routines) {
-    if (!(x < bound_)) return;
     k_ <= kSorted ? routines.insert_sorted(items_, room(k_), x) : many_.offer(x);
     bound_ = k_ <= kSorted ? items_[k_ - 1] : many_.bound();
   }

@@ -11,8 +11,10 @@
 namespace halftile {
 namespace {
 
-// Enough rows that rounding each query again for each region costs a few percent at most.
+// A region may have a scaler of its own, for which each query is rounded again. With this many rows
+// that costs a few percent at most. Smaller nodes are cut only between clusters.
 constexpr Size kRegionRows = 8192;
+constexpr Size kFewestClusteredRows = 512;
 
 // With few columns boxes rule out nearly everything, and small leaves pay. With many they rule out
 // only other clusters, and long runs of the kernel pay.
@@ -38,8 +40,13 @@ float key_of(Item item) {
 
 std::int32_t row_of(Item item) { return static_cast<std::int32_t>(item); }
 
-// The threshold that leaves the least variance on its two sides, neither of them very small.
-float widest_gap(std::vector<float> keys) {
+struct Gap {
+  float middle;
+  bool is_wide;  // as it would be between clusters
+};
+
+// The gap that leaves the least variance on its two sides, neither of them very small.
+Gap best_gap(std::vector<float> keys) {
   std::ranges::sort(keys);
   const Size n = std::ssize(keys);
   const double total = std::accumulate(keys.begin(), keys.end(), 0.0);
@@ -51,7 +58,10 @@ float widest_gap(std::vector<float> keys) {
     const double score = step * step * i * (n - i);
     if (std::min(i, n - i) >= n / 24 && score > best) best = score, cut = i;
   }
-  return std::midpoint(keys[cut - 1], keys[cut]);
+  // A heavy tail has wide gaps too, so a side with few rows does not count.
+  const float range = keys[n - 1 - n / 24] - keys[n / 24];
+  return {std::midpoint(keys[cut - 1], keys[cut]),
+          std::min(cut, n - cut) >= n / 8 && keys[cut] - keys[cut - 1] > range / 6};
 }
 
 }  // namespace
@@ -82,7 +92,8 @@ class Tree::Builder {
     for (Size first = 0, last = 1; first < last; first = last, last = std::ssize(tree_.nodes)) {
       std::vector<Size> cuts(last - first);
       executor.run(last - first, [&](Size i, const Worker&) {
-        if (tree_.nodes[first + i].rows > kRegionRows) cuts[i] = cut_in_gap(first + i);
+        if (tree_.nodes[first + i].rows > (by_axis_ ? kRegionRows : kFewestClusteredRows))
+          cuts[i] = cut_in_gap(first + i);
       });
       for (Size i = first; i < last; ++i) {
         const Node node = tree_.nodes[i];
@@ -142,7 +153,7 @@ class Tree::Builder {
     return sketches_.data<float>() + row_of(item) * width_;
   }
 
-  // Chooses a split's direction from a sample, and gives each item its key.
+  // Chooses a split's direction from a sample.
   void aim(Plane& split, std::span<Item> items, Size samples) const {
     std::vector<const float*> sample(samples);
     for (Size i = 0; i < samples; ++i) {
@@ -169,7 +180,10 @@ class Tree::Builder {
       split.axis = -1;
       split.direction = pull;
     }
-    const Plane plane = split;  // a copy, which can stay in registers
+  }
+
+  // The plane is a copy, which can stay in registers.
+  void set_keys(const Plane plane, std::span<Item> items) const {
     for (Size i = 0, count = items.size(); i < count; ++i) {
       __builtin_prefetch(sketch_of(items[std::min(i + 24, count - 1)]));
       items[i] = item_of(plane.key(sketch_of(items[i])), row_of(items[i]));
@@ -182,15 +196,19 @@ class Tree::Builder {
     return cut;
   }
 
+  // Returns the rows on the left, or 0 if the node is to stay whole.
   Size cut_in_gap(Size node) {
-    constexpr Size kSamples = 256;
     Plane& split = tree_.splits_[node];
     const std::span<Item> items = items_of(node);
-    const Size rows = items.size();
-    aim(split, items, kSamples);
-    std::vector<float> keys(kSamples);
-    for (Size i = 0; i < kSamples; ++i) keys[i] = key_of(items[sample_at(i, kSamples, rows)]);
-    split.threshold = widest_gap(std::move(keys));
+    const Size rows = items.size(), samples = rows > kRegionRows ? 256 : 96;
+    aim(split, items, samples);
+    std::vector<float> keys(samples);
+    for (Size i = 0; i < samples; ++i)
+      keys[i] = split.key(sketch_of(items[sample_at(i, samples, rows)]));
+    const Gap gap = best_gap(std::move(keys));
+    if (rows <= kRegionRows && !gap.is_wide) return 0;
+    split.threshold = gap.middle;
+    set_keys(split, items);
     const Size cut = partition_below(items, item_of(split.threshold, 0));
     return std::min(cut, rows - cut) >= rows / 32 ? cut : cut_evenly(split, items, rows / 2);
   }
@@ -200,6 +218,7 @@ class Tree::Builder {
     if (cut == 0) return;
     Plane split;
     aim(split, items, 24);
+    set_keys(split, items);
     select_nth(items, cut);
     sort_into_panels(items.first(cut));
     sort_into_panels(items.subspan(cut));
@@ -219,6 +238,7 @@ class Tree::Builder {
     }
     Plane& split = tree_.splits_[index];
     aim(split, items, by_axis_ ? 24 : 96);
+    set_keys(split, items);
     const Size cut = ceil_div(node.rows, panel_) * (leaves / 2) / leaves * panel_;
     cut_evenly(split, items, cut);
     node.left = std::exchange(next, next + 2);

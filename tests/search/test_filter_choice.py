@@ -73,6 +73,11 @@ def test_blocks_are_pruned(data):
     assert checked_knn(data, data[:500])[1].counts["pairs"] < 500 * 20_000 / 4
 
 
+def test_small_clusters_get_scalers_of_their_own():
+    data = blobs(np.random.default_rng(0), (6000, 48), centres=6, spread=0.001)
+    assert checked_knn(data, data[:50])[1].counts["survivors"] < 50 * 50
+
+
 @pytest.mark.kernels
 def test_the_filter_obeys_max_isa(isa):
     usable = cpu.usable(cpu.FILTER_KERNELS, isa)
