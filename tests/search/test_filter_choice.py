@@ -95,9 +95,8 @@ def test_no_int8_for_very_few_or_very_many_columns(isa, columns):
 def test_a_coarse_filter_gives_way_when_it_rules_out_too_little(isa):
     candidates = filters.candidates(64, config.current()).filters
     assert checked_knn(normal((4000, 64)), normal((2000, 64), seed=1))[0] is candidates[0]
-    # One column, in two far groups, takes all of a coarse code's range.
-    data = normal((4000, 64))
-    data[:, 0] += np.resize([0, 1e3, -1e3], 4000)
+    # These clusters are too small for scalers of their own, and too tight for a coarse code.
+    data = blobs(np.random.default_rng(0), (4000, 64), centres=25, spread=1e-3)
     kernel, call = checked_knn(data, data[:2000])
     assert kernel in candidates[1:]
     assert "let too many rows through" in call.reason
@@ -113,7 +112,7 @@ def test_require_bf16_uses_the_bf16_filter(bf16_instructions, pin_rates, columns
     kernel, call = checked_knn(data, data[:10])
     assert (kernel.a, kernel.b) == ("bfloat16", "bfloat16")
     assert call.reason.startswith("require_bf16: ")
-    assert traced(index.search, data[:10], 1)[1].kernel == kernel.name
+    assert traced(index.search, data, 1)[1].kernel == kernel.name
 
 
 @pytest.mark.kernels

@@ -169,7 +169,7 @@ class Planner:
         The fastest is tried first, and a finer one only if that could pay. `rows_for` gives the
         rows, and may give fewer for a filter whose copy is larger.
         """
-        coarser: tuple[Filter, float] | None = None
+        coarser: dict[Filter, float] = {}  # those tried, with their seconds
         why = "the fastest here"
         while True:
             kernel, *finer = self.filters
@@ -178,12 +178,12 @@ class Planner:
             if too_small or not (finer or coarser):
                 break
             sweep, waste = self._seconds_per_row(segment, work)
-            if coarser and sweep + waste > 1.2 * coarser[1]:
-                self.filters, coarser = (coarser[0],), None
-                why = "a finer one ruled out too little more"
-            elif finer and 0.4 * waste > self._cost_of_refining(sweep, kernel, finer[0], work):
-                self.filters, coarser = tuple(finer), (kernel, sweep + waste)
+            if finer and 0.4 * waste > self._cost_of_refining(sweep, kernel, finer[0], work):
+                self.filters, coarser[kernel] = tuple(finer), sweep + waste
                 why = f"the {filters.describe(kernel)} let too many rows through in a sample"
+            elif coarser and sweep + waste > 1.2 * min(coarser.values()):
+                self.filters, coarser = (min(coarser, key=coarser.__getitem__),), {}
+                why = "a finer one ruled out too little more"
             else:
                 break
             del segment  # never hold two
