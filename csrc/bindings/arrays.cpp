@@ -135,7 +135,10 @@ std::pair<nb::object, View> new_array(std::span<const Size> shape, Dtype dtype) 
   const bool large = PyArray_OverflowMultiplyList(shape.data(), shape.size()) >= kLeastAlignedItems;
   const nb::object usual = nb::steal(large ? PyDataMem_SetHandler(aligned_handler()) : nullptr);
   nb::object array = nb::steal(PyArray_SimpleNew(shape.size(), shape.data(), type));
-  if (const nb::error_scope pending; usual) Py_XDECREF(PyDataMem_SetHandler(usual.ptr()));
+  if (usual) {
+    const nb::error_scope pending;
+    Py_XDECREF(PyDataMem_SetHandler(usual.ptr()));
+  }
   if (!array) throw nb::python_error();
   return {array, {Array(array), dtype, false}};
 }

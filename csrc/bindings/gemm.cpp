@@ -15,6 +15,8 @@ namespace {
 // As in halftile.gemm.product. For `matmul`, the right operand is (K, N) and may have batch axes.
 enum Kind { kLayer, kMatmul, kDistances };
 
+constexpr double kMostWorkUnderGil = 1 << 14;  // multiply-adds: a few microseconds
+
 struct Right {
   Weights weights;
   std::optional<View> view;  // unless it is packed
@@ -108,7 +110,13 @@ nb::object multiply_objects(int kind_number, nb::handle left, nb::handle right, 
     copy_rows(offsets->matrix(), Dtype::float32, widened.reserve(4 * p.n()), 0, *any.routines);
     p.bias = widened.data<float>();
   }
-  // Asking Python for the threads would take a tenth of a small product's time.
+  // Letting go of the GIL, and asking Python for the threads, would each show in a small product.
+  if (1.0 * p.members() * p.m() * p.n() * p.k() <= kMostWorkUnderGil && p.k() > 0) {
+    const DefaultFloatMode mode;
+    Executor alone(1);
+    multiply(std::move(p), settings, alone, record);
+    return result;
+  }
   const int threads = repays_threads(p) ? nb::cast<int>(thread_count()) : 1;
   run(threads, [&](Executor& executor) { multiply(std::move(p), settings, executor, record); });
   return result;

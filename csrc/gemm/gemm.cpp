@@ -197,8 +197,9 @@ void Task::run(const Worker& worker) {
       p_.is_quantized() ? scratch_.row_scales.data<RowScale>() : nullptr;
   const Source all_sums[] = {{sums[0].data, sums_stride}, {sums[1].data, sums_stride}};
 
-  const bool on_the_side =
-      loads_tiles(kernel_) && !call_.foreign && height > kernel_.mr && p_.k() > 0;
+  // A tile of a step or two leaves no time for other work.
+  const bool on_the_side = loads_tiles(kernel_) && !call_.foreign && height > kernel_.mr &&
+                           p_.k() * size_of(kernel_.a) > 2 * kCacheLine;
   const bool far =
       p_.k() > grid_.kc() && (sums_bytes * p_.operands > caches.l2 / 4 || !grid_.keeps_a());
   TileSideWork side_work(p_, *kernel_.routines, block_, all_sums[0], row_scales, far);

@@ -11,9 +11,9 @@ import halftile as ht
 from halftile_bench.contender import Call, Contender, Ways
 from halftile_bench.matmul.jobs import Array, Linear, Product, Weights, gelu_tanh
 
-# With a few rows, weights settle on being compressed or not during a model's first tokens.
-_MOST_COMPRESSED_ROWS = 8
-_SETTLING_TOKENS = 50
+# With a few rows, weights are compressed during a model's first tokens.
+_MOST_COMPRESSED_ROWS = 6
+_SETTLING_TOKENS = 24
 
 
 @lru_cache(maxsize=2)  # The cells of one shape follow each other, and NumPy has two layouts.
