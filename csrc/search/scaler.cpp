@@ -9,7 +9,7 @@ Scaler Scaler::fit(const Metric& metric, const Matrix& rows, Size count,
   const Size width = metric.padded();
   // The centre's own error adds to every row's norm, and so to its rounding error.
   const int levels = count > 16384 ? 5 : 3;
- const Size samples = std::lround(std::pow(3, levels));
+  const Size samples = std::lround(std::pow(3, levels));
   Points points(metric, 1);
   const auto sample = [&](Size i) {
     metric.read(rows, row_at(sample_at(i, samples, count)), points[0]);
