@@ -270,8 +270,15 @@ void gemm(Problem problem, const Multiplier& kernel, const GemmConfig& config, E
           Zones* zones, ForeignKernels foreign) {
   if (problem.m() == 0 || problem.n() == 0 || problem.members() == 0) return;
   problem.fold_batch();
+  GemmConfig limits = config;
+  if (const Panels* b = problem.b[0].panels;
+      b && b->is_compressed() && problem.m() > config.mc && !loads_tiles(kernel)) {
+    // A slice is decoded again for each block of rows, so have fewer of those in the same cache.
+    limits.mc *= 2;
+    limits.kc = ceil_div(limits.kc, 2);
+  }
   static std::atomic<std::uint64_t> calls = 0;
-  Call call{problem, kernel, config.order, foreign, Grid(problem, kernel, config, executor),
+  Call call{problem, kernel, config.order, foreign, Grid(problem, kernel, limits, executor),
             ++calls, zones};
   executor.run(call.grid.tasks(), call.grid.threads(), [&call](Size index, const Worker& worker) {
     const BorrowedScratch scratch;

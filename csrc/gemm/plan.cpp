@@ -24,11 +24,16 @@ constexpr double kLeastTunedWork = 1 << 24, kLeastRivalledWork = 1 << 29;
 
 Size power_of_two(Size count) { return std::bit_ceil(static_cast<std::size_t>(count)); }
 
+// The same, but for the sizes at which one tile of rows, or four, get configs of their own.
+Size row_class(Size rows) {
+  return rows <= 6 ? rows : rows > 16 && rows <= 24 ? 24 : power_of_two(rows);
+}
+
 // Products that share a plan. Those that differ only a little in M, as a model's prompts do, are
 // tuned as one.
 struct Key {
-  Size m, n, k;  // M counts the rows of the whole batch, and is rounded up to a power of two
-  Size members;  // likewise: the products that have a right operand of their own
+  Size m, n, k;  // M counts the rows of the whole batch, as `row_class` rounds them
+  Size members;  // with a right operand of their own, rounded up to a power of two
   Dtype a, b;
   Form form;
   int operands, terms, threads;
@@ -47,7 +52,7 @@ struct Key {
                                                                          : Form::along_n;
     // With packed weights M plays no part in the policy, so that a row's bits do not depend on it.
     const Size weighed = form == Form::packed ? p.n() : p.is_stack ? p.m() : rows;
-    return {.m = power_of_two(rows),
+    return {.m = row_class(rows),
             .n = p.n(),
             .k = p.k(),
             .members = shared ? 1 : power_of_two(p.members()),
@@ -219,6 +224,7 @@ double run(Problem& p, const Settings& settings, const Choice& choice, const Gem
   };
   if (record) *record = {.config = config, .reason = {}, .zones = {}, .on_trial = timed};
   Stopwatch stopwatch(record || timed);
+  bool started = false;
   stopwatch.lap();
   try {
     try {
@@ -233,8 +239,10 @@ double run(Problem& p, const Settings& settings, const Choice& choice, const Gem
                            std::string(" runs as strict: no memory for the rounded weights"));
     }
     stopwatch.lap(&Zones::pack);
+    started = true;
     run_on_backend(p, *choice.kernel, config, executor, record ? &record->zones : nullptr);
   } catch (const BackendError& error) {
+    if (started && p.residual.data == p.out) throw;  // part of it may have been added to already
     return fall_back(choice.kernel, name_of(config.backend) +
                                         (" failed: " + (error.what() + ("; " + choice.reason))));
   }

@@ -106,6 +106,12 @@ def test_copies_keep_every_bit(dtype, shape):
         assert other.__getstate__()["bits"].tobytes() == bits.tobytes()
 
 
+def test_a_pickle_opens_from_a_memory_map(tmp_path):
+    joblib, w = pytest.importorskip("joblib"), normal((5, 9))
+    joblib.dump(ht.pack(w), tmp_path / "w")
+    assert_same_bits(values_of(joblib.load(tmp_path / "w", mmap_mode="r")), w)
+
+
 def test_a_pickle_names_no_private_module_of_ours():
     saved = pickle.dumps(ht.pack(np.ones((2, 2), BF16)), 2)
     names = [name for op, name, _ in pickletools.genops(saved) if op.name == "GLOBAL"]

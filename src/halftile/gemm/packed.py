@@ -92,6 +92,7 @@ class PackedWeight:
             and (bits.ndim, bits.dtype) == (2, _BITS[name])
         ):
             raise damaged
+        bits = np.asarray(bits)  # joblib may have mapped it
         if name != "int8":
             return self._fill(bits.astype(f"u{bits.itemsize}", copy=False).view(name), name)
         settings = config.current()
