@@ -127,6 +127,8 @@ void bind_models(nb::module_& module) {
       .def_prop_ro("vocabulary", &Decoder::vocabulary)
       .def_prop_ro("nbytes", &Decoder::bytes)
       .def_prop_ro("layers", [](const Decoder& self) { return self.layers.size(); })
+      .def_prop_ro("is_quantized",
+                   [](const Decoder& self) { return !self.output->scales().empty(); })
       .def_prop_ro("layer_bytes", &Decoder::layer_bytes)
       .def("with_search",
            [](const Decoder& self, int threads) {

@@ -389,6 +389,7 @@ class Decoder:
     nbytes: int
     layers: int
     layer_bytes: int
+    is_quantized: bool
     def __init__(
         self,
         *,

@@ -26,6 +26,7 @@ GEMMA2 = {"model_type": "gemma2", "architectures": None, "head_dim": 16, "slidin
 def eager(monkeypatch):
     """Propose whatever it costs, as on a tiny model it would never pay."""
     monkeypatch.setattr(speculation, "_WORTH", 100)
+    monkeypatch.setattr(speculation, "_WORTH_WITH_DRAFT", 100)
 
 
 def generate(model, prompt, **options):
@@ -34,8 +35,11 @@ def generate(model, prompt, **options):
     return result, profile.calls[0].counts
 
 
-@pytest.mark.parametrize("mode", [{}, {"dtype": np.float32}, {"quantize": "int8"}], ids=str)
-@pytest.mark.parametrize("drafting", [False, True], ids=["n-grams", "draft"])
+@pytest.mark.parametrize(
+    ("mode", "drafting"),
+    [({}, False), ({"quantize": "int8"}, False), ({}, True), ({"dtype": np.float32}, True)],
+    ids=str,
+)
 def test_the_answer_is_the_same(tmp_path, mode, drafting, eager):
     model, proposed, accepted = LanguageModel.load(write_model(tmp_path), **mode), 0, 0
     if drafting:
@@ -73,7 +77,7 @@ def uneven(rng):
 
 @pytest.mark.kernels
 @pytest.mark.parametrize("rows", [near_twins, uneven])
-@pytest.mark.parametrize("kind", ["bfloat16", "int8", "capped"])
+@pytest.mark.parametrize("kind", ["bfloat16", "float32", "capped"])
 def test_the_search_picks_what_the_whole_output_layer_does(tmp_path, rows, kind, isa):
     def change(tensors):
         tensors[EMBEDDINGS] = rows(np.random.default_rng(0)).astype(ht.bfloat16)
@@ -84,7 +88,7 @@ def test_the_search_picks_what_the_whole_output_layer_does(tmp_path, rows, kind,
 
     capped = GEMMA2 | {"final_logit_softcapping": 0.8} if kind == "capped" else {}
     change_tensors(write_model(tmp_path, vocab_size=3001, **capped), change)
-    model = LanguageModel.load(tmp_path, quantize="int8" if kind == "int8" else None)
+    model = LanguageModel.load(tmp_path, dtype=np.float32 if kind == "float32" else None)
     whole = model._engine.decoder
     searching, cache = whole.with_search(2), whole.new_cache()
     tokens = np.random.default_rng(1).integers(0, 3001, 12, np.int32)
@@ -115,6 +119,11 @@ def test_without_speculation_there_is_no_copy(tmp_path, monkeypatch):
     assert model.nbytes == loaded
     generate(model, [1], min_new_tokens=60)
     assert 1.2 * loaded < model.nbytes < 1.45 * loaded
+
+
+def test_a_quantized_model_makes_no_copy(tmp_path):
+    model = LanguageModel.load(write_model(tmp_path), quantize="int8")
+    assert model.nbytes == make_draft(model).nbytes
 
 
 def test_copies_wait_for_savings_and_for_memory(tmp_path, monkeypatch):

@@ -13,6 +13,8 @@ _STEPS_TO_MAKE = 60
 class Copies:
     """First the output layer's search is made, and then the draft, a layer at a time.
 
+    A quantized model gets neither, since they would not be enough cheaper than the model itself.
+
     Attributes
     ----------
     model : _core.Decoder
@@ -56,6 +58,8 @@ class Copies:
 
     def make_next(self, threads: int) -> bool:
         """Make one more part, unless all are made or memory is short."""
+        if self.model.is_quantized:
+            return False
         try:
             if self._unfinished is None:
                 if system.available_memory() < self.model.nbytes:  # the copies take up to half

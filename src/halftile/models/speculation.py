@@ -17,8 +17,9 @@ MOST_PROPOSALS = 11
 _MOST_DRAFT_GUESSES = 3
 _ALLOWANCE = 0.015  # the share of time that making the copies may cost before anything is saved
 
-# A right proposal is worth more than its own token, since it lets the next one count.
-_WORTH = 1.4
+# What a right proposal is worth, in tokens. It lets a draft's next one count too. With no draft it
+# must clear a margin, since a guess that only breaks even on the estimates loses to their errors.
+_WORTH_WITH_DRAFT, _WORTH = 1.4, 0.7
 
 # Where the chances start: by the length of an n-gram's match, and by the draft's lead in logits.
 _NGRAM_CHANCES = {1: 0.15, 2: 0.3, 3: 0.45, 5: 0.65, 8: 0.85}
@@ -98,7 +99,8 @@ class Speculator:
         draft_price = rate * self._draft_cost.value + row_price
 
         proposals: list[Proposal] = []
-        chance, read = _WORTH, answer.length - 1
+        chance = _WORTH if self.copies.draft is None else _WORTH_WITH_DRAFT
+        read = answer.length - 1
         while len(proposals) < most and not (proposals and answer.ends_at(proposals[-1].token)):
             tokens = [proposal.token for proposal in proposals]
             guess = self._guess(answer, tokens)
