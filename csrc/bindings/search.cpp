@@ -19,7 +19,7 @@ using CountsTuple = std::tuple<Size, Size, Size>;
 CountsTuple as_tuple(const Counts& counts) { return {counts.pairs, counts.hits, counts.survivors}; }
 
 MetricType metric_type(int code) {
-  require(code >= 0 && code <= static_cast<int>(MetricType::dot), "a metric");
+  require(code >= 0 && code <= static_cast<int>(MetricType::haversine), "a metric");
   return static_cast<MetricType>(code);
 }
 
@@ -34,7 +34,7 @@ const Metric& metric_of(const SegmentList& segments) {
   require(!segments.empty() && !std::ranges::count(segments, nullptr), "segments");
   const Metric& metric = segments[0]->metric;
   for (const Segment* segment : segments) {
-    require(segment->metric.type() == metric.type() && segment->rows.cols == metric.columns(),
+    require(segment->metric.type() == metric.type() && segment->rows.cols == metric.row_columns(),
             "segments of one metric and width");
   }
   return metric;
@@ -68,7 +68,7 @@ nb::tuple to_python(Matches&& matches) {
 
 NearestRequest nearest_request(const Metric& metric, nb::handle queries, nb::handle values,
                                nb::handle ids, bool resume, Size first_query_id) {
-  const Matrix matrix = rows_of(queries, metric.columns());
+  const Matrix matrix = rows_of(queries, metric.row_columns());
   const Size k = Array(values).matrix().cols;
   require(k > 0, "room for a neighbour");
   return {matrix,
@@ -137,7 +137,7 @@ CountsTuple nearest_directly(const Filter& filter, bool filters, int type, nb::h
 nb::tuple within(const SegmentList& segments, nb::handle queries, Size first_query_id,
                  double radius, bool on_sum, nb::handle mask, int threads, nb::handle progress) {
   const Metric& metric = metric_of(segments);
-  const Matrix matrix = rows_of(queries, metric.columns());
+  const Matrix matrix = rows_of(queries, metric.row_columns());
   const bool* const allowed = mask_of(mask, end_of(segments));
   return to_python(run(threads, progress, [&](Executor& executor) {
     return find_within(segments, matrix, first_query_id, {metric, radius, on_sum}, executor,
@@ -197,13 +197,13 @@ CountsTuple link_between(const Segment& segment, nb::handle others, double eps, 
 struct Pairwise {
   Pairwise(const Filter& filter, int type, const Matrix& rows)
       : metric(metric_type(type), rows.cols, *usable(filter).routines) {
-    require(rows.rows > 0, "rows");
+    require(rows.rows > 0 && metric.type() != MetricType::haversine, "rows, and a metric of sums");
     const DefaultFloatMode mode;
     scaler = Scaler::fit(metric, rows, rows.rows, std::identity());
   }
 
   void prepare(nb::handle block, nb::handle prepared, nb::handle terms, int threads) const {
-    const Matrix rows = rows_of(block, metric.columns());
+    const Matrix rows = rows_of(block, metric.row_columns());
     double* const row_terms = Array(terms).items<double>(rows.rows);
     const auto fill = [&](auto* to) {
       run(threads, [&](auto& e) { prepare_rows(metric, scaler, rows, to, row_terms, e); });
@@ -214,7 +214,7 @@ struct Pairwise {
   }
 
   PairwiseSide side(nb::handle block, nb::handle terms) const {
-    const Matrix rows = rows_of(block, metric.columns());
+    const Matrix rows = rows_of(block, metric.row_columns());
     return {rows, Array(terms).items<const double>(rows.rows)};
   }
 
@@ -249,6 +249,7 @@ void build_segment(Segment* self, const Filter& filter, int type, nb::handle dat
 void fit_projection(Projection* self, const Segment& segment, Size columns,
                     const Multiplier& kernel, int threads) {
   require(segment.metric.type() != MetricType::dot && columns > 0, "a distance, and some columns");
+  require(segment.metric.type() != MetricType::haversine, "a metric of sums");
   require(kernel.a == Dtype::float32 && kernel.b == Dtype::float32, "a float32 kernel");
   run(threads, [&](auto& e) { new (self) Projection(segment, columns, usable(kernel), e); });
 }
@@ -276,6 +277,7 @@ void bind_search(nb::module_& module) {
   const auto optional = nb::arg().none();
   nb::exception<BadValue>(module, "BadValue", PyExc_ValueError);
   module.attr("MAX_INTEGER_COLUMNS") = kMaxIntegerColumns;
+  module.attr("LARGEST_ANGLES") = std::tuple(sphere::kLargestLatitude, sphere::kLargestLongitude);
   module.attr("MAX_SEGMENT_ROWS") = Tree::kMaxRows;
 
   bind_kernel(module, "FilterKernel", "filter_kernels", filters())

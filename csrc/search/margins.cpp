@@ -21,7 +21,7 @@ Margins::Margins(const Metric& metric, const FilterKernel& kernel, double width)
     square_shift_ = kOutward * (4 * metric.rounding());
   } else {
     stretch_ += kOutward * metric.rounding();
-    shift_ = kOutward * underflow_;
+    shift_ = kOutward * (metric.type() == MetricType::haversine ? sphere::kSlack : underflow_);
   }
 }
 

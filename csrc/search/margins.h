@@ -80,6 +80,7 @@ class Margins {
   double distance_at(double limit) const {
     const double g = metric_.rounding();
     if (metric_.type() == MetricType::cosine) return std::sqrt(2 * (limit + 4 * g)) * (1 + g);
+    if (metric_.type() == MetricType::haversine) return sphere::chord_of(limit) + sphere::kSlack;
     const double distance = metric_.type() == MetricType::euclidean ? limit : std::sqrt(limit);
     return distance < kOverflow ? (distance + underflow_) * (1 + 2 * g) : kInfinity;
   }
@@ -139,6 +140,8 @@ class Margins {
     Ends ends = at_least_zero((roots + kOutward * e) * (query.unit * stretch_) + shift_);
     if (ends[1] > kOverflow) [[unlikely]]
       ends = Ends{std::min(ends[0], kOverflow), kInfinity};
+    if (metric_.type() == MetricType::haversine) [[unlikely]]
+      return {sphere::arc_of(ends[0]), sphere::arc_of(ends[1])};
     if (metric_.type() != MetricType::euclidean)
       ends = ends * ends * square_factor_ + square_shift_;
     return {ends[0], ends[1]};

@@ -11,8 +11,12 @@ const char* bytes_of(const double* values) { return reinterpret_cast<const char*
 
 void Metric::read(const Matrix& rows, Size i, Point& point) const {
   const auto widen = routines_->rows[static_cast<int>(rows.dtype)].widen;
-  point.largest = widen(rows.row(i), columns_, point.exact);
+  point.largest = widen(rows.row(i), row_columns_, point.exact);
   check_range(point.largest);
+  if (type_ == MetricType::haversine) {
+    if (!sphere::is_on_globe(point.exact)) throw BadValue();
+    sphere::embed(point.exact, point.embedded);
+  }
   if (type_ != MetricType::cosine) return;
 
   routines_->scale(point.exact, padded(), unit_scale(point.largest, kScaleLimit));
@@ -38,8 +42,13 @@ double Metric::cosine(const Point& query, const Matrix& rows, Size i, double* sp
   return std::clamp(1 - product / std::sqrt(query.square * square), 0.0, 2.0);
 }
 
+double Metric::arc(const Point& query, const Matrix& rows, Size i, double* spare) const {
+  routines_->rows[static_cast<int>(rows.dtype)].widen(rows.row(i), row_columns_, spare);
+  return sphere::arc_between(query.exact, spare);
+}
+
 Points::Points(const Metric& metric, Size count) {
-  const Size copies = metric.type() == MetricType::cosine ? 2 : 1;
+  const Size copies = metric.embeds() ? 2 : 1;
   values_.resize((1 + count * copies) * metric.padded());
   for (Size i = 0; i < count; ++i) {
     double* exact = values_.data() + (1 + i * copies) * metric.padded();

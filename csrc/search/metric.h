@@ -11,14 +11,15 @@
 #include "base/matrix.h"
 #include "kernels/search_routines.h"
 #include "search/aligned.h"
+#include "search/sphere.h"
 
 namespace halftile {
 
-enum class MetricType { euclidean, sqeuclidean, cosine, dot };
+enum class MetricType { euclidean, sqeuclidean, cosine, dot, haversine };
 
 inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-// A row has NaN or infinity, or under dot a value so large that products could overflow.
+// A row has NaN or infinity, or a value beyond the range that its metric takes.
 struct BadValue : std::domain_error {
   BadValue() : std::domain_error("a row has a value that cannot be searched") {}
 };
@@ -26,7 +27,7 @@ struct BadValue : std::domain_error {
 // A row in float64, in memory that its holder owns. The arrays are padded with zeros.
 struct Point {
   double* exact;      // what the exact sums read; under cosine, scaled by a power of two
-  double* embedded;   // what the filter and the boxes see: the same, but normalised under cosine
+  double* embedded;   // what the filter and the boxes see: the same, or else a unit vector
   double square = 0;  // of `exact`'s norm, under cosine
   double largest = 0;
 };
@@ -34,10 +35,16 @@ struct Point {
 class Metric {
  public:
   Metric(MetricType type, Size columns, const SearchRoutines& routines)
-      : type_(type), columns_(columns), routines_(&routines) {}
+      : type_(type), columns_(columns), row_columns_(columns), routines_(&routines) {
+    if (type != MetricType::haversine) return;
+    if (columns != sphere::kAngles) throw std::invalid_argument("haversine takes two columns");
+    columns_ = sphere::kDimensions;
+  }
 
   MetricType type() const { return type_; }
-  Size columns() const { return columns_; }
+  Size columns() const { return columns_; }  // of an embedding
+  Size row_columns() const { return row_columns_; }
+  bool embeds() const { return type_ == MetricType::cosine || type_ == MetricType::haversine; }
   Size padded() const { return round_up(columns_, kSumLanes); }
   const SearchRoutines& routines() const { return *routines_; }
 
@@ -57,7 +64,8 @@ class Metric {
   // `spare` is room for one row.
   double cost(const Point& query, const Matrix& rows, Size i, double* spare) const {
     const RowRoutines& row = routines_->rows[static_cast<int>(rows.dtype)];
-    const double value = type_ == MetricType::cosine ? cosine(query, rows, i, spare)
+    const double value = type_ == MetricType::cosine      ? cosine(query, rows, i, spare)
+                         : type_ == MetricType::haversine ? arc(query, rows, i, spare)
                          : type_ == MetricType::dot
                              ? -row.dot(query.exact, rows.row(i), columns_)
                              : from_sum(row.squared_distance(query.exact, rows.row(i), columns_));
@@ -68,6 +76,7 @@ class Metric {
   double box_cost(const Point& query, const double* box) const {
     if (type_ == MetricType::dot) return -routines_->box_dot(query.embedded, box, columns_);
     const double gap = routines_->box_gap(query.embedded, box, columns_);
+    if (type_ == MetricType::haversine) return sphere::arc_of(std::sqrt(gap) - sphere::kSlack);
     return type_ == MetricType::cosine ? gap / 2 - 8 * rounding() : from_sum(gap);
   }
 
@@ -82,9 +91,11 @@ class Metric {
     return type_ == MetricType::euclidean ? std::sqrt(sum) : sum;
   }
   double cosine(const Point& query, const Matrix& rows, Size i, double* spare) const;
+  double arc(const Point& query, const Matrix& rows, Size i, double* spare) const;
 
   MetricType type_;
   Size columns_;
+  Size row_columns_;
   const SearchRoutines* routines_;
 };
 

@@ -16,13 +16,13 @@ Segment::Segment(const Matrix& rows, Size first_id, MetricType type, const Filte
       tree(metric, rows, filter.nr, executor),
       quantized(filter, metric, positions()),
       scalers_(tree.regions.size()),
-      boxes_(tree.nodes.size() * 2 * rows.cols) {
+      boxes_(tree.nodes.size() * 2 * metric.columns()) {
   executor.run(std::ssize(scalers_), [&](Size region, const Worker&) { fit_region(region); });
 
   const std::vector<int> leaves = tree.leaves();
   executor.run(std::ssize(leaves), [&](Size i, const Worker&) { encode_leaf(leaves[i]); });
 
-  const Size d = rows.cols;
+  const Size d = metric.columns();
   for (Size i = std::ssize(tree.nodes) - 1; i >= 0; --i) {
     if (tree.nodes[i].is_leaf()) continue;
     double* const own = &boxes_[i * 2 * d];
@@ -81,7 +81,7 @@ void Segment::fit_region(Size region) {
 
 void Segment::encode_leaf(Size node) {
   const Node& leaf = tree.nodes[node];
-  const Size d = rows.cols;
+  const Size d = metric.columns();
   double* const own_box = &boxes_[node * 2 * d];
   std::fill_n(own_box, d, kInfinity);
   std::fill_n(own_box + d, d, -kInfinity);
@@ -89,14 +89,13 @@ void Segment::encode_leaf(Size node) {
   Points points(metric, 1);
   AlignedVector<float> z(metric.padded());
   const Scaler& own = scaler(leaf);
-  const bool cosine = metric.type() == MetricType::cosine;
-  const Dtype embedded = cosine ? Dtype::float64 : rows.dtype;
+  const Dtype embedded = metric.embeds() ? Dtype::float64 : rows.dtype;
   const auto take_in = metric.routines().rows[static_cast<int>(embedded)].take_in;
   const Size ahead = rows_ahead(d * size_of(rows.dtype));
   quantized.fill(leaf, [&](Size position, char* to) {
     const char* row = rows.row(tree.order[position]);
     const char* next = rows.row(tree.order[std::min<Size>(position + ahead, leaf.end - 1)]);
-    if (cosine) {
+    if (metric.embeds()) {
       read(position, points[0]);
       next = row = reinterpret_cast<const char*>(points[0].embedded);
     }

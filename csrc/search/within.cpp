@@ -129,7 +129,7 @@ void gather(std::span<const Match> matches, Size first, Size last, const Radius&
 
 Radius::Radius(const Metric& searched, double radius, bool on_sum)
     : takes_root(on_sum && searched.type() == MetricType::euclidean),
-      metric(takes_root ? MetricType::sqeuclidean : searched.type(), searched.columns(),
+      metric(takes_root ? MetricType::sqeuclidean : searched.type(), searched.row_columns(),
              searched.routines()),
       limit(takes_root ? radius * radius : searched.returned(radius)) {}
 

@@ -10,6 +10,7 @@ ONEDNN_VERSION: str  # empty without it
 RESTART_DEPTH: int
 ROTATION_BLOCK: int
 MAX_INTEGER_COLUMNS: int
+LARGEST_ANGLES: tuple[float, float]
 MAX_SEGMENT_ROWS: int
 
 def bfloat16_bits(tensor: object, /) -> NDArray[Any] | None: ...

@@ -28,9 +28,9 @@ class DBSCAN(Versioned, _sklearn.DBSCAN):  # type: ignore[misc]
     """Cluster by density, with exact distances and in memory that is linear in the rows.
 
     The parameters, attributes and labels are those of `sklearn.cluster.DBSCAN`. The engine takes
-    dense data under the euclidean, sqeuclidean and cosine metrics. It ignores `algorithm` and
-    `leaf_size`, and uses every thread unless `n_jobs` asks for fewer. Everything else goes to
-    scikit-learn, and `halftile.profile` says why.
+    dense data under the euclidean, sqeuclidean, cosine and haversine metrics. It ignores
+    `algorithm` and `leaf_size`, and uses every thread unless `n_jobs` asks for fewer. Everything
+    else goes to scikit-learn, and `halftile.profile` says why.
 
     Examples
     --------
@@ -59,7 +59,7 @@ class DBSCAN(Versioned, _sklearn.DBSCAN):  # type: ignore[misc]
         if isinstance(metric, Fallback):
             return self._fit_in_sklearn(X, sample_weight, metric)
         data = validation.checked(self, X)
-        rows = routing.engine_rows(data, "data")
+        rows = routing.engine_rows(data, "data", metric)
         if isinstance(rows, Fallback):
             return self._fit_in_sklearn(X, sample_weight, rows)
         weights = None if sample_weight is None else _check_sample_weight(sample_weight, data)
@@ -74,7 +74,7 @@ class DBSCAN(Versioned, _sklearn.DBSCAN):  # type: ignore[misc]
     def _check_search_parameters(self) -> None:
         """scikit-learn's errors and warnings about these come from the estimator it fits inside."""
         parameters = {name: getattr(self, name) for name in _SEARCH_PARAMETERS}
-        _SklearnNeighbors(**parameters).fit(np.zeros((1, 1)))
+        _SklearnNeighbors(**parameters).fit(np.zeros((1, 2)))
 
     def _fit_in_sklearn(self, X: Any, sample_weight: Any, why: Fallback) -> Self:
         with routing.handed_on(self, "fit", why.reason) as shape, validation.naming_the_row(X):

@@ -27,8 +27,9 @@ def knn(data: Any, queries: Any, k: int, *, metric: str = "euclidean") -> Neighb
     queries : dask.array.Array or array_like of shape (n, columns) or (columns,), or None
         None is the data itself, each row leaving itself out.
     k : int
-    metric : {"euclidean", "sqeuclidean", "cosine", "dot"}
-        Under "dot" the largest product comes first.
+    metric : {"euclidean", "sqeuclidean", "cosine", "dot", "haversine"}
+        Under "dot" the largest product comes first. "haversine" is the arc between rows of a
+        latitude and a longitude, all in radians.
 
     Returns
     -------
@@ -46,6 +47,7 @@ def knn(data: Any, queries: Any, k: int, *, metric: str = "euclidean") -> Neighb
     """
     inputs.metric_code("knn", metric)
     data = blocks.as_data("knn", data)
+    inputs.check_width("knn", metric, data.shape[1])
     if queries is not None:
         queries = blocks.as_queries("knn", queries, data.shape[1])
     k = inputs.checked_k("knn", k, len(data), own_rows=queries is None)
@@ -64,7 +66,7 @@ def dbscan(data: Any, eps: float, min_samples: int = 5, *, metric: str = "euclid
         The farthest that two neighbours can be, in the metric's own unit.
     min_samples : int
         The neighbours that make a row a core point, itself included.
-    metric : {"euclidean", "sqeuclidean", "cosine"}
+    metric : {"euclidean", "sqeuclidean", "cosine", "haversine"}
 
     Returns
     -------
@@ -82,6 +84,7 @@ def dbscan(data: Any, eps: float, min_samples: int = 5, *, metric: str = "euclid
     if metric == "dot":
         raise ValueError("dbscan: dot is not a distance; use cosine")
     data = blocks.as_data("dbscan", data)
+    inputs.check_width("dbscan", metric, data.shape[1])
     eps = inputs.checked_radius("dbscan", "eps", eps, metric)
     if isinstance(min_samples, bool) or not isinstance(min_samples, int | np.integer):
         raise TypeError(f"dbscan: min_samples must be a whole number, got {min_samples!r}")

@@ -1,7 +1,7 @@
 """scikit-learn's neighbours estimators on the exact search engine. Only the import changes.
 
-The engine takes dense data under the euclidean, sqeuclidean and cosine metrics. Everything else
-goes to scikit-learn, and `halftile.profile` says why.
+The engine takes dense data under the euclidean, sqeuclidean, cosine and haversine metrics.
+Everything else goes to scikit-learn, and `halftile.profile` says why.
 """
 
 from halftile._integrations.sklearn import results, validation

@@ -77,6 +77,11 @@ def test_counts_are_the_same_from_three_sweeps():
     assert (counts[5000:] == 1000).all()
 
 
+def test_points_on_the_globe():
+    rows = np.radians(lattice(300, 2, span=32) + np.array([58, 165]))
+    assert check(at_random(rows, seed=0), np.radians(1), 5, "haversine").max() > 0
+
+
 def test_a_chain_that_changes_block_at_every_link():
     order = np.random.default_rng(0).permutation(200)
     line = (order + (order >= 120))[:, None]

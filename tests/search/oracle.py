@@ -1,5 +1,7 @@
 """A plain float64 search, written from the definition of "exact". It never calls the library."""
 
+import math
+
 import numpy as np
 from numpy.testing import assert_array_equal
 
@@ -23,10 +25,20 @@ def _near_one(rows):
     return np.ldexp(rows, -np.frexp(np.abs(rows).max(axis=-1, keepdims=True))[1])
 
 
+def _arcs(a, b):
+    """By the C library's functions, from which NumPy's own may differ in the last bit."""
+    sin, cos, asin = (np.vectorize(function) for function in (math.sin, math.cos, math.asin))
+    north, east = np.moveaxis(sin((a - b) / 2), -1, 0)
+    haversine = north * north + cos(a[..., 0]) * cos(b[..., 0]) * east * east
+    return 2 * asin(np.sqrt(np.clip(haversine, 0, 1)))
+
+
 def distances(queries, data, metric):
     """The value that a search returns, for every pair."""
     q, x = np.asarray(queries).astype(float)[:, None], np.asarray(data).astype(float)[None]
     with np.errstate(all="ignore"):
+        if metric == "haversine":
+            return _arcs(q, x)
         if metric == "dot":
             return _sum(np.multiply, q, x)
         if metric == "cosine":

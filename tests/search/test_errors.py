@@ -72,7 +72,9 @@ def test_no_rows(call):
 
 @each_call
 def test_an_unknown_metric_lists_the_known_ones(call):
-    with pytest.raises(ValueError, match="'euclidean', 'sqeuclidean', 'cosine', 'dot'; got 'l2'"):
+    with pytest.raises(
+        ValueError, match=r"'euclidean', 'sqeuclidean', 'cosine', 'dot', .*; got 'l2'"
+    ):
         call(DATA, DATA, metric="l2")
 
 

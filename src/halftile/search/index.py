@@ -46,8 +46,9 @@ class Index:
         Other types are converted to one of those that holds them exactly.
     ids : array_like of int, of shape (rows,), optional
         Different int64 values. By default they are the row numbers.
-    metric : {"euclidean", "sqeuclidean", "cosine", "dot"}
-        Under "dot" the largest product comes first.
+    metric : {"euclidean", "sqeuclidean", "cosine", "dot", "haversine"}
+        Under "dot" the largest product comes first. "haversine" is the arc between rows of a
+        latitude and a longitude, all in radians.
     copy : bool
         With False the index borrows `data` where it can, and `data` must not change afterwards.
 

@@ -11,10 +11,15 @@ from halftile import _core
 from halftile.arrays import BF16, F32, F64, Array, Dtype, as_array
 from halftile.search import frames
 
-METRICS = ("euclidean", "sqeuclidean", "cosine", "dot")  # in the order of the core's Metric
+METRICS = ("euclidean", "sqeuclidean", "cosine", "dot", "haversine")  # in the core's order
 DTYPES = (F64, F32, np.dtype(np.float16), BF16, np.dtype(np.int8), np.dtype(np.uint8))
 
-LARGEST_FOR_DOT = 2.0**480
+
+_LARGEST: dict[str, Any] = {"dot": 2.0**480, "haversine": _core.LARGEST_ANGLES}
+_IF_TOO_LARGE = {
+    "dot": "under dot, products of values above 2**480 could overflow, so scale the rows down",
+    "haversine": "haversine takes a latitude and then a longitude, in radians (see numpy.radians)",
+}
 _VALUES_AT_ONCE = 1 << 20
 _CONVERTED_BYTES = 16 << 20
 
@@ -142,16 +147,25 @@ def blocks(rows: Array) -> Iterator[tuple[int, Array]]:
     return ((start, rows[start : start + step]) for start in range(0, len(rows), step))
 
 
+def largest_values(metric: str) -> Any:
+    """The largest magnitude that a search takes, in all the columns or in each."""
+    return _LARGEST.get(metric, np.finfo(F64).max)
+
+
+def check_width(op: str, metric: str, columns: int) -> None:
+    if metric == "haversine" and columns != 2:
+        raise ValueError(
+            f"{op}: haversine takes two columns, a latitude and a longitude; the data has {columns}"
+        )
+
+
 def check_values(op: str, name: str, rows: Array, metric: str, first_row: int = 0) -> None:
-    is_limited = metric == "dot" and rows.itemsize == 8
-    if (
-        rows.size <= _VALUES_AT_ONCE
-        and rows.itemsize <= 8
-        and not is_limited
-        and np.isfinite(rows).all()
-    ):
+    check_width(op, metric, rows.shape[1])
+    is_limited = metric == "haversine" or (metric == "dot" and rows.itemsize == 8)
+    is_short = rows.size <= _VALUES_AT_ONCE and rows.itemsize <= 8
+    if is_short and not is_limited and np.isfinite(rows).all():
         return  # as is usual for a few new rows, whose time this would otherwise double
-    limit = LARGEST_FOR_DOT if metric == "dot" else np.finfo(F64).max
+    limit = largest_values(metric)
     for start, block in blocks(rows):
         with np.errstate(all="ignore"):
             values = block.astype(F64)
@@ -159,8 +173,7 @@ def check_values(op: str, name: str, rows: Array, metric: str, first_row: int = 
             value, place = values[i, j], f"row {first_row + start + i}, column {j}"
             if math.isfinite(value):
                 raise ValueError(
-                    f"{op}: {name} has {value:g} in {place}; under dot, products of values above "
-                    "2**480 could overflow, so scale the rows down"
+                    f"{op}: {name} has {value:g} in {place}; {_IF_TOO_LARGE[metric]}"
                 ) from None
             what = "NaN" if math.isnan(value) else "infinity"
             raise ValueError(

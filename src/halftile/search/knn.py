@@ -27,8 +27,9 @@ def knn(data: Any, queries: Any, k: int, *, metric: str = "euclidean") -> Neighb
     queries : array_like of shape (n, columns) or (columns,), or None
         None is the data itself, each row leaving itself out.
     k : int
-    metric : {"euclidean", "sqeuclidean", "cosine", "dot"}
-        Under "dot" the largest product comes first.
+    metric : {"euclidean", "sqeuclidean", "cosine", "dot", "haversine"}
+        Under "dot" the largest product comes first. "haversine" is the arc between rows of a
+        latitude and a longitude, all in radians.
 
     Returns
     -------

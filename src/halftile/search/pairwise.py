@@ -53,6 +53,8 @@ def pairwise_distances(X: Any, Y: Any = None, *, metric: str = "euclidean") -> A
            [5., 0.]])
     """
     code = inputs.metric_code(_OP, metric)
+    if metric == "haversine":
+        raise ValueError(f"{_OP}: haversine is for searches; use sklearn.metrics for its matrix")
     x = inputs.as_data(_OP, "X", X)
     symmetric = Y is None or Y is X
     like = x.shape[1], frames.titles_of(X)

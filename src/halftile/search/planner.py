@@ -154,6 +154,7 @@ class Planner:
     """Makes the choices of one call, for rows of some width, and notes them in its record."""
 
     def __init__(self, call: SearchCall, metric: int, columns: int) -> None:
+        inputs.check_width(call.op, inputs.METRICS[metric], columns)
         self.call, self.options = call, _options.get()
         self._metric, self._columns = metric, columns
         self.filters, self._note = filters.candidates(columns, call.settings)
@@ -315,7 +316,8 @@ class Planner:
     def _screen_may_pay(self, segment: Segment, work: Work) -> bool:
         """What the shapes alone can tell."""
         (rows, columns), forced = segment.shape, self.options.screen
-        if segment.screen_columns or inputs.METRICS[self._metric] == "dot" or not work.count:
+        unscreened = inputs.METRICS[self._metric] in ("dot", "haversine")
+        if segment.screen_columns or unscreened or not work.count:
             return False
         if forced is not None:
             return forced

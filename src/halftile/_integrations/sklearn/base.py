@@ -82,7 +82,7 @@ class EngineNeighbors(Versioned, NeighborsBase):  # type: ignore[misc]
         return self
 
     def _build(self, data: Any, metric: str) -> Index | Fallback:
-        rows = routing.engine_rows(data, "data")
+        rows = routing.engine_rows(data, "data", metric)
         if isinstance(rows, Fallback):
             return rows
         with routing.threads(self.n_jobs):
@@ -106,7 +106,7 @@ class EngineNeighbors(Versioned, NeighborsBase):  # type: ignore[misc]
             return Fallback(self._declined)
         if X is None:
             return None
-        queries = routing.engine_rows(validation.checked(self, X), "queries")
+        queries = routing.engine_rows(validation.checked(self, X), "queries", self._engine_metric)
         if not isinstance(queries, Fallback):
             validation.compare_features(self, X)
         return queries

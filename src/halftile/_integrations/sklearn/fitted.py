@@ -13,6 +13,7 @@ TREES = {"kd_tree": KDTree, "ball_tree": BallTree}
 # What scikit-learn's `fit` takes in place of rows.
 SOURCES = (NeighborsBase, KDTree, BallTree)
 
+_USUAL_TREES = {"euclidean": "kd_tree", "haversine": "ball_tree"}
 _WIDEST_FOR_A_TREE = 15
 _LEAF_SIZE_IN_STATE = 4
 
@@ -37,7 +38,7 @@ def from_rows(estimator: Any, rows: Any, metric: str) -> Fitted:
     if method == "auto":
         narrow = rows.shape[1] <= _WIDEST_FOR_A_TREE
         few = k is None or k < len(rows) // 2
-        method = "kd_tree" if metric == "euclidean" and narrow and few else "brute"
+        method = _USUAL_TREES.get(metric, "brute") if narrow and few else "brute"
     options = {"leaf_size": estimator.leaf_size, "metric": metric} if method in TREES else None
     return Fitted(rows, method, options)
 

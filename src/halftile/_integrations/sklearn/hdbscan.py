@@ -56,7 +56,7 @@ class HDBSCAN(Versioned, cluster.HDBSCAN):  # type: ignore[misc]
         if isinstance(metric, Fallback):
             return self._fit_in_sklearn(X, metric)
         data = validation.checked(self, X)
-        rows = routing.engine_rows(data, "data")
+        rows = routing.engine_rows(data, "data", metric)
         if isinstance(rows, Fallback):
             return self._fit_in_sklearn(X, rows)
         if self.copy == "warn":
@@ -85,6 +85,8 @@ class HDBSCAN(Versioned, cluster.HDBSCAN):  # type: ignore[misc]
         metric = routing.engine_metric(self.metric, p, params)
         if metric in ("cosine", "sqeuclidean") and self.algorithm.endswith("tree"):
             return Fallback(f"a {self.algorithm} has no {metric} metric")  # which is an error there
+        if metric == "haversine" and (self.algorithm == "kd_tree" or self.store_centers):
+            return Fallback("the engine has neither a kd_tree nor centres under haversine")
         return metric
 
     def _cluster(self, rows: Array, metric: str) -> None:

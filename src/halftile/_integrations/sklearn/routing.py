@@ -18,6 +18,7 @@ _METRICS = {
     "l2": "euclidean",
     "sqeuclidean": "sqeuclidean",
     "cosine": "cosine",
+    "haversine": "haversine",
 }
 
 # Each type holds every integer in its range, so the narrowest gives the same answers.
@@ -58,13 +59,15 @@ def engine_metric(metric: Any, p: Any, params: dict[str, Any] | None) -> str | F
     return _METRICS[metric]
 
 
-def engine_rows(rows: Any, name: str) -> Array | Fallback:
+def engine_rows(rows: Any, name: str, metric: str | None = None) -> Array | Fallback:
     """Validated rows in a form that the engine reads, with every value unchanged."""
     if issparse(rows):
         return Fallback(f"the engine does not take sparse {name}")
     if rows.dtype.kind not in "biuf" and rows.dtype != BF16:
         return Fallback(f"the engine does not take {name} of dtype {rows.dtype}")
     dense: Array = rows
+    if metric == "haversine" and not _is_on_the_globe(dense):
+        return Fallback(f"the {name} are not latitudes and longitudes in radians")
     if dense.dtype.kind in "iu" and dense.itemsize > 1:
         low, high = int(dense.min()), int(dense.max())
         for dtype, lowest, highest in _INTEGER_RANGES:
@@ -74,6 +77,12 @@ def engine_rows(rows: Any, name: str) -> Array | Fallback:
         return inputs.readable("fit", name, inputs.as_data("fit", name, dense))
     except ValueError:
         return Fallback(f"float64 cannot hold every value in the {dense.dtype} {name}")
+
+
+def _is_on_the_globe(rows: Array) -> bool:
+    """NaN passes, since the engine names its place."""
+    limits = inputs.largest_values("haversine")
+    return rows.shape[1] == 2 and not (np.abs(rows.astype(F64)) > limits).any()
 
 
 def threads(n_jobs: int | None) -> contextlib.AbstractContextManager[None]:

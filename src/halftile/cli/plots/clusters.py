@@ -24,6 +24,8 @@ def draw(figure: Any, data: Vectors, labels: Array, metric: str, title: str) -> 
         titles = [f"column {n}" for n in (titles if len(titles) == width else (1, 2))]
     if width == 1:
         points, titles = np.column_stack([rows, drawn]), [titles[0], "row"]
+    elif metric == "haversine":  # as on a map
+        points, titles = np.degrees(rows[:, ::-1]), ["longitude", "latitude"]
     elif width == 2:
         points = rows
     else:

@@ -10,7 +10,7 @@ import numpy as np
 from halftile.arrays import Array
 from halftile.cli.errors import CommandError
 from halftile.cli.messages import counted, listed
-from halftile.search.inputs import LARGEST_FOR_DOT, blocks
+from halftile.search.inputs import blocks, largest_values
 
 NOT_FINITE = "is not a finite number; drop the row or fill the value in"
 
@@ -134,7 +134,12 @@ class Vectors:
     @np.errstate(all="ignore")
     def check_values(self, metric: str = "euclidean") -> None:
         """Raise a `CommandError` for the first value that a search refuses, if there is one."""
-        limit = LARGEST_FOR_DOT if metric == "dot" else np.finfo(np.float64).max
+        if metric == "haversine" and self.rows.shape[1] != 2:
+            raise CommandError(
+                f"{self.path} has {counted(self.rows.shape[1], 'column')} of numbers; haversine "
+                "takes a latitude and a longitude, so choose those with --columns"
+            )
+        limit = np.broadcast_to(largest_values(metric), self.rows.shape[1])
         for start, block in blocks(self.rows):
             wide = block.astype(np.float64)
             for i, j in np.argwhere(~(abs(wide) <= limit) | (wide.astype(block.dtype) != block))[
@@ -143,7 +148,12 @@ class Vectors:
                 value = block[i, j]
                 if not np.isfinite(value):
                     fault = f"{value} {NOT_FINITE}"
-                elif abs(wide[i, j]) > limit:
+                elif abs(wide[i, j]) > limit[j] and metric == "haversine":
+                    fault = (
+                        f"{value} radians is no {('latitude', 'longitude')[j]}; the latitude comes "
+                        "first, and --degrees reads degrees"
+                    )
+                elif abs(wide[i, j]) > limit[j]:
                     fault = f"{value} is too large for {metric}; scale the rows down"
                 else:
                     fault = f"float64 would round {value}; is it a name?"

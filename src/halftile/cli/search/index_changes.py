@@ -28,7 +28,7 @@ def add(args: argparse.Namespace) -> int:
     request = Request(
         args.id_column, args.columns, args.key, args.carry, dialect, like=saved.choice
     )
-    data = read_vectors(args.data, request)
+    data = inputs.in_radians(read_vectors(args.data, request), args)
     _check_fits(args, saved, data)
     rows = _stored(data, saved, rounds=args.round)
 

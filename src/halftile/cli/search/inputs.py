@@ -3,6 +3,9 @@
 import argparse
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
 
 from halftile.cli.errors import CommandError
 from halftile.cli.messages import listed
@@ -19,7 +22,7 @@ def check_radius(option: str, radius: float, metric: str) -> None:
 def read_data(args: argparse.Namespace) -> Vectors:
     """Read the file of data."""
     request = Request(args.id_column, args.columns, args.key, args.carry, dialect_of(args))
-    return read_vectors(args.data, request)
+    return in_radians(read_vectors(args.data, request), args)
 
 
 def read_queries(args: argparse.Namespace, like: Choice, width: int, prefix: str = "--") -> Vectors:
@@ -29,9 +32,18 @@ def read_queries(args: argparse.Namespace, like: Choice, width: int, prefix: str
         getattr(args, stem + name) for name in ("id_column", "columns", "key", "carry")
     )
     request = Request(id_column, columns, key, carry, dialect_of(args), True, like, prefix)
-    queries = read_vectors(args.queries, request)
+    queries = in_radians(read_vectors(args.queries, request), args)
     check_width(queries, like, width, prefix)
     return queries
+
+
+def in_radians(vectors: Vectors, args: argparse.Namespace) -> Vectors:
+    """Convert the rows if ``--degrees`` asks for it. The commands on an index have no metric."""
+    if not args.degrees:
+        return vectors
+    if getattr(args, "metric", "haversine") != "haversine":
+        raise CommandError("--degrees is for latitudes and longitudes; add --metric haversine")
+    return replace(vectors, rows=np.radians(vectors.rows.astype(np.float64)))
 
 
 def check_width(vectors: Vectors, like: Choice, width: int, prefix: str = "--") -> None:

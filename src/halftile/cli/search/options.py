@@ -60,6 +60,9 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
         help="the features, as in x,y or 2-5 or 'dim_*' (default: all that hold numbers)",
     )
     group.add_argument("--key", metavar="NAME", help="the array, in a file that has several")
+    group.add_argument(
+        "--degrees", action="store_true", help="turn degrees into the radians that haversine takes"
+    )
     text = add_dialect(parser)
     text.add_argument("--decimal", choices=(".", ","), metavar="MARK", help=". or ,")
 
