@@ -3,7 +3,9 @@
 #include "search/spanning_tree.h"
 
 #include <mutex>
+#include <ranges>
 
+#include "search/separator.h"
 #include "search/union_find.h"
 
 namespace halftile {
@@ -11,6 +13,12 @@ namespace {
 
 constexpr Edge kNoEdge{kInfinity, UINT64_MAX};
 constexpr int kMixed = -1;
+
+// A component with this many rows in doubt sweeps by itself, with its own rows masked. Its limit
+// is often far beyond them, so they would all be hits.
+constexpr int kFewestMasked = 128;
+// And with this many, it repays the pass over each leaf that a Separator takes.
+constexpr int kFewestSeparated = 1024;
 
 // The cheapest edge yet seen to leave a component. While it changes, a reader may get the old
 // weight with the new ends, which is still no less than the cheapest.
@@ -50,6 +58,7 @@ struct Forest {
         position_of(segment.rows.rows),
         vertices(segment.positions()),
         cheapest(segment.positions()),
+        doubts(segment.positions()),
         nodes(segment.tree.nodes.size()) {
     for (int at = 0; at < segment.positions(); ++at) {
       if (segment.tree.order[at] >= 0) position_of[segment.tree.order[at]] = at;
@@ -58,6 +67,12 @@ struct Forest {
   }
 
   Vertex& vertex(Size row) { return vertices[position_of[row]]; }
+
+  // The doubters that sweep together: those of one large component, or else all the others.
+  int group_of(const Routed& point) {
+    const int component = vertex(point.row).component;
+    return doubts[component] >= kFewestMasked ? component : kMixed;
+  }
 
   void summarise_nodes() {
     for (Size i = std::ssize(nodes) - 1; i >= 0; --i) {
@@ -83,6 +98,8 @@ struct Forest {
   std::vector<int> position_of;  // by row
   std::vector<Vertex> vertices;
   std::vector<Cheapest> cheapest;  // by component
+  std::vector<int> doubts;         // by component: how many of its rows are doubters
+  std::vector<Routed> doubters;    // the rows that could have an edge below the cheapest
   std::vector<NodeSummary> nodes;
   std::mutex improving;
 };
@@ -91,22 +108,34 @@ struct Forest {
 class Bridger {
  public:
   Bridger(QueryBatch& batch, Forest& forest)
-      : batch_(batch), forest_(forest), stretch_(forest.alpha * (1 + 0x1p-50)) {}
+      : batch_(batch),
+        forest_(forest),
+        separator_(forest.segment, batch),
+        stretch_(forest.alpha * (1 + 0x1p-50)) {}
 
-  void start() {
+  template <class Sweep>
+  void run(Sweep& sweep) {
     own_.resize(batch_.size());
     for (int q = 0; q < batch_.size(); ++q) own_[q] = forest_.vertex(batch_.queries[q].row);
+    for (int first = 0, last = 0; first < batch_.size(); first = last) {
+      const int group = forest_.group_of(batch_.queries[first]);
+      while (last < batch_.size() && forest_.group_of(batch_.queries[last]) == group) ++last;
+      if (group != group_) turn_to(group, first, last);
+      sweep.enter(forest_.segment, group == kMixed ? nullptr : offsets_.data());
+      sweep.run(0, first, last);
+    }
   }
 
   double limit(int q) const { return (cheapest(q).weight() + DBL_MIN) * stretch_; }
 
   bool wants(int q, int node) const {
-    return forest_.nodes[node].component != own_[q].component && wants(q, node, 0);
+    return forest_.nodes[node].component != own_[q].component && may_improve(q, node, 0);
   }
 
-  bool wants(int q, int node, double low) const {
-    const int first_row = forest_.segment.tree.nodes[node].first_row;
-    return edge(q, first_row, forest_.nodes[node].least_core, low) < cheapest(q).get();
+  bool wants(int q, int node, double low) {
+    if (!may_improve(q, node, low)) return false;
+    return !separating_ || !forest_.segment.tree.nodes[node].is_leaf() ||
+           !separator_.separates(q, node, limit(q));
   }
 
   std::optional<int> cluster_of_query(int q) const { return own_[q].component; }
@@ -129,6 +158,31 @@ class Bridger {
  private:
   Cheapest& cheapest(int q) const { return forest_.cheapest[own_[q].component]; }
 
+  bool may_improve(int q, int node, double low) const {
+    const int first_row = forest_.segment.tree.nodes[node].first_row;
+    return edge(q, first_row, forest_.nodes[node].least_core, low) < cheapest(q).get();
+  }
+
+  void turn_to(int group, int first, int last) {
+    const auto& unmasked = forest_.segment.quantized.offsets;
+    if (offsets_.empty()) offsets_ = unmasked;
+    const auto positions_in = [&](int chosen) {
+      const auto group_of = [&](const Routed& point) { return forest_.group_of(point); };
+      return std::ranges::equal_range(forest_.doubters, chosen, {}, group_of) |
+             std::views::transform([&](const Routed& p) { return forest_.position_of[p.row]; });
+    };
+    if (group_ != kMixed) {
+      for (const int at : positions_in(group_)) offsets_[at] = unmasked[at];
+    }
+    group_ = group;
+    if (group != kMixed) {
+      for (const int at : positions_in(group)) offsets_[at] = HUGE_VALF;
+    }
+    separating_ =
+        group != kMixed && forest_.doubts[group] >= kFewestSeparated && batch_.metric.columns() > 8;
+    if (separating_) separator_.aim(first, last, offsets_.data());
+  }
+
   Edge edge(int q, int row, double core, double cost) const {
     const double weight = std::max({own_[q].core, core, cost / forest_.alpha});
     return Edge::between(batch_.queries[q].row, row, weight);
@@ -136,8 +190,12 @@ class Bridger {
 
   QueryBatch& batch_;
   Forest& forest_;
+  Separator separator_;
   double stretch_;  // from a weight to the highest cost that can round to it
   std::vector<Forest::Vertex> own_;
+  int group_ = kMixed;
+  bool separating_ = false;
+  AlignedVector<float> offsets_;  // the segment's, with the group masked
 };
 
 static_assert(KnowsClusters<Bridger>);
@@ -151,8 +209,7 @@ class Boruvka {
         forest_(segment, request.alpha),
         points_(own_rows(segment)),
         listing_(points_),
-        sets_(segment.positions()),
-        doubts_(segment.positions()) {
+        sets_(segment.positions()) {
     for (const Routed& point : points_) components_.push_back(forest_.position_of[point.row]);
   }
 
@@ -165,7 +222,8 @@ class Boruvka {
       offer_listed_edges();
       find_doubters();
       // Merging what the lists prove is nearly free, and may spare some sweeps.
-      const Size proved = std::ranges::count(components_, 0, [&](int c) { return doubts_[c]; });
+      const Size proved =
+          std::ranges::count(components_, 0, [&](int c) { return forest_.doubts[c]; });
       if (8 * proved < std::ssize(components_)) {
         executor_.stage(done, done + 1 / rounds);
         sweep_doubters();
@@ -230,16 +288,15 @@ class Boruvka {
     });
   }
 
-  // The rows that could have a cheaper edge than their component's cheapest.
   void find_doubters() {
-    for (const int component : components_) doubts_[component] = 0;
-    doubters_.clear();
+    for (const int component : components_) forest_.doubts[component] = 0;
+    forest_.doubters.clear();
     for (const Routed& point : points_) {
       const Forest::Vertex& vertex = forest_.vertex(point.row);
       if (vertex.twin >= 0 && forest_.vertices[vertex.twin].component == vertex.component) continue;
       if (Edge::between(point.row, 0, vertex.floor) < forest_.cheapest[vertex.component].get()) {
-        doubters_.push_back(point);
-        ++doubts_[vertex.component];
+        forest_.doubters.push_back(point);
+        ++forest_.doubts[vertex.component];
       }
     }
   }
@@ -247,23 +304,23 @@ class Boruvka {
   // The dearest component is left in doubt. The others will come to it, and it often holds most of
   // the rows.
   void sweep_doubters() {
-    const int dearest = std::ranges::max(components_, {}, [&](int c) { return doubts_[c]; });
-    std::erase_if(doubters_, [&](const Routed& point) {
+    const int dearest = std::ranges::max(components_, {}, [&](int c) { return forest_.doubts[c]; });
+    std::erase_if(forest_.doubters, [&](const Routed& point) {
       return forest_.vertex(point.row).component == dearest;
     });
+    std::ranges::stable_sort(forest_.doubters, {},
+                             [&](const Routed& p) { return forest_.group_of(p); });
     forest_.summarise_nodes();
-    const Size capacity = batch_size(segment_.metric, doubters_.size(), 0, executor_.threads());
+    const Size capacity =
+        batch_size(segment_.metric, forest_.doubters.size(), 0, executor_.threads());
     Sweepers<Bridger, Forest> sweepers(segment_.metric, capacity, forest_, executor_);
-    sweepers.for_batches(segment_.rows, doubters_, [&](Sweeper<Bridger>& s) {
-      s.sweep.enter(segment_);
-      s.reducer.start();
-      s.sweep.run();
-    });
+    sweepers.for_batches(segment_.rows, forest_.doubters,
+                         [](Sweeper<Bridger>& s) { s.reducer.run(s.sweep); });
     tree_.counts += sweepers.counts();
-    for (const Routed& point : doubters_) {
+    for (const Routed& point : forest_.doubters) {
       Forest::Vertex& vertex = forest_.vertex(point.row);
       vertex.floor = forest_.cheapest[vertex.component].weight();
-      doubts_[vertex.component] = 0;
+      forest_.doubts[vertex.component] = 0;
     }
   }
 
@@ -272,7 +329,7 @@ class Boruvka {
     const Size before = std::ssize(tree_.edges);
     for (const int component : components_) {
       const Edge edge = forest_.cheapest[component].get();
-      if (doubts_[component] > 0 || edge == kNoEdge) continue;
+      if (forest_.doubts[component] > 0 || edge == kNoEdge) continue;
       const int a = forest_.position_of[edge.lower()], b = forest_.position_of[edge.higher()];
       if (sets_.joined(a, b)) continue;
       sets_.join(a, b);
@@ -290,10 +347,8 @@ class Boruvka {
   Forest forest_;
   const std::vector<Routed> points_;
   std::vector<Routed> listing_;
-  std::vector<Routed> doubters_;
   UnionFind sets_;
   std::vector<int> components_;
-  std::vector<int> doubts_;  // by component: how many of its rows are doubters
   SpanningTree tree_;
 };
 

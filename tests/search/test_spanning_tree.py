@@ -1,6 +1,7 @@
 """HDBSCAN's tree, against Prim's algorithm on the whole float64 matrix."""
 
 import functools
+import itertools
 
 import numpy as np
 import pytest
@@ -79,6 +80,26 @@ def test_hard_data(seed, override):
     ht.set_config(threads=1 + seed % 4)
     merges = single_linkage(rows, int(samples), metric=metric, alpha=alpha)
     assert_follows(merges, prim(rows, samples, metric, alpha))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize(("scale", "offset"), [(1, 0), (2.0**-300, 2**44)])
+def test_large_clusters_are_bridged_by_their_closest_rows(metric, scale, offset):
+    # Each cluster is flat, so its gap to the next along their line is nearly their distance.
+    random = np.random.default_rng(3)
+    clusters = random.normal(0, 0.3, (4, 1300, 2)) @ random.normal(size=(4, 2, 12))
+    clusters = (clusters + random.normal(0, 9, (4, 1, 12)) + offset * (metric != "cosine")) * scale
+    gaps = {
+        (a, b): oracle.distances(clusters[a], clusters[b], metric).min()
+        for a, b in itertools.combinations(range(4), 2)
+    }
+    bridges, sets = [], np.arange(4)
+    for a, b in sorted(gaps, key=gaps.get):
+        if sets[a] != sets[b]:
+            sets[sets == sets[a]] = sets[b]
+            bridges.append(gaps[a, b])
+    merges = single_linkage(np.concatenate(clusters), 1, metric=metric)
+    assert merges["value"][-3:].tolist() == bridges
 
 
 def test_the_same_bits_whatever_the_threads_and_the_cpu():
