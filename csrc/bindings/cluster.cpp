@@ -3,6 +3,7 @@
 #include "bindings/kernels.h"
 #include "search/hierarchy.h"
 #include "search/kmeans.h"
+#include "search/means.h"
 
 namespace halftile::bindings {
 namespace {
@@ -61,10 +62,12 @@ std::int32_t* labels_of(nb::handle array, const Matrix& rows, const Matrix& cent
   return labels.data();
 }
 
-void code_rows(CodedRows* self, const Filter& filter, nb::handle data, int threads) {
+void code_rows(CodedRows* self, const Filter& filter, bool split, nb::handle data, int threads) {
   const Matrix rows = dense_rows(data);
   require(filter.b != Dtype::int8 || rows.cols <= kMaxIntegerColumns, "fewer columns for int8");
-  run(threads, [&](Executor& executor) { new (self) CodedRows(rows, usable(filter), executor); });
+  require(!split || filter.a == Dtype::bfloat16, "a BF16 filter to split for");
+  run(threads,
+      [&](Executor& executor) { new (self) CodedRows(rows, usable(filter), split, executor); });
 }
 
 auto seed(const CodedRows& coded, nb::handle weights, nb::handle draws, nb::handle rows,
@@ -99,15 +102,21 @@ void costs_of(const Filter& filter, nb::handle data, nb::handle centres, nb::han
   run(threads, [&](auto& e) { measure_costs(rows, to, named, routines, out, e); });
 }
 
-void move(const Filter& filter, nb::handle data, nb::handle weights, nb::handle labels,
-          nb::handle stale, nb::handle centres, int threads) {
-  const Matrix rows = dense_rows(data), to = dense_rows(centres, rows.cols);
-  const double* const by_row = Array(weights).items<const double>(rows.rows);
-  const std::int32_t* const named = labels_of(labels, rows, to);
-  const std::span moving(Array(stale).items<const bool>(to.rows), to.rows);
-  const SearchRoutines& routines = *usable(filter).routines;
+void start_means(Means* self, const Filter& filter, nb::handle data, nb::handle weights, Size k) {
+  const Matrix rows = dense_rows(data);
+  require(k > 0, "a cluster");
+  new (self)
+      Means(rows, Array(weights).items<const double>(rows.rows), k, *usable(filter).routines);
+}
+
+void update_means(Means& means, nb::handle labels, nb::handle centres, nb::handle masses,
+                  int threads) {
+  const Matrix to = dense_rows(centres, means.rows.cols);
+  require(to.rows == means.k, "a centre for each cluster");
+  const std::int32_t* const named = labels_of(labels, means.rows, to);
+  double* const weighed = Array(masses).items<double>(means.k);
   const auto fill = [&](auto* out) {
-    run(threads, [&](auto& e) { move_centres(rows, by_row, named, moving, routines, out, e); });
+    run(threads, [&](Executor& executor) { means.update(named, out, weighed, executor); });
   };
   to.dtype == Dtype::float32 ? fill(Array(centres).items<float>(to.rows * to.cols))
                              : fill(Array(centres).items<double>(to.rows * to.cols));
@@ -122,11 +131,13 @@ void bind_cluster(nb::module_& module) {
   module.def("select_clusters", select);
 
   nb::class_<CodedRows>(module, "CodedRows")
-      .def("__init__", code_rows, nb::keep_alive<1, 3>())
+      .def("__init__", code_rows, nb::keep_alive<1, 4>())
       .def("choose_seeds", seed, any, any, any, any, optional)
       .def("assign", assign_rows, any, any, any, any, any, optional);
   module.def("measure_costs", costs_of);
-  module.def("move_centres", move);
+  nb::class_<Means>(module, "Means")
+      .def("__init__", start_means, nb::keep_alive<1, 3>(), nb::keep_alive<1, 4>())
+      .def("update", update_means);
 }
 
 }  // namespace halftile::bindings

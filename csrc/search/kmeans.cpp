@@ -2,6 +2,7 @@
 
 #include <cstring>
 #include <numeric>
+#include <tuple>
 
 namespace halftile {
 namespace {
@@ -9,33 +10,51 @@ namespace {
 constexpr Size kBlock = CodedRows::kBlock;
 using Near = CodedRows::Near;
 
+// Unlike std::erase_if, it has no branch to mispredict.
+template <class Test>
+void keep(std::vector<Near>& pairs, const Test& test) {
+  Size count = 0;
+  for (const Near near : pairs) {
+    pairs[count] = near;
+    count += test(near);
+  }
+  pairs.resize(count);
+}
+
 // One thread's scratch for measuring a block's pairs.
 struct alignas(kCacheLine) Measurer {
   explicit Measurer(const Metric& metric) : points(metric, 1) {}
 
-  // Calls take(near, cost) for each of the `pairs`, by row and then by centre.
+  // Calls take(row, centre, cost) for each of the `pairs`, in the order of the rows.
   template <class Take>
   void measure(const CodedRows& coded, Size first, const Matrix& centres, const Worker& worker,
                const Take& take) {
-    std::ranges::sort(pairs, {}, [](const Near& n) { return Size{n.row} << 32 | n.centre; });
-    const Size count = std::ssize(pairs);
-    for (Size i = 0, next = 0; i < count;) {
-      const int row = pairs[i].row;
-      for (; next < count && (next < i + 8 || pairs[next - 1].row == row); ++next) {
-        if (next == 0 || pairs[next].row != pairs[next - 1].row)
-          prefetch_row(coded.rows, first + pairs[next].row);
-      }
-      if (count > 16 * kBlock) worker.checkpoint();
-      coded.metric.read(coded.rows, first + row, points[0]);
-      for (; i < count && pairs[i].row == row; ++i)
-        take(pairs[i], coded.metric.cost(points[0], centres, pairs[i].centre, points.spare()));
+    if (pairs.empty()) return;
+    // A counting sort, after which a row's centres lie between its start and the next row's.
+    int starts[kBlock + 2] = {}, rows[kBlock + 1], count = 0;
+    for (const Near& near : pairs) ++starts[near.row + 2];
+    for (int row = 0; row < kBlock; ++row) {
+      rows[count] = row;
+      count += starts[row + 2] > 0;
+      starts[row + 2] += starts[row + 1];
     }
-    counts.survivors += count;
+    sorted.resize(pairs.size());
+    for (const Near& near : pairs) sorted[starts[near.row + 1]++] = near.centre;
+
+    const auto row_of = [&](int row) { return first + row; };
+    for_fetched(coded.rows, std::span(rows, count), row_of, [&](int row) {
+      if (starts[row + 1] - starts[row] > 64) worker.checkpoint();
+      coded.metric.read(coded.rows, first + row, points[0]);
+      for (int i = starts[row]; i < starts[row + 1]; ++i)
+        take(row, sorted[i], coded.metric.cost(points[0], centres, sorted[i], points.spare()));
+    });
+    counts.survivors += pairs.size();
     pairs.clear();
   }
 
   Points points;
   std::vector<Near> pairs;
+  std::vector<int> sorted;
   Counts counts;
 };
 
@@ -130,17 +149,15 @@ class Seeding {
       block.gains.assign(count, 0);
       if (block.total == 0) return;
       const Size first = index * kBlock;
-      const std::span<const double> costs(&costs_[first], end_of(index) - first);
+      const std::span costs(&costs_[first], end_of(index) - first);
       Measurer& measurer = measurers_.of(worker);
       measurer.counts.pairs += costs.size() * count;
-      measurer.counts.hits += coded_.scan(first, costs, panels, worker, [&](const Near& near) {
-        if (near.bounds.low < costs[near.row] && costs[near.row] > 0)
-          measurer.pairs.push_back(near);
-      });
-      measurer.measure(coded_, first, centres, worker, [&](const Near& near, double cost) {
-        if (cost >= costs[near.row]) return;
-        block.savings.push_back({cost, near.row, near.centre});
-        block.gains[near.centre] += weights_[first + near.row] * (costs[near.row] - cost);
+      measurer.counts.hits += coded_.scan(first, costs, false, panels, worker, measurer.pairs);
+      std::erase_if(measurer.pairs, [&](const Near& near) { return costs[near.row] == 0; });
+      measurer.measure(coded_, first, centres, worker, [&](int row, int candidate, double cost) {
+        if (cost >= costs[row]) return;
+        block.savings.push_back({cost, row, candidate});
+        block.gains[candidate] += weights_[first + row] * (costs[row] - cost);
       });
     });
   }
@@ -198,21 +215,19 @@ Counts assign(const CodedRows& coded, const Matrix& centres, const double* shift
     Measurer& measurer = measurers.of(worker);
     std::vector<Near>& pairs = measurer.pairs;
     measurer.counts.pairs += limits.size() * centres.rows;
-    measurer.counts.hits += coded.scan(first, limits, panels, worker, [&](const Near& near) {
-      if (near.bounds.low <= limits[near.row]) pairs.push_back(near);
-      limits[near.row] = std::min(limits[near.row], near.bounds.high);
-    });
+    measurer.counts.hits += coded.scan(first, limits, true, panels, worker, pairs);
 
     // A row with one centre left needs no measuring.
     int rivals[kBlock] = {};
-    std::erase_if(pairs, [&](const Near& near) { return near.bounds.low > limits[near.row]; });
+    keep(pairs, [&](const Near& near) { return near.low <= limits[near.row]; });
     for (const Near& near : pairs) ++rivals[near.row], labels[first + near.row] = near.centre;
-    std::erase_if(pairs, [&](const Near& near) { return rivals[near.row] == 1; });
-    int row = -1;
-    measurer.measure(coded, first, centres, worker, [&](const Near& near, double cost) {
-      if (std::exchange(row, near.row) == near.row && cost >= limits[row]) return;
-      limits[row] = cost;
-      labels[first + row] = near.centre;
+    keep(pairs, [&](const Near& near) { return rivals[near.row] > 1; });
+    int latest = -1;
+    measurer.measure(coded, first, centres, worker, [&](int row, int centre, double cost) {
+      std::int32_t& label = labels[first + row];
+      if (std::exchange(latest, row) != row ||
+          std::tie(cost, centre) < std::tie(limits[row], label))
+        limits[row] = cost, label = centre;
     });
   });
   return measurers.counts();
@@ -230,71 +245,5 @@ void measure_costs(const Matrix& rows, const Matrix& centres, const std::int32_t
     }
   });
 }
-
-// A cluster's rows are summed in their order, in pieces of a fixed size. They are summed as
-// differences from the first, so that the mean of equal rows is that row.
-template <class Float>
-void move_centres(const Matrix& rows, const double* weights, const std::int32_t* labels,
-                  std::span<const bool> stale, const SearchRoutines& routines, Float* centres,
-                  Executor& executor) {
-  constexpr Size kPiece = 1024;
-  const Size k = std::ssize(stale), d = rows.cols;
-  const auto counts = [&](Size row) { return stale[labels[row]] && weights[row] != 0; };
-  std::vector<Size> starts(k + 2);
-  for (Size row = 0; row < rows.rows; ++row) starts[labels[row] + 2] += counts(row);
-  std::partial_sum(starts.begin(), starts.end(), starts.begin());
-  std::vector<Size> members(starts.back());
-  for (Size row = 0; row < rows.rows; ++row) {
-    if (counts(row)) members[starts[labels[row] + 1]++] = row;
-  }
-
-  const Metric metric(MetricType::sqeuclidean, d, routines);
-  const RowRoutines& row_routines = routines.rows[static_cast<int>(rows.dtype)];
-  // Adds the piece that starts at `begin` to d sums, and its weight to the one after them.
-  const auto add_piece = [&](Size cluster, Size begin, const Point& origin, double* sums) {
-    const std::span piece(&members[begin], std::min(kPiece, starts[cluster + 1] - begin));
-    for_fetched(rows, piece, std::identity(), [&](Size row) {
-      row_routines.add_difference(rows.row(row), origin.exact, weights[row], d, sums);
-      sums[d] += weights[row];
-    });
-  };
-
-  // The pieces after a cluster's first are summed beforehand, so that threads share large clusters.
-  const Size stride = round_up(d + 1, kSumLanes);
-  std::vector<std::pair<Size, Size>> later;
-  for (Size cluster = 0; cluster < k; ++cluster) {
-    for (Size at = starts[cluster] + kPiece; at < starts[cluster + 1]; at += kPiece)
-      later.emplace_back(cluster, at);
-  }
-  AlignedVector<double> partial(later.size() * stride);
-  executor.run(later.size(), [&](Size i, const Worker&) {
-    const auto [cluster, begin] = later[i];
-    Points origin(metric, 1);
-    metric.read(rows, members[starts[cluster]], origin[0]);
-    add_piece(cluster, begin, origin[0], &partial[i * stride]);
-  });
-  executor.run_ranges(k, k / 256, [&](Size begin, Size end, const Worker&) {
-    Points origin(metric, 1);
-    AlignedVector<double> sums;
-    for (Size cluster = begin; cluster < end; ++cluster) {
-      if (starts[cluster] == starts[cluster + 1]) continue;
-      sums.assign(stride, 0);
-      metric.read(rows, members[starts[cluster]], origin[0]);
-      add_piece(cluster, starts[cluster], origin[0], sums.data());
-      Size piece = std::ranges::lower_bound(later, std::pair(cluster, Size{0})) - later.begin();
-      for (; piece < std::ssize(later) && later[piece].first == cluster; ++piece) {
-        for (Size j = 0; j <= d; ++j) sums[j] += partial[piece * stride + j];
-      }
-      if (!(sums[d] > 0)) continue;
-      for (Size j = 0; j < d; ++j)
-        centres[cluster * d + j] = origin[0].exact[j] + sums[j] / sums[d];
-    }
-  });
-}
-
-template void move_centres(const Matrix&, const double*, const std::int32_t*, std::span<const bool>,
-                           const SearchRoutines&, float*, Executor&);
-template void move_centres(const Matrix&, const double*, const std::int32_t*, std::span<const bool>,
-                           const SearchRoutines&, double*, Executor&);
 
 }  // namespace halftile

@@ -22,11 +22,4 @@ Counts assign(const CodedRows& coded, const Matrix& centres, const double* shift
 void measure_costs(const Matrix& rows, const Matrix& centres, const std::int32_t* labels,
                    const SearchRoutines& routines, double* costs, Executor& executor);
 
-// Moves each `stale` centre to the weighted mean of its rows, unless they weigh nothing. Centres
-// are dense, in float32 or float64.
-template <class Float>
-void move_centres(const Matrix& rows, const double* weights, const std::int32_t* labels,
-                  std::span<const bool> stale, const SearchRoutines& routines, Float* centres,
-                  Executor& executor);
-
 }  // namespace halftile

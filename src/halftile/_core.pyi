@@ -293,7 +293,9 @@ def select_clusters(
 ) -> None: ...
 
 class CodedRows:
-    def __init__(self, filter: FilterKernel, rows: _Array, threads: int, /) -> None: ...
+    def __init__(
+        self, filter: FilterKernel, split: bool, rows: _Array, threads: int, /
+    ) -> None: ...
     def choose_seeds(
         self, weights: _Array, draws: _Array, chosen: _Array, threads: int, progress: _Progress, /
     ) -> _Counts: ...
@@ -317,16 +319,10 @@ def measure_costs(
     threads: int,
     /,
 ) -> None: ...
-def move_centres(
-    filter: FilterKernel,
-    rows: _Array,
-    weights: _Array,
-    labels: _Array,
-    stale: _Array,
-    centres: _Array,
-    threads: int,
-    /,
-) -> None: ...
+
+class Means:
+    def __init__(self, filter: FilterKernel, rows: _Array, weights: _Array, k: int, /) -> None: ...
+    def update(self, labels: _Array, centres: _Array, masses: _Array, threads: int, /) -> None: ...
 
 class KvCache:
     def shrink(self, positions: int, /) -> None: ...

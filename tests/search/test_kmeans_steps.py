@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from search import hard_data, oracle
 
 import halftile as ht
+from halftile import _core, cpu
 from halftile.search import kmeans
 
 
@@ -80,6 +81,33 @@ def test_equal_centres_are_measured_once(distinct):
 def test_a_filter_that_cannot_tell_the_centres_apart_gives_way():
     rows = hard_data.blobs(np.random.default_rng(4), (2000, 64), centres=2)
     with ht.profile() as profile:
-        found = run(rows, 200, 4)
+        found = run(rows, 200, 5)
     assert_array_equal(found.labels, nearest(rows, found.centres))
     assert "float32 filter" in profile.calls[0].reason
+
+
+@pytest.mark.parametrize("bf16", [k for k in cpu.FILTER_KERNELS if k.a == "bfloat16"])
+def test_split_codes(bf16, force, monkeypatch):
+    monkeypatch.setattr(kmeans, "_codings", lambda _: [kmeans._Coding(force(bf16), split=True)])
+    cases = [hard_data.hard_case(4 * seed + 1, (1, 3, 17, 70), 300) for seed in range(24)]
+    random = np.random.default_rng(5)
+    # Clumps about as wide as the parts' rounding.
+    clumps = [hard_data.blobs(random, (400, 9), 2, 2.0**-power) for power in range(4, 18)]
+    pairs = [(case.data, case.queries) for case in cases] + [np.split(c, 2) for c in clumps]
+    for rows, centres in pairs:
+        with kmeans.coded(rows, len(centres)) as coded:
+            assert_array_equal(coded.nearest(centres), nearest(rows, centres))
+
+
+@pytest.mark.parametrize("place", [0, 5])
+@pytest.mark.parametrize(("value", "weight"), [(1e30, 1), (1, 1e30)])
+def test_an_outlier_that_leaves_a_cluster_leaves_no_trace(place, value, weight):
+    rows, weights = np.random.default_rng(6).normal(size=(50, 20)), np.ones(50)
+    rows[place], weights[place] = value, weight
+    means = _core.Means(cpu.FILTER_KERNELS[0], rows, weights, 2)
+    labels, centres, masses = np.zeros(50, np.int32), np.zeros((2, 20)), np.empty(2)
+    means.update(labels, centres, masses, 1)
+    labels[place] = 1
+    means.update(labels, centres, masses, 1)
+    assert masses.tolist() == [49, weight]
+    assert_allclose(centres, [rows[labels == 0].mean(axis=0), rows[place]], atol=50 * 2**-50)

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from halftile import _core
 from halftile.arrays import BF16, F32, F64, Array, Dtype
 from halftile.search import filters, inputs
 from halftile.search.call import SearchCall
+from halftile.search.filters import Filter
 from halftile.search.planner import Planner
 
 _OP = "kmeans"
@@ -19,8 +20,28 @@ _METRIC = "sqeuclidean"
 
 Labels = NDArray[np.int32]
 
-# Measuring a pair costs about as much as this many pairs in a float32 filter, which is the dearest.
-_FILTERED_PER_MEASURED = 12
+
+class _Coding(NamedTuple):
+    """A filter, to which `split` gives each value in two parts."""
+
+    kernel: Filter
+    split: bool = False
+
+    def __str__(self) -> str:
+        return filters.describe(self.kernel) + (" with split codes" if self.split else "")
+
+    def pair_seconds(self, columns: int) -> float:
+        return (3 if self.split else 1) * columns / self.kernel.rate
+
+
+def _codings(kernels: Sequence[Filter]) -> list[_Coding]:
+    """From the fastest to the finest. Plain BF16 is too little finer than int8 to come between."""
+    fastest, *finer = kernels
+    codings = [_Coding(fastest), *(_Coding(k) for k in finer if k.b != BF16.name)]
+    for kernel in kernels:
+        if kernel.a == BF16.name and (not finer or kernel.rate > 4 * kernels[-1].rate):
+            codings.insert(len(codings) - bool(finer), _Coding(kernel, split=True))
+    return codings
 
 
 class Clusters(NamedTuple):
@@ -52,7 +73,8 @@ class CodedRows:
     def __init__(self, call: SearchCall, rows: Array, weights: Array | None) -> None:
         self.call, self.rows = call, rows
         self.weights = np.ones(len(rows)) if weights is None else np.array(weights, F64)
-        self._filters = Planner(call, inputs.metric_code(_OP, _METRIC), rows.shape[1]).filters
+        kernels = Planner(call, inputs.metric_code(_OP, _METRIC), rows.shape[1]).filters
+        self._kernel, self._codings = kernels[0], _codings(kernels)
         self._codes: _core.CodedRows | None = None
         self._why = "the fastest here"
 
@@ -103,7 +125,8 @@ class CodedRows:
     def _variance(self) -> float:
         count, columns = self.rows.shape
         mean, labels = np.zeros((1, columns)), np.zeros(count, np.int32)
-        self._move(mean, np.ones(count), labels, np.ones(1, bool))
+        means = _core.Means(self._kernel, self.rows, np.ones(count), 1)
+        means.update(labels, mean, np.empty(1), self.call.threads)
         return float(self.costs(mean, labels).mean() / columns)
 
     def _lloyd(
@@ -112,16 +135,14 @@ class CodedRows:
         """Iterate until no label changes, or the centres' squared moves sum to `tolerance`."""
         k = len(centres)
         labels, bounds = self._unassigned()
-        summed = np.full_like(labels, -1)  # the labels that the centres are the means of
-        shifts = np.zeros(k)
+        means, shifts = _core.Means(self._kernel, self.rows, self.weights, k), np.zeros(k)
         for i in range(max_iter):
             before = labels.copy()
             with self.call.stage(i / (max_iter + 1), (i + 1) / (max_iter + 1)):
                 self._assign(centres, shifts, labels, bounds)
             if report:
                 report(f"Iteration {i}, inertia {self.inertia(centres, labels)}.")
-            earlier = centres
-            centres, summed = self._means(centres, labels, summed)
+            earlier, centres = centres, self._moved(centres, labels, means)
             shifts = self._costs(centres, earlier, np.arange(k, dtype=np.int32))
             if i > 0 and np.array_equal(labels, before):
                 why = "strict convergence"
@@ -137,32 +158,27 @@ class CodedRows:
                 self._assign(centres, shifts, labels, bounds)
         return Clusters(labels, centres, self.inertia(centres, labels), i + 1)
 
-    def _means(self, centres: Array, labels: Labels, summed: Labels) -> tuple[Array, Labels]:
-        """New centres, and the labels that they are the means of."""
-        k, labels = len(centres), labels.copy()
-        masses = np.bincount(labels, self.weights, k)
-        if not masses.all():
+    def _moved(self, centres: Array, labels: Labels, means: _core.Means) -> Array:
+        moved, masses = centres.copy(), np.empty(len(centres))
+        with self.call.zone("update"):
+            means.update(labels, moved, masses, self.call.threads)
+        if not masses.all() and (costs := self.costs(centres, labels)).any():
             # As in scikit-learn, empty clusters take the rows that are farthest from their centres.
-            empty, costs = np.flatnonzero(masses == 0), self.costs(centres, labels)
-            if costs.any():
-                labels[_highest(costs, len(empty))] = empty
-                masses = np.bincount(labels, self.weights, k)
-        moved, stale = np.flatnonzero(labels != summed), np.zeros(k, bool)
-        stale[labels[moved]] = stale[summed[moved]] = True
-        centres = centres.copy()
-        self._move(centres, self.weights, labels, stale)
-        centres[masses <= 0] = centres[masses.argmax()]
-        return centres, labels
+            empty, labels = np.flatnonzero(masses == 0), labels.copy()
+            labels[_highest(costs, len(empty))] = empty
+            means.update(labels, moved, masses, self.call.threads)
+        moved[masses <= 0] = moved[masses.argmax()]
+        return moved
 
     def _unassigned(self) -> tuple[Labels, Array]:
         return np.zeros(len(self.rows), np.int32), np.full(len(self.rows), np.inf)
 
     def _coded(self) -> _core.CodedRows:
         if self._codes is None:
-            kernel = self._filters[0]
+            coding = self._codings[0]
             with self.call.zone("build"):
-                self._codes = _core.CodedRows(kernel, self.rows, self.call.threads)
-            self.call.ran_on(kernel.name, f"{filters.describe(kernel)}, {self._why}")
+                self._codes = _core.CodedRows(*coding, self.rows, self.call.threads)
+            self.call.ran_on(coding.kernel.name, f"{coding}, {self._why}")
         return self._codes
 
     def _assign(self, centres: Array, shifts: Array, labels: Labels, bounds: Array) -> None:
@@ -170,21 +186,21 @@ class CodedRows:
         with call.zone("search"):
             counts = codes.assign(centres, shifts, labels, bounds, call.threads, call.progress())
         call.count(counts)
-        pairs, _, measured = counts
-        if len(self._filters) > 1 and measured > 4 * len(labels) + pairs / _FILTERED_PER_MEASURED:
-            self._why = f"the {filters.describe(self._filters[0])} let too many centres through"
-            self._filters, self._codes = self._filters[1:], None
+        if len(self._codings) > 1 and self._finer_would_pay(len(centres), counts[2] / len(labels)):
+            self._why = f"the {self._codings.pop(0)} let too many centres through"
+            self._codes = None
+
+    def _finer_would_pay(self, k: int, measured: float) -> bool:
+        """By rough seconds for a row. Finer codes are larger, and must first be made."""
+        columns, (present, finer, *_) = self.rows.shape[1], self._codings
+        slower = k * (finer.pair_seconds(columns) - present.pair_seconds(columns))
+        return (measured - 1) * (40e-9 + columns * 0.2e-9) > slower + columns * 0.4e-9
 
     def _costs(self, rows: Array, centres: Array, labels: Labels) -> Array:
         costs = np.empty(len(rows))
         with self.call.zone("measure"):
-            _core.measure_costs(self._filters[0], rows, centres, labels, costs, self.call.threads)
+            _core.measure_costs(self._kernel, rows, centres, labels, costs, self.call.threads)
         return costs
-
-    def _move(self, centres: Array, weights: Array, labels: Labels, stale: Array) -> None:
-        kernel, threads = self._filters[0], self.call.threads
-        with self.call.zone("update"):
-            _core.move_centres(kernel, self.rows, weights, labels, stale, centres, threads)
 
 
 def _highest(values: Array, count: int) -> Array:
