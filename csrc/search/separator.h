@@ -1,5 +1,5 @@
-// Rules out leaves for a group of queries that lie together. With many columns a box is far looser
-// than its rows, but along the line from the group to a leaf, the leaf is thin.
+// Rules out the tree's nodes for a group of queries that lie together. With many columns a box is
+// far looser than its rows, but along the line from the group to a node, the node is thin.
 #pragma once
 
 #include "search/query_batch.h"
@@ -20,7 +20,7 @@ class Separator {
   // not masked count.
   void aim(int first, int last, const float* offsets) {
     offsets_ = offsets;
-    leaf_ = -1;
+    node_ = -1;
     edges_.assign(segment_.tree.nodes.size(), NAN);
     std::ranges::fill(centre_, 0);
     for (int q = first; q < last; ++q) {
@@ -29,14 +29,18 @@ class Separator {
     }
   }
 
-  // Whether all of the leaf's rows are sure to cost more than `limit`.
-  bool separates(int q, int leaf, double limit) {
-    if (std::exchange(leaf_, leaf) != leaf) face_leaf();
-    const double gap = (edges_[leaf] - height(batch_.points[q])) * (1 - 4 * metric_.rounding());
+  // Whether all of the node's rows are sure to cost more than `limit`.
+  bool separates(int q, int node, double limit) {
+    if (segment_.tree.nodes[node].rows > kMostRows) return false;
+    if (std::exchange(node_, node) != node) face_node();
+    const double gap = (edges_[node] - height(batch_.points[q])) * (1 - 4 * metric_.rounding());
     return gap > segment_.margins.distance_at(limit);
   }
 
  private:
+  // Larger nodes are seldom thin in any direction, and each costs a pass over its rows.
+  static constexpr Size kMostRows = 2048;
+
   double dot(const double* values) const {
     const RowRoutines& float64 = metric_.routines().rows[static_cast<int>(Dtype::float64)];
     return float64.dot(direction_.data(), reinterpret_cast<const char*>(values), metric_.columns());
@@ -45,9 +49,9 @@ class Separator {
 
   // Any direction of length 1 gives a true bound. A height errs by the rounding times the point's
   // norm, and a query's norm is at most a row's plus their distance.
-  void face_leaf() {
+  void face_node() {
     const Size d = metric_.columns();
-    const double* const box = segment_.box(leaf_);
+    const double* const box = segment_.box(node_);
     double largest = 0;
     for (Size j = 0; j < d; ++j) {
       direction_[j] = (box[j] + box[d + j]) / 2 - centre_[j];
@@ -55,13 +59,13 @@ class Separator {
     }
     const double norm = std::sqrt(dot(direction_.data()));
     for (double& value : direction_) value /= norm;
-    double& edge = edges_[leaf_];
+    double& edge = edges_[node_];
     if (!(norm > 0x1p-400 && norm < 0x1p400 && largest < 0x1p400)) edge = -kInfinity;
     if (!std::isnan(edge)) return;
 
     edge = kInfinity;
-    const Node& node = segment_.tree.nodes[leaf_];
-    for (int at = node.begin; at < node.end; ++at) {
+    const Node& own = segment_.tree.nodes[node_];
+    for (int at = own.begin; at < own.end; ++at) {
       if (offsets_[at] == HUGE_VALF) continue;
       segment_.read(at, row_[0]);
       edge = std::min(edge, height(row_[0]));
@@ -74,9 +78,9 @@ class Separator {
   const Metric& metric_;
   const float* offsets_ = nullptr;
   AlignedVector<double> centre_;
-  AlignedVector<double> direction_;  // towards `leaf_`
-  std::vector<double> edges_;        // by leaf: the least height of its rows, once that is known
-  int leaf_ = -1;
+  AlignedVector<double> direction_;  // towards `node_`
+  std::vector<double> edges_;        // by node: the least height of its rows, once that is known
+  int node_ = -1;
   Points row_;
 };
 

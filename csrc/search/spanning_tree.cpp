@@ -17,7 +17,7 @@ constexpr int kMixed = -1;
 // A component with this many rows in doubt sweeps by itself, with its own rows masked. Its limit
 // is often far beyond them, so they would all be hits.
 constexpr int kFewestMasked = 128;
-// And with this many, it repays the pass over each leaf that a Separator takes.
+// And with this many, it repays the pass over the rows that a Separator takes.
 constexpr int kFewestSeparated = 1024;
 
 // The cheapest edge yet seen to leave a component. While it changes, a reader may get the old
@@ -128,14 +128,14 @@ class Bridger {
 
   double limit(int q) const { return (cheapest(q).weight() + DBL_MIN) * stretch_; }
 
-  bool wants(int q, int node) const {
-    return forest_.nodes[node].component != own_[q].component && may_improve(q, node, 0);
+  bool wants(int q, int node) {
+    return forest_.nodes[node].component != own_[q].component && wants(q, node, 0) &&
+           !(separating_ && separator_.separates(q, node, limit(q)));
   }
 
-  bool wants(int q, int node, double low) {
-    if (!may_improve(q, node, low)) return false;
-    return !separating_ || !forest_.segment.tree.nodes[node].is_leaf() ||
-           !separator_.separates(q, node, limit(q));
+  bool wants(int q, int node, double low) const {
+    const int first_row = forest_.segment.tree.nodes[node].first_row;
+    return edge(q, first_row, forest_.nodes[node].least_core, low) < cheapest(q).get();
   }
 
   std::optional<int> cluster_of_query(int q) const { return own_[q].component; }
@@ -158,11 +158,6 @@ class Bridger {
  private:
   Cheapest& cheapest(int q) const { return forest_.cheapest[own_[q].component]; }
 
-  bool may_improve(int q, int node, double low) const {
-    const int first_row = forest_.segment.tree.nodes[node].first_row;
-    return edge(q, first_row, forest_.nodes[node].least_core, low) < cheapest(q).get();
-  }
-
   void turn_to(int group, int first, int last) {
     const auto& unmasked = forest_.segment.quantized.offsets;
     if (offsets_.empty()) offsets_ = unmasked;
@@ -184,7 +179,7 @@ class Bridger {
   }
 
   Edge edge(int q, int row, double core, double cost) const {
-    const double weight = std::max({own_[q].core, core, cost / forest_.alpha});
+    const double weight = std::max(std::max(own_[q].core, core), cost / forest_.alpha);
     return Edge::between(batch_.queries[q].row, row, weight);
   }
 
