@@ -51,7 +51,7 @@ void make_encoder(Encoder* self, nb::handle words, nb::handle positions, nb::han
   require(by_position.dtype == Dtype::float32 && by_position.cols == width && padding >= -1,
           "float32 positions of the model's width");
   require(!bias.data || (bias.dtype == Dtype::float32 && bias.rows == heads &&
-                         bias.cols / 2 >= by_position.rows - padding - 2),
+                         bias.cols / 2 >= by_position.rows - padding + kPositionUnit),
           "a float32 bias for each head and distance");
 
   std::vector<EncoderLayer> own;

@@ -1,5 +1,5 @@
 // The vector loops between a model's products. They are written once, in simd/, and compiled for
-// each vector width. Each works on one row, so a row's bits cannot depend on its batch.
+// each vector width. Each takes a row alone, so a row's bits cannot depend on its batch.
 #pragma once
 
 #include "base/types.h"
@@ -63,6 +63,29 @@ struct Merge {
   Dtype dtype;
 };
 
+// The same weights as Softmax's, but for a factor, for consecutive queries that see the same keys.
+// Rows are read and written up to a multiple of kPositionUnit, and the weights there are zero.
+struct SoftmaxRows {
+  Size rows;
+  Size count;
+  Target scores;  // float32; may be overwritten
+  float scale;
+  const float* bias;  // of the first row, or null. Each later row's begins one place earlier.
+  Target weights;
+  Dtype dtype;
+  float* inverse_sums;
+};
+
+// Float32 rows, each times a factor of its own.
+struct ScaledRows {
+  Size rows;
+  Size cols;
+  Source from;
+  const float* factors;
+  Target to;
+  Dtype dtype;
+};
+
 struct ModelRoutines {
   void (*rms_norm)(const Norm& row);
   void (*layer_norm)(const Norm& row);
@@ -83,6 +106,9 @@ struct ModelRoutines {
 
   SoftmaxTotals (*softmax)(const Softmax& row);
   void (*merge)(const Merge& row);
+
+  void (*softmax_rows)(const SoftmaxRows& block);
+  void (*scale_rows)(const ScaledRows& block);
 };
 
 struct MatmulRoutines;

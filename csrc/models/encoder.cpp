@@ -15,6 +15,7 @@
 namespace halftile {
 namespace {
 
+// Fewer would not repay reading the weights, and more would not stay in L2.
 constexpr Size kChunkRows = 384;
 
 // Consecutive texts.

@@ -6,6 +6,25 @@
 #include "gemm/config.h"
 
 namespace halftile {
+namespace {
+
+// Some rows of a thread's scratch.
+struct Rows : Target {
+  Rows(Size count, Size row_bytes) : Target{nullptr, round_up(row_bytes, kCacheLine)}, rows(count) {
+    if (stride > 256) stride |= kCacheLine;  // or they would fall into a few cache sets
+  }
+
+  Size rows;
+};
+
+void place(std::initializer_list<Rows*> parts, Buffer& scratch) {
+  Size bytes = 0;
+  for (const Rows* part : parts) bytes += part->rows * part->stride;
+  char* next = scratch.reserve(bytes);
+  for (Rows* part : parts) part->data = std::exchange(next, next + part->rows * part->stride);
+}
+
+}  // namespace
 
 TextAttention::TextAttention(const Multiplier& kernel, Size heads, Size head_size)
     : kernel_(kernel),
@@ -37,50 +56,41 @@ void TextAttention::attend(const Matrix& qkv, Size first, Size end, Source bias,
   const Size head_bytes = head_size_ * item, key_panels = ceil_div(length, nr);
   const Size padded = round_up(length, kPositionUnit);
   const Size depth = loads_tiles(kernel_) ? padded : round_up(length, kernel_.k_step);
-  const Size strips = ceil_div(length, kernel_.mr);
+  const Size height = kernel_.mr, strips = ceil_div(length, height);
 
-  Size bytes = 0;
-  const auto lay_out = [&](Size rows, Size row_bytes) {
-    const Size stride = round_up(row_bytes, kCacheLine) | kCacheLine;
-    return std::pair(std::exchange(bytes, bytes + rows * stride), stride);
-  };
-  const std::pair<Size, Size> places[] = {
-      lay_out(key_panels, nr * head_bytes), lay_out(value_panels_, nr * depth * item),
-      lay_out(kernel_.mr, 4 * std::max(padded, key_panels * nr)),
-      lay_out(kernel_.mr, 4 * value_panels_ * nr), lay_out(kernel_.mr, sizeof(SoftmaxTotals))};
-  char* const memory = scratch.reserve(bytes);
-  const auto place = [&](int i) { return Target{memory + places[i].first, places[i].second}; };
-  const Target keys = place(0), values = place(1), scores = place(2), sums = place(3),
-               totals = place(4);
+  Rows keys(key_panels, nr * head_bytes), values(value_panels_, nr * depth * item);
+  Rows scores(height, 4 * std::max(padded, key_panels * nr)), weights(height, padded * item);
+  Rows sums(height, 4 * value_panels_ * nr), inverses(1, 4 * height);
+  place({&keys, &values, &scores, &weights, &sums, &inverses}, scratch);
+  float* const inverse_sums = reinterpret_cast<float*>(inverses.data);
 
-  const auto multiply = [&](Size rows, Source a, Size k, Target b, Size panels, Target c) {
+  const auto multiply = [&](Size rows, auto a, Size k, Target b, Size panels, Target c) {
     kernel_.multiply({static_cast<int>(rows), static_cast<int>(panels), k, a.data, a.stride, b.data,
                       b.stride, nullptr, 0, false, c.data, c.stride});
+  };
+  const auto part = [&](Size which, Size head) {
+    return Source{qkv.data + (which * heads_ + head) * head_bytes, qkv.row_stride};
   };
   const float scale = 1 / std::sqrt(static_cast<float>(head_size_));
   const Entered entered(kernel_);
   for (Size head = first; head < end; ++head) {
-    const Source queries = Source{qkv.data, qkv.row_stride}.at(0, head * head_bytes);
-    kernel_.routines->pack_transposing({queries.data + heads_ * head_bytes, queries.stride,
-                                        key_panels, head_bytes / 4, kernel_.nr, keys.data,
-                                        keys.stride});
-    pack_values(queries.at(0, 2 * heads_ * head_bytes), length, depth, values);
+    kernel_.routines->pack_transposing({part(1, head).data, qkv.row_stride, key_panels,
+                                        head_bytes / 4, kernel_.nr, keys.data, keys.stride});
+    pack_values(part(2, head), length, depth, values);
 
     for (Size strip = 0, row = 0, rows; strip < strips; ++strip, row += rows) {
       rows = ceil_div(length - row, strips - strip);
-      multiply(rows, queries.at(row, 0), head_size_, keys, key_panels, scores);
-      for (Size r = 0; r < rows; ++r) {
-        char* const own = scores.at(r, 0).data;
-        const char* const added = bias.data ? bias.at(head, -4 * (row + r)).data : nullptr;
-        store(totals.at(r, 0).data,
-              routines_.softmax({reinterpret_cast<float*>(own), padded, 0, length, scale, 0,
-                                 reinterpret_cast<const float*>(added), own, kernel_.a}));
-      }
-      multiply(rows, {scores.data, scores.stride}, depth, values, value_panels_, sums);
-      for (Size r = 0; r < rows; ++r) {
-        routines_.merge({sums.at(r, 0).data, totals.at(r, 0).data, 0, 1, head_size_,
-                         out.at(row + r, head * head_bytes).data, kernel_.a});
-      }
+      const char* const added = bias.data ? bias.at(head, -4 * row).data : nullptr;
+      multiply(rows, part(0, head).at(row, 0), head_size_, keys, key_panels, scores);
+      routines_.softmax_rows({rows, length, scores, scale, reinterpret_cast<const float*>(added),
+                              weights, kernel_.a, inverse_sums});
+      multiply(rows, weights, depth, values, value_panels_, sums);
+      routines_.scale_rows({rows,
+                            head_size_,
+                            {sums.data, sums.stride},
+                            inverse_sums,
+                            out.at(row, head * head_bytes),
+                            kernel_.a});
     }
   }
 }

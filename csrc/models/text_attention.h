@@ -23,7 +23,8 @@ class TextAttention {
 
   // Writes the heads [first, end) of one text, on the calling thread. A row of `qkv` has a token's
   // queries, keys and values. Unless `bias` is null, its row for a head has a float32 that is added
-  // to each score, at the key's distance after the query.
+  // to each score, at the key's distance after the query. It is read up to kPositionUnit places
+  // further.
   void attend(const Matrix& qkv, Size first, Size end, Source bias, Target out,
               Buffer& scratch) const;
 

@@ -7,16 +7,18 @@
 namespace halftile {
 namespace {
 
-constexpr float kMinusInfinity = -__builtin_inff();
+constexpr float kMinusInfinity = -__builtin_inff(), kLog2OfE = 1.44269504f;
+
+// 2^x for |x| <= 1/2.
+constexpr float kPowerFit[] = {0.00132647273f, 0.00967151305f, 0.0555073375f,
+                               0.240222421f,   0.693146978f,   1};
 
 // 2^x for x <= 0, within 3e-7 relative. It is zero below 2^-64: such a weight adds nothing beside
 // the largest, which is 1, and its products could be subnormal, which is slow.
 HALFTILE_INLINE Floats power_of_two(Floats x) {
   constexpr float kRounder = 0x1.8p23f;
-  constexpr float kFit[] = {0.00132647273f, 0.00967151305f, 0.0555073375f,
-                            0.240222421f,   0.693146978f,   1};
   const Floats shifted = x + kRounder;
-  const Floats power = polynomial(x - (shifted - kRounder), kFit);
+  const Floats power = polynomial(x - (shifted - kRounder), kPowerFit);
   return x < -64.f ? Floats{} : as<Floats>(as<Words>(power) + (as<Words>(shifted) << 23));
 }
 
@@ -78,6 +80,20 @@ void store_values(const PanelRows& values) {
   }
 }
 
+template <Dtype kDtype>
+HALFTILE_INLINE void store_weights(char* weights, Size i, Floats low, Floats high) {
+  if constexpr (kDtype == Dtype::float32) {
+    store(weights + 4 * i, low);
+    store(weights + 4 * (i + kLanes), high);
+  } else {
+    // Ties go up, which takes one instruction where ties to even take four.
+    using Both = Vector<std::uint16_t, 2 * kLanes>;
+    store(weights + 2 * i,
+          shuffle<2 * kLanes, [](int lane) { return 2 * lane + 1; }>(
+              as<Both>(as<Words>(low) + 0x8000), as<Both>(as<Words>(high) + 0x8000)));
+  }
+}
+
 // A lane always holds the same positions, and the masked ones add zero. So the bits of the sum do
 // not depend on `count`.
 template <Dtype kDtype>
@@ -107,23 +123,14 @@ SoftmaxTotals softmax_as(const Softmax row) {
   for (Size i = begin; i < stop; i += kStep) {
     top = greater(greater(load<Floats>(scores + i), load<Floats>(scores + i + kLanes)), top);
   }
-  const float largest = largest_of(top), to_binary = scale * 1.44269504f;
+  const float largest = largest_of(top), to_binary = scale * kLog2OfE;
 
   Floats sums{};
   for (Size i = begin; i < stop; i += kStep) {
     const Floats low = power_of_two((load<Floats>(scores + i) - largest) * to_binary);
     const Floats high = power_of_two((load<Floats>(scores + i + kLanes) - largest) * to_binary);
     sums += low + high;
-    if constexpr (kDtype == Dtype::float32) {
-      store(row.weights + 4 * i, low);
-      store(row.weights + 4 * (i + kLanes), high);
-    } else {
-      // Ties go up, which takes one instruction where ties to even take four.
-      using Both = Vector<std::uint16_t, kStep>;
-      store(row.weights + 2 * i,
-            shuffle<kStep, [](int lane) { return 2 * lane + 1; }>(
-                as<Both>(as<Words>(low) + 0x8000), as<Both>(as<Words>(high) + 0x8000)));
-    }
+    store_weights<kDtype>(row.weights, i, low, high);
   }
   if (begin > 0) __builtin_memset(row.weights, 0, begin * kBytes);
   if (stop < row.count)

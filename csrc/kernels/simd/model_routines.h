@@ -1,7 +1,7 @@
 // ModelRoutines at this file's vector width.
 #pragma once
 
-#include "kernels/simd/attention.h"
+#include "kernels/simd/text_attention.h"
 
 namespace halftile {
 namespace {
@@ -29,12 +29,21 @@ void normalise(const Norm& given) {
   const float variance =
       mean_of(row.x, row.count, [&](Floats x) { return centred(x) * centred(x); });
   const float scale = 1 / __builtin_sqrtf(variance + row.epsilon);
-  for_each_vector(row.count, [&](Size i, auto lanes) {
+  const auto normalised = [&](Size i, auto lanes) __attribute__((always_inline)) {
     Floats y = centred(load_part<Floats>(row.x + i, 4 * lanes)) * scale *
                load_part<Floats>(row.weight + i, 4 * lanes);
     if (row.bias) y += load_part<Floats>(row.bias + i, 4 * lanes);
     if (row.wide) store_part(row.wide + i, y, 4 * lanes);
-    if (row.narrow) store_part(row.narrow + 2 * i, narrow(y), 2 * lanes);
+    return y;
+  };
+  Size i = 0;
+  for (constexpr Constant<kLanes> whole; i + 2 * kLanes <= row.count; i += 2 * kLanes) {
+    const Floats low = normalised(i, whole), high = normalised(i + kLanes, whole);
+    if (row.narrow) store(row.narrow + 2 * i, narrow(low, high));
+  }
+  for_each_vector(row.count - i, [&](Size j, auto lanes) {
+    const Floats y = normalised(i + j, lanes);
+    if (row.narrow) store_part(row.narrow + 2 * (i + j), narrow(y), 2 * lanes);
   });
 }
 
@@ -71,6 +80,8 @@ constexpr ModelRoutines kModelRoutines = {
     .store_values = store_values,
     .softmax = softmax,
     .merge = merge,
+    .softmax_rows = softmax_rows,
+    .scale_rows = scale_rows,
 };
 
 }  // namespace

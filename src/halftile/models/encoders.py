@@ -107,8 +107,8 @@ class EncoderArchitecture:
 
         self.vocabulary = config.size("vocab_size")
         self.width = config.size(key("hidden_size"))
-        self._feed_forward = config.size(key("intermediate_size"))
-        self._layers = layer_count(config, key("num_hidden_layers"))
+        self.feed_forward = config.size(key("intermediate_size"))
+        self.layers = layer_count(config, key("num_hidden_layers"))
         self._heads = config.size(key("num_attention_heads"))
         if self.width % self._heads:
             config.invalid(key("num_attention_heads"), f"a divisor of the width, {self.width}")
@@ -153,7 +153,7 @@ class EncoderArchitecture:
             padding=self._padding,
             embedding_norm=norm("embeddings.LayerNorm"),
             relative_bias=bias,
-            layers=[layer(index) for index in range(self._layers)],
+            layers=[layer(index) for index in range(self.layers)],
             heads=self._heads,
             activation=self._activation,
             epsilon=self._epsilon,
@@ -165,9 +165,9 @@ class EncoderArchitecture:
     def _shapes(self) -> dict[str, Shape]:
         width, family = self.width, self._family
         weights: dict[str, Shape] = dict.fromkeys("qkvo", (width, width))
-        weights |= {"up": (self._feed_forward, width), "down": (width, self._feed_forward)}
+        weights |= {"up": (self.feed_forward, width), "down": (width, self.feed_forward)}
         parts: dict[str, Shape] = {"embeddings.LayerNorm": (width,)}
-        for index in range(self._layers):
+        for index in range(self.layers):
             for role, name in family.parts.items():
                 parts[f"{family.layers}.{index}.{name}"] = weights.get(role, (width,))
         shapes = {f"{name}.weight": shape for name, shape in parts.items()}
@@ -185,8 +185,9 @@ class EncoderArchitecture:
         return shapes
 
     def _by_distance(self, by_bucket: Array) -> Array:
-        """Each head's bias for a key from ``max_tokens - 1`` before its query to as many after."""
-        distances = np.arange(1 - self.max_tokens, self.max_tokens)
+        """Each head's bias for a key at each distance before or after its query."""
+        reach = self.max_tokens + 64  # whole vectors are read
+        distances = np.arange(-reach, reach + 1)
         buckets = np.digitize(abs(distances), _BUCKET_STARTS) + (distances > 0) * (_BUCKETS // 2)
         return np.ascontiguousarray(by_bucket[buckets].T, F32)
 
