@@ -65,3 +65,12 @@ class Contender:
             return metadata.version(self.package)
         except metadata.PackageNotFoundError:
             return "(unknown version)"
+
+
+@dataclass(frozen=True)
+class Entrant(Contender):
+    """A contender in a benchmark where halftile enters in several forms, none of them a peer."""
+
+    @property
+    def is_peer(self) -> bool:
+        return self.package != "halftile"

@@ -2,10 +2,9 @@
 
 import functools
 import itertools
-from dataclasses import dataclass
 from typing import Any, Protocol
 
-from halftile_bench.contender import Contender, Ways
+from halftile_bench.contender import Contender, Entrant, Ways
 from halftile_bench.generate.jobs import Continuation, Source
 
 Prompts = list[list[int]]
@@ -106,15 +105,8 @@ def _ways(name: str, job: Continuation) -> Ways:
     return {setting: functools.partial(call, setting) for setting in model.settings}
 
 
-@dataclass(frozen=True)
-class _Entrant(Contender):
-    @property
-    def is_peer(self) -> bool:
-        return self.package != "halftile"
-
-
 def _entrant(name: str, label: str, module: str, package: str) -> Contender:
-    return _Entrant(name, label, module, package, {Continuation: functools.partial(_ways, name)})
+    return Entrant(name, label, module, package, {Continuation: functools.partial(_ways, name)})
 
 
 _OURS, _LLAMA = ("halftile.models", "halftile"), ("llama_cpp", "llama-cpp-python")

@@ -1,0 +1,40 @@
+"""``halftile bench embed``: `Embedder` beside sentence-transformers, ONNX Runtime and OpenVINO."""
+
+import argparse
+from pathlib import Path
+
+from halftile.cli.commands import deferred
+from halftile_bench import options
+from halftile_bench.embed.contenders import CONTENDERS
+
+SUITES = ("accuracy", "definitions", "passages", "query", "start")
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    """Make `parser` the ``bench embed`` command."""
+    parser.description = "Time halftile.models.Embedder and its peers, from strings to vectors."
+    parser.epilog = """examples:
+  halftile bench embed
+  halftile bench embed sentence-transformers/all-mpnet-base-v2 --suite definitions query"""
+    parser.set_defaults(run=deferred("halftile_bench.embed.command:main"))
+    parser.add_argument(
+        "name",
+        nargs="?",
+        default=MINILM,
+        metavar="NAME",
+        help=f"an embedding model's Hugging Face name or folder (default: {MINILM})",
+    )
+    options.add_common(parser, SUITES, CONTENDERS)
+    parser.add_argument(
+        "--wordnet",
+        type=Path,
+        default=Path("/usr/share/wordnet/data.noun"),
+        metavar="FILE",
+        help="WordNet's nouns (default: %(default)s, from Debian's wordnet-base)",
+    )
+    parser.add_argument(
+        "--cache",
+        metavar="FOLDER",
+        help="keep this model's converted files and float64 vectors here, between runs",
+    )

@@ -1,0 +1,148 @@
+"""The engines, each in every mode that it has."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from importlib import util
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import halftile as ht
+from halftile.models.checkpoint import Checkpoint
+from halftile_bench.contender import Entrant, Ways
+from halftile_bench.embed.exports import converted, import_quietly, padded, sentence_transformer
+from halftile_bench.embed.texts import Embedding, Source
+
+MODES = {"float32": "float32", "bfloat16": "BF16", "int8": "int8"}
+
+Encode = Callable[[Sequence[str], int], Any]
+"""From texts and a batch size to vectors."""
+
+Engine = dict[str, Encode]
+"""A loaded model, under each of its library's settings."""
+
+
+def _halftile(source: Source, mode: str) -> Engine:
+    from halftile.models import Embedder
+
+    options: Any = {"quantize": mode} if mode == "int8" else {"dtype": mode}
+    model = Embedder.load(source.checkpoint, **options)
+    return {"encode": lambda texts, _: model.encode(texts)}
+
+
+def _torch(source: Source, mode: str) -> Engine:
+    model = sentence_transformer(source.checkpoint, dtype=mode)
+    return {"encode": lambda texts, size: model.encode(list(texts), batch_size=size)}
+
+
+def _onnxruntime(source: Source, mode: str) -> Engine:
+    ort = import_quietly("onnxruntime")
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = ht.machine().threads
+    session = ort.InferenceSession(converted(source, f"{mode}.onnx"), options)
+    return {"run": _sorting(source, lambda batches: [session.run(None, b)[0] for b in batches])}
+
+
+def _openvino(source: Source, mode: str) -> Engine:
+    ov, threads = import_quietly("openvino"), ht.machine().threads
+    settings: dict[str, Any] = {"INFERENCE_NUM_THREADS": threads}
+    if mode != "int8":  # which keeps the default for its other operations: BF16 where that is fast
+        settings["INFERENCE_PRECISION_HINT"] = "f32" if mode == "float32" else "bf16"
+    core, path = ov.Core(), converted(source, "int8.xml" if mode == "int8" else "float32.xml")
+    shared = core.compile_model(path, "CPU", settings | {"PERFORMANCE_HINT": "LATENCY"})
+    settings |= {"PERFORMANCE_HINT": "THROUGHPUT", "NUM_STREAMS": threads}
+    queue = ov.AsyncInferQueue(core.compile_model(path, "CPU", settings))
+
+    def in_streams(batches: Iterator[Any]) -> list[Any]:
+        done: dict[int, Any] = {}
+
+        def keep(request: Any, i: int) -> None:
+            done[i] = request.get_output_tensor().data.copy()
+
+        queue.set_callback(keep)
+        for i, batch in enumerate(batches):
+            queue.start_async(batch, i)
+        queue.wait_all()
+        return [done[i] for i in sorted(done)]
+
+    return {
+        "throughput": _sorting(source, in_streams),
+        "latency": _sorting(source, lambda batches: [shared(batch)[0] for batch in batches]),
+    }
+
+
+def _sorting(source: Source, run: Callable[[Iterator[Any]], list[Any]]) -> Encode:
+    """Give `run` the texts in padded batches, longest first."""
+    tokenizer = Checkpoint(source.checkpoint).tokenizer()
+
+    def encode(texts: Sequence[str], size: int) -> Any:
+        encodings = tokenizer.encode_batch_fast(texts)
+        order = np.argsort([-len(encoding) for encoding in encodings])
+        batches = ([encodings[i] for i in order[j : j + size]] for j in range(0, len(texts), size))
+        return np.concatenate(run(map(padded, batches)))[np.argsort(order)]
+
+    return encode
+
+
+class _Library(NamedTuple):
+    label: str
+    load: Callable[[Source, str], Engine]
+    modes: tuple[str, ...]
+    needs: tuple[str, ...]
+
+
+_ST = "sentence_transformers"
+
+# By package. The likeliest winner among the peers is first.
+_LIBRARIES = {
+    "halftile": _Library("halftile", _halftile, (*MODES,), ("tokenizers",)),
+    "openvino": _Library("OpenVINO", _openvino, (*MODES,), ("openvino", "nncf", _ST)),
+    "onnxruntime": _Library(
+        "ONNX Runtime", _onnxruntime, ("float32", "int8"), ("onnxruntime", "onnx", _ST)
+    ),
+    "sentence-transformers": _Library("PyTorch", _torch, ("float32", "bfloat16"), (_ST,)),
+}
+
+
+class _Embedder(Entrant):
+    """Its process starts without its library, which must not be imported with telemetry on."""
+
+    def is_installed(self) -> bool:
+        return all(map(util.find_spec, _LIBRARIES[self.package].needs))
+
+
+@functools.lru_cache(maxsize=1)
+def _engine(name: str, source: Source) -> Engine:
+    """Load a contender's model, once in its process."""
+    package, _, mode = name.rpartition("-")
+    return _LIBRARIES[package].load(source, mode)
+
+
+def vectors(name: str, job: Embedding) -> Any:
+    return next(iter(_engine(name, job.source).values()))(job.texts, job.batch_sizes[0])
+
+
+def _ways(name: str, job: Embedding) -> Ways:
+    ways: Ways = {
+        f"{setting}, batches of {size}": functools.partial(encode, job.texts, size)
+        for setting, encode in _engine(name, job.source).items()
+        for size in (job.batch_sizes[:1] if name.startswith("halftile") else job.batch_sizes)
+    }
+    if not name.endswith("float32"):  # where generating code for new shapes would show
+        for call in ways.values():
+            call()
+    return ways
+
+
+CONTENDERS = tuple(
+    _Embedder(
+        f"{package}-{mode}",
+        f"{library.label} {MODES[mode]}",
+        "halftile",
+        package,
+        {Embedding: functools.partial(_ways, f"{package}-{mode}")},
+    )
+    for mode in MODES
+    for package, library in _LIBRARIES.items()
+    if mode in library.modes
+)

@@ -1,0 +1,78 @@
+"""The texts to embed, from WordNet, and the job of embedding them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from halftile.cli.errors import CommandError
+from halftile_bench.contender import Call
+
+QUERY = "how long does a domestic cat usually live?"
+
+
+@dataclass(frozen=True)
+class Source:
+    """A checkpoint, the folder for its converted files, and texts to calibrate eight bits on."""
+
+    checkpoint: str
+    cache: str
+    calibration: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Embedding:
+    """Turn some strings into vectors. A peer tries each of the batch sizes."""
+
+    source: Source
+    texts: tuple[str, ...]
+    batch_sizes: tuple[int, ...]
+    precision: str = "strict"
+
+    def check(self, answer: Any, call: Call) -> dict[str, float]:
+        """Make sure that no text was skipped. The accuracy suite checks the values."""
+        if len(answer) != len(self.texts) or not np.isfinite(answer).all():
+            raise ValueError(f"did not give {len(self.texts)} finite vectors")
+        return {}
+
+
+def definitions(path: Path) -> list[str]:
+    """Each noun's definition without its examples, in WordNet's order, which is by topic."""
+    try:
+        lines = path.read_text().splitlines()
+    except OSError as error:
+        raise CommandError(
+            f"cannot read {path}: {error.strerror}; install wordnet-base, or pass --wordnet"
+        ) from error
+    return [line.split(" | ")[1].split('; "')[0].strip() for line in lines if " | " in line]
+
+
+def sample(texts: Sequence[str], count: int, seed: int = 0) -> tuple[str, ...]:
+    order = np.random.default_rng(seed).permutation(len(texts))
+    return tuple(texts[i] for i in order[:count])
+
+
+def whole_batches(texts: Sequence[str], tokenizer: Any, count: int, size: int) -> tuple[str, ...]:
+    """Evenly spaced batches from many texts in order of length, shuffled together.
+
+    A peer that sorts them pads as little as it would on the whole corpus.
+    """
+    texts = sample(texts, 20_000)
+    ordered = np.argsort([len(each) for each in tokenizer.encode_batch_fast(texts)], kind="stable")
+    starts = ((np.arange(count) + 0.5) / count * (len(texts) - size)).astype(int)
+    chosen = [texts[i] for start in starts for i in ordered[start : start + size]]
+    return sample(chosen, len(chosen))
+
+
+def passages(texts: Sequence[str], tokenizer: Any, count: int) -> tuple[str, ...]:
+    """Runs of consecutive definitions, of 200 to 256 tokens."""
+    rng = np.random.default_rng(0)
+    found: list[str] = []
+    for first in rng.permutation(len(texts)):
+        passage = ". ".join(texts[first : first + rng.integers(8, 24)])
+        found += [passage] if 200 <= len(tokenizer.encode(passage)) <= 256 else []
+        if len(found) == count:
+            return tuple(found)
+    raise CommandError(f"there are too few definitions for {count} passages")
