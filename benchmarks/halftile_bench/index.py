@@ -56,11 +56,11 @@ def _data(rows: int) -> Data:
 def _build(rows: int, count: int | None = None) -> ht.Index:
     """With scattered ids, which are dearer to look up than row numbers."""
     data = _data(rows).rows[:count]
-    return ht.Index(data, ids=_ids(0, len(data)), copy=False)
+    return ht.Index(data, ids=_ids(len(data)), copy=False)
 
 
-def _ids(start: int, stop: int) -> Any:
-    return np.arange(start, stop) * 2_654_435_761 % 2**61
+def _ids(count: int) -> Any:
+    return np.arange(count) * 0x1E3779B97F4A7C15 % 2**61  # odd, so no two are the same
 
 
 def _interleaved(run: Run, calls: list[partial[Any]], queries: int) -> list[float]:
@@ -182,7 +182,7 @@ def _open(run: Run, rows: int) -> None:
             ways["faiss `read_index`"] = _read_faiss, theirs, False
             ways["with `IO_FLAG_MMAP_IFC`"] = _read_faiss, theirs, True
         turns: dict[str, list[float]] = {name: [] for name in ways}
-        nearest = _ids(0, rows)[ht.knn(data.rows, data.queries[0], 1).indices.item()]
+        nearest = _ids(rows)[ht.knn(data.rows, data.queries[0], 1).indices.item()]
         for _ in range(run.schedule.rounds):
             for name, (function, path, mmap) in ways.items():
                 if turn := run.alone(function, path, mmap, data.queries[:1]):
@@ -211,7 +211,7 @@ def _write_faiss(path: Path, rows: Any) -> None:
     import faiss
 
     index = faiss.IndexIDMap(faiss.IndexFlatL2(_COLUMNS))
-    index.add_with_ids(rows, _ids(0, len(rows)))
+    index.add_with_ids(rows, _ids(len(rows)))
     faiss.write_index(index, str(path))
 
 

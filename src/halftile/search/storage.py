@@ -123,6 +123,8 @@ def from_state(state: dict[str, Any]) -> Saved:
         raise FormatError(what, "is damaged: its values do not fit its dtype")
     ids = None if ids is None else np.array(ids)
     next_id = _next_id(what, state.get("next_id", len(bits)), bits, ids)
+    if ids is not None and repeated(ids) is not None:  # which a file's checksum would show
+        raise FormatError(what, "is damaged: its ids are not all different")
     notes = state.get("titles"), state.get("labels")
     return Saved(bits.view(dtype), ids, next_id, state.get("metric", ""), *notes)
 
@@ -168,7 +170,7 @@ def _check_header(what: str, metadata: dict[str, str], tensors: dict[str, files.
 def _next_id(what: str, stated: object, rows: Array, ids: Array | None) -> int:
     """The id that the next new row gets, once the saved ones are seen to be sound."""
     text = str(stated)
-    if ids is None or (ids.dtype == I64 and ids.shape == (len(rows),) and repeated(ids) is None):
+    if ids is None or (ids.dtype == I64 and ids.shape == (len(rows),)):
         highest = len(rows) - 1 if ids is None else int(ids.max(initial=-1))
         if text.isdecimal() and len(text) < 20 and highest < int(text) <= HIGHEST + 1:
             return int(text)
