@@ -85,6 +85,12 @@ TEST_CASE("activations are accurate relative to their value, far into the tail")
   for (Activation activation : kActivations) check_activation(activation, inputs);
 }
 
+TEST_CASE("the coarse GELU keeps its absolute bound, and passes NaN on") {
+  std::vector<double> inputs = {NAN, -1e30, 1e30};
+  for (int i = -6000; i <= 6000; ++i) inputs.push_back(i / 1024.0);
+  check_activation(Activation::gelu_coarse, inputs);
+}
+
 TEST_CASE("activations pass NaN and infinity on") {
   for (Activation activation : kActivations) {
     check_activation(activation, {NAN, -NAN, INFINITY, -INFINITY, FLT_MAX, -FLT_MAX, 0.0, -0.0});

@@ -43,6 +43,16 @@ HALFTILE_INLINE Floats normal_cdf(Floats x) {
   return x < 0.f ? tail : 1.f - tail;
 }
 
+// The distribution as an odd polynomial about 1/2, which reaches 0 and 1 at -4 and 4. It is the
+// minimax fit for the product, whose error is absolute here.
+HALFTILE_INLINE Floats coarse_gelu(Floats x) {
+  constexpr float kFit[] = {2.3681692e-08f, -1.65268235e-06f, 4.92383482e-05f, -0.000829210771f,
+                            0.00886558043f, -0.0648467303f,   0.398172213f};
+  x = greater(splat<Floats>(-4.f), x);
+  const Floats t = lesser(splat<Floats>(4.f), x);
+  return x * multiply_add(t, polynomial(t * t, kFit), splat<Floats>(.5f));
+}
+
 template <Activation kActivation>
 HALFTILE_INLINE Floats activate(Floats x) {
   if constexpr (kActivation == Activation::relu) {
@@ -54,6 +64,8 @@ HALFTILE_INLINE Floats activate(Floats x) {
     return x * sigmoid(x * (1.59576912f + 0.0713548163f * x * x));
   } else if constexpr (kActivation == Activation::silu) {
     return x * sigmoid(x);
+  } else if constexpr (kActivation == Activation::gelu_coarse) {
+    return coarse_gelu(x);
   } else {
     return x;
   }

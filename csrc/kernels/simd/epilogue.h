@@ -116,8 +116,8 @@ constexpr void (*kFinishers[])(const Epilogue&, Size, Size) = {
 void finish(const Epilogue& e, Size first, Size rows) {
   using enum Activation;
   static constexpr const decltype(kFinishers<none>)* kByActivation[] = {
-      &kFinishers<none>, &kFinishers<relu>, &kFinishers<gelu>, &kFinishers<gelu_tanh>,
-      &kFinishers<silu>};
+      &kFinishers<none>,      &kFinishers<relu>, &kFinishers<gelu>,
+      &kFinishers<gelu_tanh>, &kFinishers<silu>, &kFinishers<gelu_coarse>};
   (*kByActivation[static_cast<int>(e.activation)])[e.terms](e, first, rows);
 }
 

@@ -38,6 +38,8 @@ Expected activated_exactly(double x, Activation activation) {
     }
     case Activation::silu:
       return through_exponential(x / (1 + std::exp(-x)), x, 0);
+    case Activation::gelu_coarse:
+      return {activated_exactly(x, Activation::gelu).value, 2.3e-4 + 1e-5 * std::max(x, 0.0)};
   }
   return {NAN};
 }
