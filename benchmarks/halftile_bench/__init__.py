@@ -21,6 +21,8 @@ _BENCHMARKS = {
     "knn": ("halftile_bench.search.knn", "nearest neighbours and pairwise distances"),
     "index": ("halftile_bench.index", "changing, filtering and opening an index"),
     "dbscan": ("halftile_bench.search.dbscan", "DBSCAN clustering"),
+    "hdbscan": ("halftile_bench.search.hdbscan", "HDBSCAN clustering"),
+    "kmeans": ("halftile_bench.search.kmeans", "k-means clustering"),
     "dask": ("halftile_bench.dask", "a search on Dask workers, beside one process"),
     "plot": ("halftile_bench.plot", "draw results that --json saved"),
 }

@@ -57,8 +57,9 @@ Matrix dense_rows(nb::handle array, Size columns = -1) {
 
 std::int32_t* labels_of(nb::handle array, const Matrix& rows, const Matrix& centres) {
   const std::span labels(Array(array).items<std::int32_t>(rows.rows), rows.rows);
-  const auto [lowest, highest] = std::ranges::minmax(labels);
-  require(lowest >= 0 && highest < centres.rows, "labels that name centres");
+  std::uint32_t highest = 0;
+  for (const std::uint32_t label : labels) highest = std::max(highest, label);
+  require(highest < centres.rows, "labels that name centres");
   return labels.data();
 }
 

@@ -77,14 +77,14 @@ CodedRows::CodedRows(const Matrix& rows, const Filter& filter, bool split, Execu
       scaler_(Scaler::fit(metric, rows, rows.rows, std::identity())),
       stride_(QuantizedRows(filter, codes_metric_, 0).room * size_of(filter.a)),
       codes_(rows.rows * stride_),
-      terms_(rows.rows) {
+      terms_(rows.rows * sizeof(QueryTerms)) {
   const Size written = codes_metric_.padded() * size_of(filter.a);
   executor.run_ranges(rows.rows, kBlock, [&](Size begin, Size end, const Worker&) {
     Rounder rounder(*this);
     for (Size i = begin; i < end; ++i) {
       if (i + 2 < end) prefetch_row(rows, i + 2);
       char* const codes = codes_.data() + i * stride_;
-      terms_[i] = rounder.round_row(i, codes);
+      terms_of(i) = rounder.round_row(i, codes);
       std::fill(codes + written, codes + stride_, 0);
     }
   });
@@ -111,61 +111,143 @@ QuantizedRows CodedRows::code(const Matrix& centres, Executor& executor) const {
   return coded;
 }
 
-Size CodedRows::scan(Size first, std::span<double> limits, bool nearest_only,
-                     const QuantizedRows& centres, const Worker& worker,
-                     std::vector<Near>& found) const {
-  const Size count = std::ssize(limits), panels = std::ssize(centres.scales) / filter.nr;
-  const Size run = ceil_div(panels, ceil_div(panels * centres.panel_stride, filter.run_bytes));
-  FilterQuery queries[kBlock];
-  double tested[kBlock];  // the limits that the queries were made for
-  std::fill_n(tested, count, NAN);
-  Hit hits[kMaxHits];
-  Near kept[kMaxHits];
-  Size total = 0;
-  for (Size begin = 0; begin < panels; begin += run) {
-    const Size end = std::min(begin + run, panels);
-    worker.checkpoint();
+// One block's way through the centres.
+class CodedRows::Scan {
+ public:
+  Scan(const CodedRows& coded, Size first, std::span<double> limits, bool nearest_only,
+       const QuantizedRows& centres, std::vector<Near>& found)
+      : coded_(coded),
+        terms_(&coded.terms_of(first)),
+        first_(first),
+        limits_(limits),
+        nearest_only_(nearest_only),
+        centres_(centres),
+        found_(found) {
+    std::fill_n(tested_, limits.size(), NAN);
+  }
+
+  // Takes each tile of rows over panels [begin, end). Returns how many hits there were.
+  Size run(Size begin, Size end) {
+    const Filter& filter = coded_.filter;
     const Entered entered(filter);
-    for (int top = 0; top < count; top += filter.mr) {
-      const int height = std::min<Size>(filter.mr, count - top);
+    Size total = 0;
+    for (int top = 0; top < std::ssize(limits_); top += filter.mr) {
+      const int height = std::min<Size>(filter.mr, std::ssize(limits_) - top);
       // The kernel fetches the next tile's codes as it reads the panels.
-      const auto ahead = reinterpret_cast<std::uintptr_t>(codes_of(first + top + height));
+      const auto ahead = reinterpret_cast<std::uintptr_t>(coded_.codes_of(first_ + top + height));
       const Size step = ceil_div(kCacheLine * filter.mr, (end - begin) * filter.nr);
       for (Size panel = begin; panel < end;) {
-        for (int i = top; i < top + height; ++i) {
-          if (std::exchange(tested[i], limits[i]) == limits[i]) continue;
-          queries[i] = margins.filter_query(terms_[first + i], codes_of(first + i), limits[i]);
-        }
+        update_queries(top, height);
         const int position = panel * filter.nr;
-        const FilterResult result = filter.run({.queries = queries + top,
-                                                .rows = height,
-                                                .depth = centres.depth,
-                                                .b = centres.panel_at(position),
-                                                .panel_stride = centres.panel_stride,
-                                                .panels = static_cast<int>(end - panel),
-                                                .scales = &centres.scales[position],
-                                                .errors = &centres.errors[position],
-                                                .offsets = &centres.offsets[position],
-                                                .ahead = ahead,
-                                                .ahead_step = step},
-                                               hits);
-        // Whether a hit lasts is unpredictable, so there is no branch on it.
-        Near* next = kept;
-        for (const Hit& hit : std::span(hits, result.hits)) {
-          const int row = top + hit.query, centre = position + hit.row;
-          const Bounds bounds = margins.bounds(terms_[first + row], hit.product,
-                                               centres.errors[centre], centres.squares[centre]);
-          *next = {bounds.low, row, centre};
-          next += bounds.low <= limits[row];
-          if (nearest_only) limits[row] = std::min(limits[row], bounds.high);
-        }
-        found.insert(found.end(), kept, next);
+        const FilterResult result = filter.run(
+            {.queries = queries_ + top,
+             .rows = height,
+             .depth = centres_.depth,
+             .b = centres_.panel_at(position),
+             .panel_stride = centres_.panel_stride,
+             .panels = static_cast<int>(end - panel),
+             .scales = &centres_.scales[position],
+             .errors = &centres_.errors[position],
+             .offsets = &centres_.offsets[position],
+             .ahead = ahead + (panel - begin) * centres_.panel_stride / kCacheLine * step,
+             .ahead_step = step},
+            hits_);
+        std::span hits(hits_, result.hits);
+        if (nearest_only_ && result.hits > 4 * height) hits = thin(hits, top, height, position);
+        take(hits, top, position);
         total += result.hits;
         panel += result.panels;
       }
     }
+    return total;
   }
-  return total;
+
+ private:
+  void update_queries(int top, int height) {
+    for (int i = top; i < top + height; ++i) {
+      if (std::exchange(tested_[i], limits_[i]) == limits_[i]) continue;
+      queries_[i] = coded_.margins.filter_query(terms_[i], coded_.codes_of(first_ + i), limits_[i]);
+    }
+  }
+
+  Bounds bounds(int row, int centre, float product) const {
+    return coded_.margins.bounds(terms_[row], product, centres_.errors[centre],
+                                 centres_.squares[centre]);
+  }
+
+  // Bounds are dear, so a crowd of hits first meets the kernel's test again, with each row's limit
+  // lowered by its likeliest centre.
+  std::span<Hit> thin(std::span<Hit> hits, int top, int height, int position) {
+    const float *const errors = &centres_.errors[position], *const offsets =
+                                                                &centres_.offsets[position];
+    // The bits of a rough cost, which is seldom negative, and then the hit's number.
+    std::uint64_t likeliest[kMaxFilterRows];
+    float squares[kMaxFilterRows], scales[kMaxFilterRows];
+    for (int q = 0; q < height; ++q) {
+      likeliest[q] = UINT64_MAX;
+      squares[q] = terms_[top + q].square, scales[q] = 2 * terms_[top + q].scale;
+    }
+    for (std::size_t i = 0; i < hits.size(); ++i) {
+      const auto [q, centre, product] = hits[i];
+      const float cost = squares[q] + centres_.squares[position + centre] - scales[q] * product;
+      likeliest[q] = std::min(
+          likeliest[q], std::uint64_t{std::bit_cast<std::uint32_t>(std::abs(cost))} << 32 | i);
+    }
+    for (int q = 0; q < height; ++q) {
+      if (likeliest[q] == UINT64_MAX) continue;
+      const Hit& hit = hits[likeliest[q] & UINT32_MAX];
+      const double high = bounds(top + q, position + hit.row, hit.product).high;
+      limits_[top + q] = std::min(limits_[top + q], high);
+    }
+    update_queries(top, height);
+    Size kept = 0;
+    for (const Hit hit : hits) {
+      const FilterQuery& query = queries_[top + hit.query];
+      const float slack = query.reach * errors[hit.row] - offsets[hit.row];
+      hits[kept] = hit;
+      kept += !(query.scale * hit.product + slack < query.floor);
+    }
+    return hits.first(kept);
+  }
+
+  // Whether a hit lasts is unpredictable, so there is no branch on it.
+  void take(std::span<const Hit> hits, int top, int position) {
+    Near* next = kept_;
+    for (const Hit& hit : hits) {
+      const int row = top + hit.query, centre = position + hit.row;
+      const auto [low, high] = bounds(row, centre, hit.product);
+      *next = {low, row, centre};
+      next += low <= limits_[row];
+      if (nearest_only_) limits_[row] = std::min(limits_[row], high);
+    }
+    found_.insert(found_.end(), kept_, next);
+  }
+
+  const CodedRows& coded_;
+  const QueryTerms* terms_;
+  Size first_;
+  std::span<double> limits_;
+  bool nearest_only_;
+  const QuantizedRows& centres_;
+  std::vector<Near>& found_;
+  FilterQuery queries_[kBlock];
+  double tested_[kBlock];  // the limits that the queries were made for
+  Hit hits_[kMaxHits];
+  Near kept_[kMaxHits];
+};
+
+Size CodedRows::scan(Size first, std::span<double> limits, bool nearest_only,
+                     const QuantizedRows& centres, const Worker& worker,
+                     std::vector<Near>& found) const {
+  const Size panels = std::ssize(centres.scales) / filter.nr;
+  const Size run = ceil_div(panels, ceil_div(panels * centres.panel_stride, filter.run_bytes));
+  Scan scan(*this, first, limits, nearest_only, centres, found);
+  Size hits = 0;
+  for (Size begin = 0; begin < panels; begin += run) {
+    worker.checkpoint();
+    hits += scan.run(begin, std::min(begin + run, panels));
+  }
+  return hits;
 }
 
 }  // namespace halftile

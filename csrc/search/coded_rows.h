@@ -38,7 +38,9 @@ class CodedRows {
 
  private:
   class Rounder;
+  class Scan;
 
+  QueryTerms& terms_of(Size row) const { return terms_.data<QueryTerms>()[row]; }
   const char* codes_of(Size row) const { return codes_.data() + row * stride_; }
 
   bool split_;
@@ -46,7 +48,7 @@ class CodedRows {
   Scaler scaler_;
   Size stride_;
   Buffer codes_;
-  std::vector<QueryTerms> terms_;
+  Buffer terms_;
 };
 
 }  // namespace halftile

@@ -1,4 +1,4 @@
-"""The options and the course of a run, which ``bench knn`` and ``bench dbscan`` share."""
+"""The options and the course of a run, which the benchmarks of search and clustering share."""
 
 import argparse
 from collections.abc import Callable, Mapping, Sequence

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from halftile import files
 from halftile.cli.checkpoints import find_matrices
 from halftile.cli.errors import CommandError
 from halftile.cli.tables import dimensions
@@ -57,6 +58,9 @@ class Source:
         if self.name == "gpt2":
             table = _gpt2_embeddings()
             return Data(table, table[rng.choice(len(table), self.queries, replace=False)], labels)
+        if self.name == "wordnet":
+            values = rng.permutation(_wordnet_embeddings())
+            return Data(values[: self.rows], values[self.rows :][: self.queries], labels)
         values = _generate(self.name, self.rows + self.queries, self.columns, rng)
         return Data(values[: self.rows], values[self.rows :], labels)
 
@@ -90,6 +94,22 @@ def _gpt2_embeddings() -> Rows:
         if matrix.name.endswith("wte.weight"):
             return matrix.read().astype(np.float32)
     raise CommandError("openai-community/gpt2 has no embedding table named wte.weight")
+
+
+def _wordnet_embeddings() -> Rows:
+    """MiniLM's vectors for the definitions of WordNet's nouns. They are made once, and kept."""
+    path = files.cache_folder() / "wordnet-minilm.npy"
+    if not path.exists():
+        from halftile.models import Embedder
+        from halftile_bench.embed.texts import definitions
+
+        texts = definitions(Path("/usr/share/wordnet/data.noun"))
+        vectors = Embedder.load("sentence-transformers/all-MiniLM-L6-v2").encode(texts)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with files.replacing(path) as draft, draft.open("wb") as file:
+            np.save(file, vectors)
+    rows: Rows = np.load(path)
+    return rows
 
 
 def _generate(name: str, count: int, columns: int, rng: np.random.Generator) -> Rows:

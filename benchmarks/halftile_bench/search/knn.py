@@ -40,7 +40,11 @@ def _suites(quick: bool) -> dict[str, Suite]:
 
 def _wide(k: int, quick: bool) -> Suite:
     rows, queries = (20_000, 2000) if quick else (100_000, 5000)
-    real = [Source("fashion", 60_000, 784, queries), Source("gpt2", 50_257, 768, queries)]
+    real = [
+        Source("fashion", 60_000, 784, queries),
+        Source("gpt2", 50_257, 768, queries),
+        Source("wordnet", 77_115, 384, queries),
+    ]
     gaussian = [Source("gaussian", rows, columns, queries) for columns in (128, 384)]
     sources = gaussian[:1] if quick else real + gaussian
     cases = [Case(source, partial(Neighbours, k=k)) for source in sources]
@@ -53,7 +57,7 @@ def _inexact(quick: bool) -> Suite:
     # Few queries, since this path is several times slower than oneDAL's float32.
     rows, queries = (5000, 200) if quick else (100_000, 1000)
     sources = [Source("gaussian", rows, 128, queries)]
-    sources += [] if quick else [Source("fashion", 60_000, 784, queries)]
+    sources += [] if quick else [Source("wordnet", 77_115, 384, queries)]
     cases = [Case(source, partial(Neighbours, k=10)) for source in sources]
     caption = f"{queries:,} queries, k = 10. oneDAL rounds to BF16 only on a CPU with AMX."
     return Suite("oneDAL's inexact path", caption, Neighbours, ("intelex", "intelex-bf16"), cases)
@@ -78,9 +82,10 @@ def _pairwise(quick: bool) -> Suite:
 
 
 def _one_query(quick: bool) -> Suite:
-    source = Source("gaussian", 5000 if quick else 200_000, 384, 50)
+    sources = [Source("gaussian", 5000 if quick else 200_000, 384, 50)]
+    sources += [] if quick else [Source("wordnet", 82_065, 384, 50)]
     caption = "One query at a time, k = 10. Building the index is not timed here."
-    cases = [Case(source, partial(OneQuery, k=10))]
+    cases = [Case(source, partial(OneQuery, k=10)) for source in sources]
     return Suite("One query on a built index", caption, OneQuery, ("numpy", "faiss"), cases)
 
 

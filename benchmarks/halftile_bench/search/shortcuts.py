@@ -84,6 +84,7 @@ def self_join(run: Run, quick: bool, fashion_mnist: Path) -> None:
     sources = [
         Source("fashion", 60_000, 784),
         Source("gpt2", 50_257, 768),
+        Source("wordnet", 82_115, 384),
         Source("gaussian", 100_000, 128),
         Source("gaussian", 50_000, 384),
     ]

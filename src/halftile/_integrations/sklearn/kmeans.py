@@ -56,8 +56,8 @@ class KMeans(Versioned, cluster.KMeans):  # type: ignore[misc]
         if isinstance(rows, Fallback):
             self._hand_on(super().fit, rows, X, sample_weight=sample_weight)
             return self
-        # It reads only the number of rows, besides a variance that goes unused.
-        self._check_params_vs_input(np.zeros((len(rows), 1)))
+        # It only compares the number of rows with n_clusters, and takes an unused variance.
+        self._check_params_vs_input(np.zeros((min(len(rows), self.n_clusters), 1)))
         random, weights = check_random_state(self.random_state), _weights(sample_weight, data)
         dtype, k = kmeans.centre_dtype(data.dtype), int(self.n_clusters)
         with validation.naming_the_row(data), kmeans.coded(rows, k, weights) as coded:
