@@ -1,6 +1,6 @@
 """Check an installed halftile: what it holds, what it imports, and that its main jobs run.
 
-Run it with the environment's ``python -I``, and name the extras to check: sklearn, dask.
+Run it with the environment's ``python -I``, and name the extras to check: sklearn, dask, models.
 """
 
 import importlib.metadata
@@ -117,6 +117,17 @@ def check_dask():
     assert_array_equal(halftile.dask.dbscan(data, EPS), CLUMPS)
 
 
+def check_models():
+    """Here the extra's packages are the newest, where the tests' are held back by transformers."""
+    from halftile.models import Embedder, LanguageModel
+
+    lm = LanguageModel.load("HuggingFaceTB/SmolLM2-135M-Instruct")
+    assert "Paris" in lm.generate([{"role": "user", "content": "Name the capital of France."}]).text
+    embedder = Embedder.load("sentence-transformers/all-MiniLM-L6-v2")
+    kitten, cat, hammer = embedder.encode(["kitten", "cat", "hammer"])
+    assert kitten @ cat > kitten @ hammer + 0.3
+
+
 if __name__ == "__main__":
     check_import()
     check_contents()
@@ -124,4 +135,4 @@ if __name__ == "__main__":
         check_library(Path(name))
         check_commands(Path(name))
     for extra in sys.argv[1:]:
-        {"sklearn": check_sklearn, "dask": check_dask}[extra]()
+        {"sklearn": check_sklearn, "dask": check_dask, "models": check_models}[extra]()

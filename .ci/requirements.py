@@ -1,4 +1,4 @@
-"""Print the requirements of the named extra, or without one, those to build and import halftile.
+"""Print the requirements of the named extras, or without any, those to build and import halftile.
 
 The Makefile installs them apart from halftile, so that adding an extra does not rebuild it.
 """
@@ -8,8 +8,8 @@ import tomllib
 from pathlib import Path
 
 pyproject = tomllib.loads(Path("pyproject.toml").read_text(encoding="utf-8"))
-if len(sys.argv) > 1:
-    requirements = pyproject["project"]["optional-dependencies"][sys.argv[1]]
+if extras := sys.argv[1:]:
+    requirements = [r for name in extras for r in pyproject["project"]["optional-dependencies"][name]]
 else:
     requirements = pyproject["build-system"]["requires"] + pyproject["project"]["dependencies"]
 print(*requirements, sep="\n")
