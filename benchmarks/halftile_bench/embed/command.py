@@ -34,6 +34,7 @@ _FULL = Schedule(rounds=11, turn=0.1, budget=7, behind=1.4, patience=20)
 _QUICK = Schedule(rounds=3, turn=0.02, budget=1, behind=1.4, patience=5)
 
 _LABELS = {contender.name: contender.label for contender in CONTENDERS}
+_PEERS = {contender.name for contender in CONTENDERS if contender.is_peer}
 _NEIGHBOURS = 10
 _STARTS = {
     "halftile": "from halftile.models import Embedder; load = Embedder.load",
@@ -146,10 +147,11 @@ class Suites:
                 rows[name] = [speed, f"{operations / own / ceiling:.0%}", setting]
             ours = f"halftile-{mode}"
             self._run.status |= ours in outcomes and ours not in seconds
-            rival = min(seconds.keys() - {ours}, key=seconds.__getitem__, default=None)
-            if ours in seconds and rival:
-                title = f"{suite.capitalize()} vs {_LABELS[rival]}"
-                self._run.summarise(title, max, [seconds[rival] / seconds[ours]])
+            rival = min(seconds.keys() & _PEERS, key=seconds.__getitem__, default="")
+            for pair in (ours, rival), (f"accelerate-{mode}", f"sentence-transformers-{mode}"):
+                if seconds.keys() >= set(pair):
+                    title = f"{suite.capitalize()}: {' vs '.join(map(_LABELS.__getitem__, pair))}"
+                    self._run.summarise(title, max, [seconds[pair[1]] / seconds[pair[0]]])
         _print(
             suite.capitalize(),
             f"{count} of {sum(lengths) / count:.0f} tokens on average. The ceiling is a loop of "

@@ -30,9 +30,15 @@ def _halftile(source: Source, mode: str) -> Engine:
     return {"encode": lambda texts, _: model.encode(texts)}
 
 
-def _torch(source: Source, mode: str) -> Engine:
-    model = sentence_transformer(source.checkpoint, dtype=mode)
+def _torch(source: Source, mode: str, prepare: Callable[[Any], Any] = lambda m: m) -> Engine:
+    model = prepare(sentence_transformer(source.checkpoint, dtype=mode))
     return {"encode": lambda texts, size: model.encode(list(texts), batch_size=size)}
+
+
+def _accelerated(source: Source, mode: str) -> Engine:
+    from halftile.torch import accelerate
+
+    return _torch(source, mode, accelerate)
 
 
 def _onnxruntime(source: Source, mode: str) -> Engine:
@@ -89,18 +95,20 @@ class _Library(NamedTuple):
     load: Callable[[Source, str], Engine]
     modes: tuple[str, ...]
     needs: tuple[str, ...]
+    is_ours: bool = False
 
 
 _ST = "sentence_transformers"
 
 # By package. The likeliest winner among the peers is first.
 _LIBRARIES = {
-    "halftile": _Library("halftile", _halftile, (*MODES,), ("tokenizers",)),
+    "halftile": _Library("halftile", _halftile, (*MODES,), ("tokenizers",), True),
     "openvino": _Library("OpenVINO", _openvino, (*MODES,), ("openvino", "nncf", _ST)),
     "onnxruntime": _Library(
         "ONNX Runtime", _onnxruntime, ("float32", "int8"), ("onnxruntime", "onnx", _ST)
     ),
     "sentence-transformers": _Library("PyTorch", _torch, ("float32", "bfloat16"), (_ST,)),
+    "accelerate": _Library("`accelerate`", _accelerated, ("float32", "bfloat16"), (_ST,), True),
 }
 
 
@@ -108,7 +116,7 @@ class _Embedder(Entrant):
     """Its process starts without its library, which must not be imported with telemetry on."""
 
     def is_installed(self) -> bool:
-        return all(map(util.find_spec, _LIBRARIES[self.package].needs))
+        return all(map(util.find_spec, _LIBRARIES[self.name.rpartition("-")[0]].needs))
 
 
 @functools.lru_cache(maxsize=1)
@@ -128,9 +136,10 @@ def _ways(name: str, job: Embedding) -> Ways:
         for setting, encode in _engine(name, job.source).items()
         for size in (job.batch_sizes[:1] if name.startswith("halftile") else job.batch_sizes)
     }
-    if not name.endswith("float32"):  # where generating code for new shapes would show
-        for call in ways.values():
-            call()
+    # Generating code for new shapes would show in the narrow types, and so would a layer's tuning.
+    passes = 8 if name.startswith("accelerate") else int(not name.endswith("float32"))
+    for call in passes * list(ways.values()):
+        call()
     return ways
 
 
@@ -139,7 +148,7 @@ CONTENDERS = tuple(
         f"{package}-{mode}",
         f"{library.label} {MODES[mode]}",
         "halftile",
-        package,
+        "halftile" if library.is_ours else package,
         {Embedding: functools.partial(_ways, f"{package}-{mode}")},
     )
     for mode in MODES

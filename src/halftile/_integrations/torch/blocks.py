@@ -11,7 +11,7 @@ from torch.compiler import is_compiling
 from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
 
 from halftile._core import set_host_team
-from halftile._integrations.torch import fallbacks, layers
+from halftile._integrations.torch import fallbacks, layers, tuning
 from halftile._integrations.torch.classes import Accelerated, recogniser
 from halftile._integrations.torch.options import _Options
 from halftile.gemm.linear import gated_linear
@@ -108,7 +108,7 @@ def _is_bare_layer(layer: Any) -> bool:
     )
 
 
-def _gated(block: nn.Module, x: Tensor) -> Tensor | None:
+def _gated(block: GatedBlock, x: Tensor) -> Tensor | None:
     """The input of ``down_proj``, or None to call the layers one by one."""
     parts = fusable(block)
     if parts is None:
@@ -129,7 +129,18 @@ def _gated(block: nn.Module, x: Tensor) -> Tensor | None:
         if a.shape != b.shape:
             return None
         out_dtype = bfloat16 if (first.widens or second.widens) and x.dtype is bfloat16 else None
+        if tuner := tuning.tuner_for("gated_linear", x, w_gate, a):
+            fused = functools.partial(gated_linear, x, a, b, activation=activation)
+            return tuning.run(tuner, x, fused, functools.partial(_on_torch, block, x))
         result: Tensor = gated_linear(x, a, b, activation=activation, out_dtype=out_dtype)
     finally:
         set_host_team(0)
     return result
+
+
+def _on_torch(block: GatedBlock, x: Tensor) -> Tensor:
+    gate, up = (
+        layers.hand_on(layer, x, nn.Linear.forward, fallbacks.TUNED)
+        for layer in (block.gate_proj, block.up_proj)
+    )
+    return block.act_fn(gate) * up

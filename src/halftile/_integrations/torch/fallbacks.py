@@ -34,6 +34,7 @@ COMPUTED = Fallback(
 UNUSUAL_WEIGHT = Fallback("the weight is not a plain dense matrix", "use an ordinary Parameter")
 UNUSUAL_INPUT = Fallback("the input is not a plain dense tensor")
 MISMATCH = Fallback("the input, weight and bias do not agree")
+TUNED = Fallback("the tuner chose PyTorch for this size")
 
 _PLAIN = (Tensor, Parameter)
 _TYPES = (float32, bfloat16)

@@ -4,6 +4,7 @@ import math
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -12,7 +13,7 @@ from torch.compiler import is_compiling
 
 from halftile import profiling
 from halftile._core import set_host_team
-from halftile._integrations.torch import fallbacks
+from halftile._integrations.torch import fallbacks, tuning
 from halftile._integrations.torch.classes import Accelerated, recogniser
 from halftile._integrations.torch.fallbacks import is_plain_inference
 from halftile._integrations.torch.options import _Options, warn_of_compiling
@@ -109,23 +110,23 @@ def _forward(layer: Any, x: Tensor, original: Callable[[Any, Tensor], Tensor]) -
         if packed is None:
             autocast = is_autocast_enabled("cpu")
             if fallback := fallbacks.in_call(x, weight, bias, packer.axis, autocast):
-                return _hand_on(layer, x, original, packer, fallback)
+                return hand_on(layer, x, original, fallback)
             x, packed = x.to(bfloat16) if autocast else x, packer.packed(weight, autocast)
         out_dtype = bfloat16 if packer.widens and x.dtype is bfloat16 else None
+        if tuner := tuning.tuner_for("linear", x, weight, packed):
+            on_torch = partial(hand_on, layer, x, original, fallbacks.TUNED)
+            return tuning.run(tuner, x, partial(linear, x, packed, bias), on_torch)
         result: Tensor = linear(x, packed, bias, out_dtype=out_dtype)
     finally:
         set_host_team(0)
     return result
 
 
-def _hand_on(
-    layer: Any,
-    x: Tensor,
-    original: Callable[[Any, Tensor], Tensor],
-    packer: Packer,
-    fallback: fallbacks.Fallback,
+def hand_on(
+    layer: Any, x: Tensor, original: Callable[[Any, Tensor], Tensor], fallback: fallbacks.Fallback
 ) -> Tensor:
-    start = time.perf_counter()
+    """Run a call on PyTorch's own code, and record why."""
+    packer, start = layer._halftile, time.perf_counter()
     result = original(layer, x)
     packer.options.warn(fallback)
     if fallback is fallbacks.GRADIENTS and layer.weight.requires_grad:
