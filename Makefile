@@ -1,7 +1,7 @@
 # Every target does its own set-up, in .venv.
 #
-#   make run      describe this machine, and run two short benchmarks
-#   make test     every lane of .ci/lanes, or some: make test LANES="host python"
+#   make run      describe this machine, generate, embed, search and cluster, and time two jobs
+#   make test     the usual lanes of .ci/lanes, or some: make test LANES="host python"
 #   make onednn   build with the oneDNN back ends, and oneDNN itself if need be
 #   make lint     check style and types
 #   make format   fix what can be fixed of the style
@@ -26,8 +26,9 @@ BUILT := $(DONE)/built-$(FILE_SET)
 .PHONY: run onednn test lint format clean
 .NOTPARALLEL:
 
-run: $(DONE)/extra-sklearn $(BUILT)
+run: $(DONE)/extra-models $(DONE)/extra-sklearn $(BUILT)
 	$(BIN)/halftile info
+	$(BIN)/python examples/tour.py
 	$(BIN)/halftile bench matmul --quick
 	$(BIN)/halftile bench knn --quick
 
