@@ -2,7 +2,7 @@
 //
 // A row is shifted to z, by a scaler, and its image is B z. The rows of B come near to spanning
 // the principal directions, but the proof asks nothing of them: B is whatever float32 matrix the
-// fit ends with, and its norm is measured. docs/precision.md has the proof.
+// fit ends with, and its norm is measured. docs/search-internals.md has the proof.
 #pragma once
 
 #include <memory>

@@ -24,11 +24,6 @@ def usable(kernels: Sequence[Kernel], max_isa: str | None) -> list[Kernel]:
     return [kernel for kernel in reversed(kernels) if fallback_reason(kernel, max_isa) is None]
 
 
-def rate(kernel: "_core._Kernel") -> float:
-    """One thread's multiply-adds a second with a kernel's instructions, measured once."""
-    return kernel.rate
-
-
 @dataclass(frozen=True)
 class Machine:
     """What halftile can use here, under the current settings.

@@ -25,8 +25,8 @@ class Call:
     zones : dict of str to float
         Seconds in each part of the call.
     counts : dict of str to int
-        For a search, the "pairs" that met the filter and the "survivors" measured exactly. For a
-        product, the "weight_bytes" of the panels that it read.
+        For a search, the "pairs" that met the filter, the "hits" that passed it, and the
+        "survivors" measured exactly. For a product, the "weight_bytes" of the panels that it read.
     """
 
     op: str

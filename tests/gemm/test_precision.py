@@ -155,4 +155,4 @@ def test_strict_keeps_subnormals(isa):
 
 def test_rates_are_measured_once():
     for kernel in cpu.usable(cpu.MATMUL_KERNELS, None):
-        assert cpu.rate(kernel) == cpu.rate(kernel) > 0
+        assert kernel.rate == kernel.rate > 0

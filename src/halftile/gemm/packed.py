@@ -153,7 +153,7 @@ def pack(weight: Any, *, dtype: Any = None, quantize: str | None = None) -> Pack
     dtype : {float32, bfloat16}, optional
         The type to keep the values in. By default the weight's own, which must be one of these.
     quantize : {"int8"}, optional
-        Keep eight bits a value, and a scale for each row. This loses about 1% of each row's norm.
+        Keep eight bits a value, and a scale for each row. A row's error is about 1% of its norm.
 
     Returns
     -------

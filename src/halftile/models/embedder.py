@@ -33,7 +33,7 @@ class Embedder:
     """A BERT, RoBERTa, XLM-RoBERTa, DistilBERT or MPNet model that turns texts into vectors.
 
     `load` makes one, and any number of threads may share it. A text's vector has the same bits
-    whatever the texts around it and the number of threads.
+    whatever the texts around it and the number of threads, unless a oneDNN back end is named.
 
     Attributes
     ----------

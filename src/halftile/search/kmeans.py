@@ -192,7 +192,8 @@ class CodedRows:
 
     def _finer_would_pay(self, k: int, measured: float) -> bool:
         """By rough seconds for a row. Finer codes are larger, and must first be made."""
-        columns, (present, finer, *_) = self.rows.shape[1], self._codings
+        columns: int = self.rows.shape[1]
+        present, finer, *_ = self._codings
         slower = k * (finer.pair_seconds(columns) - present.pair_seconds(columns))
         return (measured - 1) * (40e-9 + columns * 0.2e-9) > slower + columns * 0.4e-9
 

@@ -23,8 +23,8 @@ class HDBSCAN(Versioned, cluster.HDBSCAN):  # type: ignore[misc]
 
     The parameters and attributes are those of `sklearn.cluster.HDBSCAN`, and so are the labels,
     except where edges of equal weight decide them. The engine takes dense data under the euclidean,
-    sqeuclidean and cosine metrics. It ignores `leaf_size`, never writes to the data, and uses every
-    thread unless `n_jobs` asks for fewer. Everything else goes to scikit-learn, and
+    sqeuclidean, cosine and haversine metrics. It ignores `leaf_size`, never writes to the data, and
+    uses every thread unless `n_jobs` asks for fewer. Everything else goes to scikit-learn, and
     `halftile.profile` says why.
 
     Examples
