@@ -57,7 +57,7 @@ Counts find_nearest_directly(const Metric& metric, const Matrix& rows, Size firs
     const Size room = Lowest<Neighbour>::room(k);
     own.memory.resize(count * room);
     for (Size q = std::ssize(own.best); q < count; ++q)
-      own.best.emplace_back(&own.memory[q * room], k, results.read(q, k - 1));
+      own.best.emplace_back(&own.memory[q * room], k, results.worst(q));
     Points points(metric, 1);
     const auto limit = [&](Size q) { return own.best[q].bound().cost; };
     const auto measure = [&](Size q, Size row) {

@@ -25,11 +25,13 @@ class Results {
   Results(const Metric& metric, const NearestRequest& request)
       : metric_(metric), request_(request) {}
 
-  Neighbour read(Size query, Size rank) const {
-    const Size at = query * request_.k + rank;
-    return {metric_.returned(request_.values[at]), request_.ids[at]};
+  template <class Visit>
+  void for_held(Size query, const Visit& visit) {
+    const std::lock_guard lock(mutex_of(query));
+    for (Size rank = 0; rank < request_.k; ++rank) visit(read(query, rank));
   }
 
+  // Only for a query that no other thread is adding to.
   void write(Size query, std::span<const Neighbour> sorted) const {
     for (Size i = 0; i < request_.k; ++i)
       put(query, i, i < std::ssize(sorted) ? sorted[i] : kNobody);
@@ -72,6 +74,11 @@ class Results {
   }
 
  private:
+  Neighbour read(Size query, Size rank) const {
+    const Size at = query * request_.k + rank;
+    return {metric_.returned(request_.values[at]), request_.ids[at]};
+  }
+
   void put(Size query, Size rank, Neighbour neighbour) const {
     request_.values[query * request_.k + rank] = metric_.returned(neighbour.cost);
     request_.ids[query * request_.k + rank] = neighbour.id;

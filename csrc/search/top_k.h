@@ -54,7 +54,8 @@ class TopK {
                .waiting = waiting_.data<Waiting>() + q * room_,
                .full_at = room(k_),
                .best = nobody_yet(q)};
-      for (Size i = 0; from_results && i < k_; ++i) state.best.offer(context_.results.read(row, i));
+      if (from_results)
+        context_.results.for_held(row, [&](Neighbour held) { state.best.offer(held); });
       restart_highs(q);
     }
   }
