@@ -9,7 +9,9 @@ from pathlib import Path
 
 pyproject = tomllib.loads(Path("pyproject.toml").read_text(encoding="utf-8"))
 if extras := sys.argv[1:]:
-    requirements = [r for name in extras for r in pyproject["project"]["optional-dependencies"][name]]
+    requirements = [
+        r for name in extras for r in pyproject["project"]["optional-dependencies"][name]
+    ]
 else:
     requirements = pyproject["build-system"]["requires"] + pyproject["project"]["dependencies"]
 print(*requirements, sep="\n")

@@ -3,8 +3,8 @@
 import json
 import subprocess
 import sys
+from unittest import mock
 
-import httpx2
 import huggingface_hub
 import numpy as np
 import pytest
@@ -113,7 +113,7 @@ def test_a_path_must_be_a_models_folder(folder):
 )
 def test_the_hubs_refusal_says_what_to_do(kind, message, monkeypatch):
     def download(*args, **options):
-        raise kind("no", response=httpx2.Response(403, request=httpx2.Request("GET", "/")))
+        raise kind("no", response=mock.Mock(status_code=403, headers={}))
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
     refused("some/model", message)
