@@ -107,7 +107,8 @@ Dense hartley(Size size) {
 // take all of an integer code's range.
 Dense fit_basis(const Segment& segment, Size columns, const Multiplier& kernel,
                 Executor& executor) {
-  const Size samples = std::min<Size>({1024, (2 << 20) / segment.rows.cols, segment.rows.rows});
+  const Size wanted = std::max<Size>(1024, 12 * columns);
+  const Size samples = std::min<Size>({wanted, (2 << 20) / segment.rows.cols, segment.rows.rows});
   const Dense sample = sample_directions(segment, std::max(samples, columns));
   Dense basis(columns, sample.cols);
   std::copy_n(sample.values.begin(), basis.values.size(), basis.values.begin());

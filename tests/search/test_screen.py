@@ -1,6 +1,7 @@
 """The screen on principal columns: that it loses nothing, and when the engine takes it."""
 
 import functools
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -170,6 +171,18 @@ class TestTheChoice:
         call = chosen(nearly_flat)
         assert SCREENED in call.reason
         assert call.counts["pairs"] < 0.6 * 1500 * len(nearly_flat)
+
+    def test_rows_in_many_directions_get_a_wider_screen(self, override):
+        data = (normal((8000, 60)) @ normal((60, 512), seed=1)).astype(np.float32)
+        call = chosen(data, queries=4000)
+        assert 64 <= int(re.search(r"screened on (\d+)", call.reason)[1]) <= 96
+        assert call.counts["pairs"] < 0.2 * 4000 * len(data)
+
+        override(late_screen_bytes=8000 * (4 * 32 + 16))
+        index = ht.Index(data)
+        before = index.nbytes
+        index.search(data[:4000], 3)
+        assert index.nbytes - before < 8000 * 4 * 64
 
     def test_few_queries(self, nearly_flat):
         assert "screen" not in chosen(nearly_flat, queries=50).reason

@@ -124,7 +124,7 @@ class IndexSearch:
         # Within a radius, any number of the rows may be wanted.
         places = (work.k if work.radius is None else rows) * self._queries * self._call.threads
         is_small = 0 < self._queries <= _MOST_DIRECT_QUERIES and places <= _MOST_DIRECT_PLACES
-        if work.queries.own or not is_small:
+        if work.queries.own or not is_small or self._planner.options.always_sweep:
             return math.inf
         if self._queries <= _MOST_UNFILTERED_QUERIES:
             return rows * (_FETCH + self._queries * _MEASURE)

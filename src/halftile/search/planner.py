@@ -6,6 +6,7 @@ the data against itself runs as a self-join. All weigh the same costs, with coun
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -31,13 +32,12 @@ class Options:
     filter: Filter | None = None
     screen: bool | None = None
     self_join: bool | None = None
+    always_sweep: bool = False  # an index searches no part directly
     margin_width: float = 1.0  # below 1, the filter may lose neighbours
     piece_bytes: int = 56 << 20  # `knn` prepares this much of the data at a time
-    late_screen_bytes: int = 16 << 20  # a larger screen may not be added during a search
+    late_screen_bytes: int = 48 << 20  # a search may add no larger screen to an index
     fits_per_search: float = 25  # a search must be this much dearer than a fit that may be in vain
-    fewest_coarse_bytes: int = (
-        4 << 20
-    )  # smaller codes stay in the cache, so halving them is no gain
+    fewest_coarse_bytes: int = 4 << 20  # smaller codes stay in the cache, so halving gains nothing
 
 
 _DEFAULTS = Options()
@@ -73,6 +73,7 @@ _DIRECT_QUERIES = 4  # up to here, measuring every pair is faster than quantizin
 _FEW_QUERIES = 100  # these repay neither a trial nor a screen
 _FEWEST_TRIAL_ROWS = 1024
 
+_FEWEST_SCREENED = 192  # bytes of codes in a row. With fewer, the threshold test is most of a pair.
 _WIDEST_SCREENED = 4096
 _BATCH = 600  # queries that go through the rows together
 _TERMS_BYTES = 16  # for each row, beside its codes
@@ -116,7 +117,6 @@ class _Findings:
 
     asked: tuple[int, float | None]
     trial: _Trial | None = None
-    concentration: float | None = None
     reached: float | None = None  # the share of the panels that the boxes leave
     passed: float | None = None  # the share that a screen would leave
 
@@ -133,11 +133,17 @@ class Segment(_core.Segment):
         self.reason = ""  # for its filter
         self.single_searches = itertools.count(1)
         self.coarse: tuple[Segment, int] | None = None  # a 4-bit copy, and the most k that it suits
+        self.screen_room = math.inf  # in bytes
         self._findings: _Findings | None = None
 
     @property
     def nbytes(self) -> int:
         return super().nbytes + (self.coarse[0].nbytes if self.coarse else 0)
+
+    @functools.cached_property
+    def directions(self) -> float:
+        """About how many directions the rows vary in."""
+        return 1 / max(self.concentration(), 0.5 / self.shape[1])
 
     def set_ids(self, ids: Array) -> None:
         super().set_ids(ids)
@@ -194,8 +200,10 @@ class Planner:
 
     def screen_early(self, segment: Segment, work: Work) -> None:
         """Consider now a screen that would take a later search past its memory."""
-        if _screen_bytes(segment) > self.options.late_screen_bytes:
+        segment.screen_room = _screen_bytes(segment, _narrowest_screen(segment))
+        if segment.screen_room > self.options.late_screen_bytes:
             self.prepare([segment], work)
+        segment.screen_room = self.options.late_screen_bytes
 
     def prepare(self, segments: Sequence[Segment], work: Work) -> None:
         """Before a search: give each segment a screen if this work would repay it."""
@@ -315,7 +323,7 @@ class Planner:
 
     def _screen_may_pay(self, segment: Segment, work: Work) -> bool:
         """What the shapes alone can tell."""
-        (rows, columns), forced = segment.shape, self.options.screen
+        columns, forced = segment.shape[1], self.options.screen
         unscreened = inputs.METRICS[self._metric] in ("dot", "haversine")
         if segment.screen_columns or unscreened or not work.count:
             return False
@@ -323,8 +331,9 @@ class Planner:
             return forced
         return (
             work.count > _FEW_QUERIES
+            and _FEWEST_SCREENED <= columns * filters.code_size(segment.filter)
             and columns <= _WIDEST_SCREENED
-            and 6 * _screen_bytes(segment) <= rows * columns * filters.code_size(segment.filter)
+            and _screen_bytes(segment, _narrowest_screen(segment)) <= segment.screen_room
             and self._repays_fit(segment, _sweep_seconds(segment, work))
         )
 
@@ -332,7 +341,10 @@ class Planner:
         """A fit is some products on a sample, and serial work during which other threads wait."""
         width, columns = _screen_width(segment), self._columns
         serial = columns * (3000 * _READ_PER_VALUE + width**2 * 1e-9)
-        fit = 5000 * columns * width / self._multiplier().rate + self.call.threads * serial
+        fit = (
+            5 * max(1000, 12 * width) * columns * width / self._multiplier().rate
+            + self.call.threads * serial
+        )
         return seconds > self.options.fits_per_search * fit
 
     def _multiplier(self) -> _core.MatmulKernel:
@@ -350,9 +362,7 @@ class Planner:
 
         if self.options.screen:
             return segment.add_screen(fit(), 1, call.threads)
-        if findings.concentration is None:
-            findings.concentration = segment.concentration()
-        if width * findings.concentration < 0.5**2:  # so they hold under half the variance
+        if width < 0.5**2 * segment.directions:  # so they hold under half the variance
             return call.note("no screen: the rows vary in too many directions")
         reached, whole = self._reached(segment, work), _sweep_seconds(segment, work)
         if not self._repays_fit(segment, reached * whole):
@@ -368,7 +378,7 @@ class Planner:
         # Too few queries share a marked panel to hide its fetching.
         fetching = reached * work.count / _BATCH * rows * row_bytes * _READ_PER_BYTE
         filtering = _MARKED_PANEL * findings.passed * whole + fetching
-        if making + screening + filtering >= 0.8 * reached * whole:
+        if making + screening + filtering >= 0.9 * reached * whole:
             return call.note("no screen: it would save too little, by a sample")
         return segment.add_screen(projection or fit(), 1 / _MARKED_PANEL, call.threads)
 
@@ -378,12 +388,22 @@ def _sweep_seconds(segment: Segment, work: Work) -> float:
     return work.count * rows * _pair_seconds(segment.filter, columns)
 
 
-def _screen_width(segment: Segment) -> int:
+def _narrowest_screen(segment: Segment) -> int:
     """About a sixteenth of the columns. The time changes little from half that to twice."""
+    return _whole_steps(segment, min(segment.shape[1] / 16, 128))
+
+
+def _screen_width(segment: Segment) -> int:
+    """Somewhat more columns than the rows have directions, or the screen would rule out little."""
+    narrowest, wide = _narrowest_screen(segment), _whole_steps(segment, 1.3 * segment.directions)
+    fits = wide <= 0.6 * segment.shape[1] and _screen_bytes(segment, wide) <= segment.screen_room
+    return max(narrowest, wide) if fits else narrowest
+
+
+def _whole_steps(segment: Segment, columns: float) -> int:
     step = math.lcm(16, segment.filter.k_step)
-    return step * max(round(min(segment.shape[1] / 16, 128) / step), 1)
+    return step * max(round(columns / step), 1)
 
 
-def _screen_bytes(segment: Segment) -> int:
-    codes = _screen_width(segment) * filters.code_size(segment.filter)
-    return segment.shape[0] * (codes + _TERMS_BYTES)
+def _screen_bytes(segment: Segment, width: int) -> int:
+    return segment.shape[0] * (width * filters.code_size(segment.filter) + _TERMS_BYTES)

@@ -23,7 +23,7 @@ def check_filter(kernel: _core.FilterKernel) -> str:
         data, queries = (random.integers(-99, 100, (n, columns)) for n in (_ROWS, heights[-1]))
         data, queries = data.astype(float), queries.astype(float)
         expected = _nearest(data, queries, metric)
-        with planner.overriding(filter=kernel):
+        with planner.overriding(filter=kernel, always_sweep=True):
             index = ht.Index(data, metric=metric)
             for m in heights:
                 _check_search(index, queries[:m], expected, kernel)
