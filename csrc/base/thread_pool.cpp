@@ -11,6 +11,7 @@
 #include <thread>
 #include <utility>
 
+#include "base/buffer.h"
 #include "base/spin.h"
 #include "base/types.h"
 
@@ -60,6 +61,22 @@ struct alignas(kCacheLine) ThreadPool::Helper {
   std::mutex mutex;
   std::condition_variable wake;
 
+  enum class Stage { starting, has_room, ready };
+  std::atomic<Stage> stage = Stage::starting;
+
+  void wait_for(Stage wanted) const {
+    while (stage != wanted) std::this_thread::yield();
+  }
+
+  void start(ThreadPool* pool) {
+    {
+      const Buffer room(Buffer::kHugePage);
+      std::thread(&Helper::serve, this, pool).detach();
+    }
+    stage = Stage::has_room;
+    wait_for(Stage::ready);
+  }
+
   bool exchange(Offer* from, Offer* to) { return mailbox.compare_exchange_strong(from, to); }
 
   bool post(Offer* offer, bool spin_afterwards) {
@@ -81,9 +98,11 @@ struct alignas(kCacheLine) ThreadPool::Helper {
   }
 
   [[noreturn]] void serve(ThreadPool* pool) {
-    // The first throw on a thread allocates, and aborts if it cannot. Pay for that now, since the
-    // exception may well be std::bad_alloc.
-    [[maybe_unused]] const volatile int warm = std::uncaught_exceptions();
+    // A thread's first throw and its first use of a thread-local each allocate, and abort if they
+    // cannot. Pay for both now, with the room that was kept for it, while the creator waits.
+    wait_for(Stage::has_room);
+    [[maybe_unused]] static thread_local const volatile int warm = std::uncaught_exceptions();
+    stage = Stage::ready;
     for (;;) {
       if (!spin || !spin_until([&] { return mailbox.load() != nullptr; }, kIdleSpin)) sleep();
       Offer* offer = mailbox.load();
@@ -116,7 +135,7 @@ bool ThreadPool::has_helper(int index) {
   try {
     while (size_ <= index) {
       auto helper = std::make_unique<Helper>();
-      std::thread(&Helper::serve, helper.get(), this).detach();
+      helper->start(this);
       helpers_[size_] = helper.release();
       ++size_;
     }
