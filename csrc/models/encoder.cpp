@@ -68,7 +68,7 @@ class Pass : ModelPass {
       add_and_normalise(product(narrow_, layer.o, stream_), layer.attention_norm);
 
       Problem up = product(normed, layer.up, hidden_);
-      const bool coarse = rounds_ && config_.activation == Activation::gelu;
+      const bool coarse = config_.may_round && config_.activation == Activation::gelu;
       up.activation = coarse ? Activation::gelu_coarse : config_.activation;
       run(up);
       add_and_normalise(product(hidden_, layer.down, stream_), layer.feed_forward_norm);

@@ -33,14 +33,14 @@ def test_the_reference_agrees_with_direct_distances(name, offset):
 )
 def test_any_of_tied_neighbours_will_do(answer, differ):
     job = Neighbours(on_a_line([0, 1, -1, 1.0001], queries=[0]), k=2)
-    assert job.check([answer], None) == {"differ": differ}
+    assert job.check([answer], None) == {"differ": differ, "recall": 1 - differ / 2}
 
 
 def test_a_search_of_the_data_may_or_may_not_return_each_row_itself():
     job = Neighbours(on_a_line([0, 1, 5]), k=1)
-    assert job.check([[1], [0], [1]], None) == {"differ": 0}
-    assert job.check([[0, 1], [1, 0], [2, 1]], None) == {"differ": 0}
-    assert job.check([[0], [0], [0]], None) == {"differ": 2}
+    assert job.check([[1], [0], [1]], None)["differ"] == 0
+    assert job.check([[0, 1], [1, 0], [2, 1]], None)["differ"] == 0
+    assert job.check([[0], [0], [0]], None)["differ"] == 2
 
 
 def test_predictions():
