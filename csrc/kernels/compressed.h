@@ -37,7 +37,7 @@ struct CompressedPanels {
   const std::uint8_t* table;
   Size first_unit;         // how many of each panel lie before `units`
   const Escape** escapes;  // each panel's next, which decoding moves on
-  Decode decode;           // for a kernel that has no vector code of its own
+  Decode decode;           // for a kernel with no vector code of its own, or no spare registers
 };
 
 }  // namespace halftile

@@ -82,8 +82,17 @@ void multiply_panels(const Tile& t, Size first) {
 // Takes kPanels at a time for as long as it can, and then fewer.
 template <class Product, int kRows, int kVectors, int kPanels, int kFewer>
 void multiply_groups(const Tile& t, Size p) {
+  // Widening beside so many sums leaves no register for decoding, and the sums would spill.
+  constexpr bool kCrowded =
+      Product::kParts > 1 && 4 * kRows * kVectors * kPanels >= 3 * kVectorRegisters;
   for (; p + kPanels <= t.panels; p += kPanels) {
-    if constexpr (Product::kB != Dtype::float32) {
+    if constexpr (kCrowded) {
+      const Size units = ceil_div(t.depth * kVectors * kLanes * size_of(Product::kB), kUnitBytes);
+      for (Size i = p; t.compressed && i < p + kPanels; ++i) {
+        t.compressed->decode(*t.compressed, i, 0, units,
+                             const_cast<char*>(t.b) + i * t.panel_stride);
+      }
+    } else if constexpr (Product::kB != Dtype::float32) {
       if (t.compressed) {
         multiply_panels<Product, kRows, kVectors, kPanels, true>(t, p);
         continue;
