@@ -24,6 +24,11 @@ Problem in_one_term(Problem problem) {
   return problem;
 }
 
+// Without VNNI, x86 has only seven bits for a term, which is too few for the gate.
+bool has_whole_bytes(const Settings& settings) {
+  return newest_kernel(Dtype::int8, Dtype::int8, settings.max_isa)->a_levels >= 127;
+}
+
 Size total(std::span<const Feed> feeds, auto count) {
   Size sum = 0;
   for (const Feed& feed : feeds) sum += std::invoke(count, feed);
@@ -156,7 +161,8 @@ class Pass : public ModelPass {
 
   void gate(const DecoderLayer& layer) {
     if (layer.up.bias.empty()) {
-      Problem problem = in_one_term(product(normed_, layer.gate, hidden_));
+      Problem problem = product(normed_, layer.gate, hidden_);
+      if (has_whole_bytes(config_.settings)) problem = in_one_term(problem);
       problem.b[problem.operands++] = layer.up.weight->operand();
       problem.activation = config_.activation;
       return run(problem);
