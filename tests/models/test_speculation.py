@@ -25,8 +25,7 @@ GEMMA2 = {"model_type": "gemma2", "architectures": None, "head_dim": 16, "slidin
 @pytest.fixture
 def eager(monkeypatch):
     """Propose whatever it costs, as on a tiny model it would never pay."""
-    monkeypatch.setattr(speculation, "_WORTH", 100)
-    monkeypatch.setattr(speculation, "_WORTH_WITH_DRAFT", 100)
+    monkeypatch.setattr(speculation.Speculator, "_worth", lambda self: 100)
 
 
 def generate(model, prompt, **options):

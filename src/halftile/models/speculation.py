@@ -17,9 +17,7 @@ MOST_PROPOSALS = 11
 _MOST_DRAFT_GUESSES = 3
 _ALLOWANCE = 0.015  # the share of time that making the copies may cost before anything is saved
 
-# What a right proposal is worth, in tokens. It lets a draft's next one count too. With no draft it
-# must clear a margin, since a guess that only breaks even on the estimates loses to their errors.
-_WORTH_WITH_DRAFT, _WORTH = 1.4, 0.7
+_LEAST_WORTH, _MOST_WORTH = 0.7, 1.4
 
 # Where the chances start: by the length of an n-gram's match, and by the draft's lead in logits.
 _NGRAM_CHANCES = {1: 0.15, 2: 0.3, 3: 0.45, 5: 0.65, 8: 0.85}
@@ -94,12 +92,12 @@ class Speculator:
         if step <= 0:
             return []
         most = min(MOST_PROPOSALS, answer.limit - answer.length - 1)
-        rate = self._tokens.value / self._cost.value
+        rate = max(self._tokens.value / self._cost.value, 1)
         row_price = rate * self._steps.each / step
         draft_price = rate * self._draft_cost.value + row_price
 
         proposals: list[Proposal] = []
-        chance = _WORTH if self.copies.draft is None else _WORTH_WITH_DRAFT
+        chance = self._worth()
         read = answer.length - 1
         while len(proposals) < most and not (proposals and answer.ends_at(proposals[-1].token)):
             tokens = [proposal.token for proposal in proposals]
@@ -136,6 +134,18 @@ class Speculator:
         self._tokens.add(right + 1)
         self._cost.add(cost)
         self.copies.invest(((right + 1) * (1 + _ALLOWANCE) - cost) * alone, alone, threads)
+
+    def _worth(self) -> float:
+        """What a right proposal is worth, in tokens.
+
+        It lets a draft's next one count too, as far as the draft gains. Otherwise it must clear a
+        margin, since a guess that only breaks even on the estimates loses to their errors.
+        """
+        if self.copies.draft is None:
+            return _LEAST_WORTH
+        price = self._draft_cost.value + self._steps.each / self._steps.alone
+        gain = max(self._draft_chance.value - price, 0)
+        return min(_LEAST_WORTH + 2 * gain, _MOST_WORTH)
 
     def _guess(self, answer: Answer, after: list[int]) -> Proposal | None:
         found = ngrams.guess(answer.followed_by(after))
