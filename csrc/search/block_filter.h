@@ -75,7 +75,8 @@ class BlockFilter {
     const int count = picks.size();
     const Size ahead = rows_ahead(rows.cols * size_of(rows.dtype));
     // Some metrics embed a row first, and dot limits the values that only float64 can have.
-    const bool in_one_pass = !metric.embeds() && (metric.type() != MetricType::dot || rows.dtype != Dtype::float64);
+    const bool in_one_pass =
+        !metric.embeds() && (metric.type() != MetricType::dot || rows.dtype != Dtype::float64);
     const auto take_in = metric.routines().rows[static_cast<int>(rows.dtype)].take_in;
     std::fill(block_.offsets.begin() + count, block_.offsets.end(), HUGE_VALF);
     block_.fill({.end = count, .rows = count}, [&](Size i, char* to) {

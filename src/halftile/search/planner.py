@@ -331,7 +331,7 @@ class Planner:
             return forced
         return (
             work.count > _FEW_QUERIES
-            and _FEWEST_SCREENED <= columns * filters.code_size(segment.filter)
+            and columns * filters.code_size(segment.filter) >= _FEWEST_SCREENED
             and columns <= _WIDEST_SCREENED
             and _screen_bytes(segment, _narrowest_screen(segment)) <= segment.screen_room
             and self._repays_fit(segment, _sweep_seconds(segment, work))
