@@ -204,3 +204,11 @@ def test_a_faulty_shard_is_named(cli):
     assert "shards/b.npy, row 0, column 1: " in cli.error("knn shards")
     FRAME.to_parquet("shards/c.parquet")
     assert "both Parquet and .npy" in cli.error("knn shards")
+
+
+def test_a_column_that_only_later_shards_have_is_pointed_out(cli):
+    Path("grown").mkdir()
+    pd.DataFrame({"a": [1.0]}).to_parquet("grown/1.parquet")
+    pd.DataFrame({"a": [2.0], "b": [3.0]}).to_parquet("grown/2.parquet")
+    assert_array_equal(cli.rows("grown"), [[1], [2]])
+    assert "left out b, which 1.parquet lacks" in cli.err

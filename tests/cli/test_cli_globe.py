@@ -40,3 +40,9 @@ def test_an_index(cli):
 )
 def test_mistakes(line, words, cli):
     assert words in cli.error(f"dbscan {line} --eps 0.1")
+
+
+@pytest.mark.parametrize("action", ["search", "add"])
+def test_degrees_need_an_index_of_the_globe(action, cli):
+    cli("index build places.csv -o flat.index")
+    assert "has the metric euclidean" in cli.error(f"index {action} flat.index more.csv --degrees")

@@ -147,3 +147,22 @@ def test_a_file_of_format_1_can_be_changed(cli):
 def test_the_benchmark_finds_no_wrong_answer(bench):
     _, document = bench("index --rows 1000")
     assert {row["suite"] for row in document["results"]} == {"changes", "churn", "filters", "open"}
+
+
+def test_a_frames_titles_order_a_files_columns(cli):
+    Path("swapped.csv").write_text("b,a\n9,0\n")
+    ht.Index(pd.DataFrame({"a": [0, 9], "b": [9, 0]})).save("frame.index")
+    assert cli.table("index search frame.index swapped.csv -k 1")["neighbor"] == ["0"]
+    cli("index add frame.index swapped.csv")
+    assert ht.Index.load("frame.index").get(2).tolist() == [0, 9]
+    ht.Index(pd.DataFrame([[0, 9], [9, 0]])).save("untitled.index")
+    assert cli.table("index search untitled.index swapped.csv -k 1")["neighbor"] == ["1"]
+
+
+def test_a_files_titles_check_a_frames_columns(cli):
+    Path("titled.csv").write_text("name,a,b\nx,0,9\ny,9,0\n")
+    cli("index build titled.csv --id-column name -o titled.index")
+    index, query = ht.Index.load("titled.index"), pd.DataFrame({"a": [0], "b": [9]})
+    assert index.search(query, 1).indices.tolist() == [[0]]
+    with pytest.raises(ValueError, match="put them in the data's order"):
+        index.search(query[["b", "a"]], 1)

@@ -35,6 +35,7 @@ def read(read_file: Callable[[Path, Request], Vectors], folder: Path, request: R
     """Read every shard into memory. The later ones' columns follow the first's."""
     paths, rows = _find_shards(folder), RowGatherer(folder)
     parts: list[Vectors] = []
+    is_chosen = request.columns is not None
     for path in paths:
         try:
             shard = read_file(path, request)
@@ -53,6 +54,9 @@ def read(read_file: Callable[[Path, Request], Vectors], folder: Path, request: R
     carried = {t: joined([p.labels.carried[t] for p in parts]) for t in first.labels.carried}
     order = listed([str(path.relative_to(folder)) for path in paths], most=4)
     notes = [f"read {counted(len(paths), 'file')}, in the order {order}", *first.notes]
+    later = dict.fromkeys(title for part in parts for title in part.choice.titles if title)
+    if not is_chosen and (extra := [t for t in later if t not in first.choice.titles]):
+        notes.append(f"left out {listed(extra)}, which {first.path.relative_to(folder)} lacks")
     return Vectors(folder, matrix, first.choice, Labels(names, carried), notes)
 
 

@@ -39,6 +39,7 @@ def search(args: argparse.Namespace) -> int:
     saved = index_files.load(args.index)
     index, (count, width) = saved.index, saved.index.shape
     say(f"{args.index}: {saved.description()}")
+    inputs.check_degrees(args, index.metric)
     if not count:
         raise CommandError(f"{args.index} has no rows; `halftile index add` gives it some")
     queries = None if args.queries is None else inputs.read_queries(args, saved.choice, width)

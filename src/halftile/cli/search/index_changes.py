@@ -25,6 +25,7 @@ def add(args: argparse.Namespace) -> int:
     """Add a file's rows, and save the index in place."""
     saved = _open(args.index, args.data)
     index, dialect = saved.index, inputs.dialect_of(args)
+    inputs.check_degrees(args, index.metric)
     request = Request(
         args.id_column, args.columns, args.key, args.carry, dialect, like=saved.choice
     )

@@ -16,6 +16,7 @@ from halftile.cli.readers.gather import as_text, joined
 from halftile.cli.readers.vectors import Choice, Labels
 from halftile.search import labels as entries
 from halftile.search import storage
+from halftile.search.frames import Titles
 
 _LARGEST_ENTRY = 99_000_000  # safetensors refuses a header above 100 MB.
 
@@ -39,9 +40,12 @@ class SavedIndex:
 
 def save(path: Path, saved: SavedIndex) -> None:
     """Save atomically."""
-    entry = _entry(saved.choice, saved.labels)
+    choice, stored = saved.choice, saved.index._saved()
+    titles = tuple(choice.titles[place] for place in choice.features)
+    if all(titles) and len(titles) == saved.index.shape[1]:
+        stored = stored._replace(titles=titles)
     with outputs.naming(path):
-        storage.save(path, saved.index._saved()._replace(labels=entry))
+        storage.save(path, stored._replace(labels=_entry(choice, saved.labels)))
 
 
 def load(path: Path) -> SavedIndex:
@@ -57,7 +61,7 @@ def load(path: Path) -> SavedIndex:
     index = ht.Index._from_saved(stored._replace(labels=None))
     count, width = index.shape
     if stored.labels is None:
-        return SavedIndex(index, Choice([""] * width, range(width)), Labels())
+        return SavedIndex(index, _frame_columns(stored.titles, width), Labels())
     try:
         choice, labels = _from_json(entries.decode(stored.labels, available_memory() // 16))
         is_whole = max(*choice.features, *choice.labelled, 0) < len(choice.titles)
@@ -68,6 +72,13 @@ def load(path: Path) -> SavedIndex:
     if not is_whole:
         raise CommandError(f"{path} is damaged: its names cannot be read; build it again")
     return SavedIndex(index, choice, labels)
+
+
+def _frame_columns(titles: Titles | None, width: int) -> Choice:
+    """The numbers that pandas gives to unnamed columns are no titles."""
+    if titles is None or len(titles) != width or titles == tuple(map(str, range(width))):
+        return Choice([""] * width, range(width))
+    return Choice(titles, range(width))
 
 
 def _entry(choice: Choice, labels: Labels) -> str | None:

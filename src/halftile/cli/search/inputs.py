@@ -46,6 +46,15 @@ def in_radians(vectors: Vectors, args: argparse.Namespace) -> Vectors:
     return replace(vectors, rows=np.radians(vectors.rows.astype(np.float64)))
 
 
+def check_degrees(args: argparse.Namespace, metric: str) -> None:
+    """Refuse ``--degrees`` for an index that is not of points on the globe."""
+    if args.degrees and metric != "haversine":
+        raise CommandError(
+            f"--degrees is for latitudes and longitudes, and {args.index} has the metric {metric}; "
+            "leave it out, or build the index with --metric haversine"
+        )
+
+
 def check_width(vectors: Vectors, like: Choice, width: int, prefix: str = "--") -> None:
     """Refuse rows of another width than the data's."""
     if vectors.rows.shape[1] != width:
