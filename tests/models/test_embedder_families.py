@@ -11,15 +11,18 @@ from embedders import (
     cosines,
     random_texts,
     write_embedder,
+    write_json,
     write_modules,
     write_tokenizer,
 )
+from language_models import byte_tokenizer
 from numpy.testing import assert_allclose
 from sentence_transformers import SentenceTransformer
+from tokenizers import processors
 
 from halftile.models import Embedder
 
-TEXTS = ["", "a [PAD] in It", *random_texts([1, 14, 15, 30, 31, 63, 130, 400])]
+TEXTS = ["", "a [PAD] in It", "café a中b", *random_texts([1, 14, 15, 30, 31, 63, 130, 400])]
 SIZES = {key: value for key, value in CONFIG.items() if key != "model_type"}
 MEAN = {"pooling_mode_mean_tokens": True}
 PROMPTS = {"prompts": {"query": "Find: ", "passage": "see"}, "default_prompt_name": "passage"}
@@ -101,6 +104,22 @@ def test_options_lower_case_and_the_limit(tmp_path, options):
     assert_same_vectors(tmp_path, **options)
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"do_lower_case": False},
+        {"do_lower_case": True, "strip_accents": False},
+        {"do_lower_case": False, "strip_accents": True, "tokenize_chinese_chars": False},
+    ],
+    ids=str,
+)
+def test_the_tokenizers_settings_overrule_its_file(tmp_path, settings):
+    write_embedder(tmp_path)
+    write_json(tmp_path / "tokenizer_config.json", {"tokenizer_class": "BertTokenizer"} | settings)
+    assert_same_vectors(tmp_path)
+
+
 def test_what_sentence_transformers_saves_today(tmp_path):
     dense = {"in_features": WIDTH, "out_features": 40}
     old = write_embedder(tmp_path / "old")
@@ -117,3 +136,14 @@ def test_minilm_in_every_mode():
         model = Embedder.load(MINILM, **mode)
         assert cosines(model.encode(texts), expected).min() > least
     assert (model.dimension, model.max_tokens) == (384, 256)
+
+
+def test_robertas_prefix_space_is_the_settings(tmp_path):
+    config = transformers.AutoConfig.for_model("roberta", **SIZES | {"vocab_size": 262})
+    transformers.AutoModel.from_config(config).save_pretrained(tmp_path)
+    tokenizer = byte_tokenizer()
+    tokenizer.add_special_tokens(["<s>", "</s>"])
+    tokenizer.post_processor = processors.RobertaProcessing(("</s>", 259), ("<s>", 258))
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    write_json(tmp_path / "tokenizer_config.json", {"add_prefix_space": True})
+    assert_same_vectors(tmp_path, 298)

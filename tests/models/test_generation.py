@@ -98,6 +98,8 @@ def test_a_special_token_can_be_a_stop_string(model):
     result = model.generate("a", temperature=50, seed=0, max_new_tokens=600, stop="<|start|>")
     assert result.finish_reason == "stop"
     assert not {END, END + 1} & set(result.tokens[:-1])
+    with pytest.raises(ValueError, match=r"holds the special token '<\|start\|>'"):
+        model.generate("a", stop="<|start|>user")
 
 
 def test_the_three_forms_of_a_prompt_agree(model):

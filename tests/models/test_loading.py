@@ -46,6 +46,12 @@ def refused(folder, message):
         ({"rope_parameters": {"mrope_section": [2, 3, 3]}}, "mrope_section"),
         ({"rope_parameters": {"partial_rotary_factor": 0.5}}, "partial_rotary_factor"),
         ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
+        ({"per_layer_config": {"1": {"rms_norm_eps": 0.1}}}, "per_layer_config"),
+        ({"transformers_weights": "other.safetensors"}, "transformers_weights"),
+        (
+            {"model_type": "gemma3_text", "architectures": None, "rope_parameters": {"factor": 8}},
+            "rope_parameters .* sets factor to 8",
+        ),
         ({"rope_interleaved": True}, "rope_interleaved"),
         ({"sliding_window": 8}, "sliding_window"),
         ({"layer_types": ["full_attention", "linear_attention"]}, "no linear_attention"),
@@ -65,6 +71,19 @@ def refused(folder, message):
 )
 def test_a_setting_is_refused_by_name(tmp_path, changes, message):
     refused(write_model(tmp_path, **changes), message)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("adapter_config.json", {"peft_type": "LORA"}, "adapter_config.json"),
+        ("generation_config.json", {"suppress_tokens": [3]}, "suppress_tokens"),
+        ("generation_config.json", {"no_repeat_ngram_size": 2}, "no_repeat_ngram_size"),
+    ],
+)
+def test_another_files_setting_is_refused_by_name(folder, name, content, message):
+    (folder / name).write_text(json.dumps(content))
+    refused(folder, message)
 
 
 def test_a_tensor_is_refused_by_name(folder):
@@ -117,6 +136,33 @@ def test_the_hubs_refusal_says_what_to_do(kind, message, monkeypatch):
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
     refused("some/model", message)
+
+
+@pytest.mark.parametrize(
+    ("cause", "recorded", "loads"),
+    [
+        (TimeoutError(), None, False),
+        (TimeoutError(), huggingface_hub._CACHED_NO_EXIST, True),
+        (errors.OfflineModeIsEnabled(), None, True),
+    ],
+)
+def test_a_lost_connection_does_not_pass_for_a_missing_file(
+    folder, monkeypatch, cause, recorded, loads
+):
+    def cached(_, name, revision):
+        return str(folder / name) if (folder / name).exists() else recorded
+
+    def download(_, name, revision):
+        if not (folder / name).exists():
+            raise errors.LocalEntryNotFoundError("not cached") from cause
+        return folder / name
+
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", cached)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    if loads:
+        assert LanguageModel.load("some/model").context_length == CONTEXT
+    else:
+        refused("some/model", "cannot ask the Hub .* HF_HUB_OFFLINE=1")
 
 
 def test_a_model_that_will_not_fit_gives_both_figures(folder, monkeypatch):

@@ -77,3 +77,12 @@ def test_what_is_never_tried_on_pytorch(settle, rows, options, settings):
     layer = accelerate(nn.Linear(1024, 1024), **options)
     with ht.config_context(**settings):
         assert settle(layer, torch.randn(rows, 1024), 0.1)[2] == {"native"}
+
+
+def test_timing_has_no_say_when_pytorch_is_told_to_be_deterministic(settle):
+    layer = accelerate(nn.Linear(256, 256))
+    torch.use_deterministic_algorithms(True)
+    try:
+        assert settle(layer, torch.randn(256, 256), 0.1)[2] == {"native"}
+    finally:
+        torch.use_deterministic_algorithms(False)

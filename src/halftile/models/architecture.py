@@ -18,13 +18,14 @@ ACTIVATIONS = {
 }
 
 # Settings that change what a model computes, each with the value at which it does not.
-_NEUTRAL = {
+_NEUTRAL: dict[str, object] = {
     "attn_logit_softcapping": None,
     "clip_qkv": None,
     "dual_chunk_attention_config": None,
     "final_logit_softcapping": None,
     "is_causal": True,
     "partial_rotary_factor": 1,
+    "per_layer_config": {},
     "query_pre_attn_scalar": None,
     "rope_interleaved": False,
     "sliding_window": None,

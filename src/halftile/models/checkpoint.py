@@ -50,6 +50,12 @@ class Checkpoint:
             self.config.refuse(
                 "quantization_config", "load the original weights, with quantize='int8'"
             )
+        self.config.refuse_unless({"per_layer_config": {}, "transformers_weights": _WEIGHTS})
+        if self.file("adapter_config.json"):
+            raise CheckpointError(
+                f"{self.name} has an adapter_config.json, and halftile does not implement "
+                "adapters; merge it into the weights with PEFT's merge_and_unload"
+            )
 
     def file(self, name: str) -> Path | None:
         """One of the checkpoint's files, or None if it has none of that name."""

@@ -10,6 +10,7 @@ class Repository:
 
     def __init__(self, name: str, revision: str | None) -> None:
         self._name, self._revision = name, revision
+        self._is_pinned = False
         config = self.file("config.json")
         if config is None:
             raise CheckpointError(
@@ -18,10 +19,15 @@ class Repository:
                 "for a private model, run `hf auth login`"
             )
         self._revision = config.parent.name  # with a commit, a cached file needs no request
+        self._is_pinned = True
 
     def file(self, name: str) -> Path | None:
-        """A file's place in the cache. Offline, a file that is not there counts as absent."""
+        """A file's place in the cache. In offline mode, one that is not there counts as absent."""
         hub, errors = import_extra("huggingface_hub"), import_extra("huggingface_hub.errors")
+        if self._is_pinned:
+            known = hub.try_to_load_from_cache(self._name, name, revision=self._revision)
+            if not isinstance(known, str | None):  # the cache's record that there is no such file
+                return None
         try:
             return Path(hub.hf_hub_download(self._name, name, revision=self._revision))
         except errors.HFValidationError as error:
@@ -36,10 +42,17 @@ class Repository:
         except errors.RepositoryNotFoundError:
             return None
         except errors.EntryNotFoundError as error:
-            answer = getattr(error.__cause__, "response", None)
-            if answer is None or answer.status_code == 404:
+            cause = error.__cause__
+            if (answer := getattr(cause, "response", None)) is not None:
+                if answer.status_code == 404:
+                    return None
+                raise self._failed(name, cause) from error
+            if not self._is_pinned or isinstance(cause, errors.OfflineModeIsEnabled | None):
                 return None
-            raise self._failed(name, error.__cause__) from error
+            raise CheckpointError(
+                f"cannot ask the Hub whether {self._name} has a {name}, which would change the "
+                "results. Check the connection, or set HF_HUB_OFFLINE=1 to use only what is cached"
+            ) from error
         except Exception as error:  # The Hub's client lets its HTTP library's own errors through.
             raise self._failed(name, error) from error
 

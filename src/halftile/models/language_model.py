@@ -192,8 +192,7 @@ class LanguageModel:
     def _answer(self, prompt: Prompt, options: Options, what: str = "the prompt") -> Answer:
         if options.stop_strings:
             self._prompts.require_tokenizer("a stop string")
-        # Special tokens leave no text, so one that is a stop string has to be an end token.
-        ends = self._end_tokens + self._prompts.special_tokens(options.stop_strings)
+        ends = self._end_tokens + self._prompts.stop_tokens(options.stop_strings)
         tokens = self._prompts.tokens(prompt, what)
         return Answer(tokens, options, ends, self.tokenizer, self.context_length)
 

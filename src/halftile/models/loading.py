@@ -21,11 +21,23 @@ _PLACES = (
 _STALE = r".*\.rotary_emb\.inv_freq"  # old checkpoints store what the settings already say
 _VISION = r"(model\.)?(vision_tower|multi_modal_projector)\..*"
 
+# Rules of generation_config.json that no option stands for, each with the value that does nothing.
+_NEUTRAL_RULES: dict[str, Any] = {
+    "bad_words_ids": [],
+    "begin_suppress_tokens": [],
+    "forced_bos_token_id": None,
+    "forced_eos_token_id": None,
+    "no_repeat_ngram_size": 0,
+    "sequence_bias": [],
+    "suppress_tokens": [],
+}
+
 
 def end_tokens(checkpoint: Checkpoint, prompts: Prompts) -> list[int]:
     """The tokens that end an answer, from the first of the checkpoint's files that names any."""
-    config = checkpoint.config
-    for fields in (checkpoint.fields("generation_config.json"), config, text_config(config)):
+    config, generation = checkpoint.config, checkpoint.fields("generation_config.json")
+    generation.refuse_unless(_NEUTRAL_RULES)
+    for fields in (generation, config, text_config(config)):
         named = fields.get("eos_token_id", [])
         tokens = named if isinstance(named, list) else [named]
         if not all(type(token) is int for token in tokens):

@@ -35,6 +35,17 @@ class Prompts:
         """The numbers of those strings that are special tokens, which leave no text."""
         return [self._special[string] for string in strings if string in self._special]
 
+    def stop_tokens(self, stop: Sequence[str]) -> list[int]:
+        """Special tokens leave no text, so one that is a stop string has to be an end token."""
+        for string in stop:
+            inside = next((token for token in self._special if token in string), None)
+            if inside and string not in self._special:
+                raise ValueError(
+                    f"the stop string {string!r:.60} holds the special token {inside!r}, which "
+                    "leaves no text to match; give that token alone"
+                )
+        return self.special_tokens(stop)
+
     @cached_property
     def _special(self) -> dict[str, int]:
         added = self.tokenizer.get_added_tokens_decoder() if self.tokenizer else {}

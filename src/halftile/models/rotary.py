@@ -7,6 +7,7 @@ from halftile.models.families import Family
 from halftile.models.fields import Fields
 
 _COMMON = {"rope_type", "type", "rope_theta", "original_max_position_embeddings"}
+_BY_LAYER = {"full_attention", "sliding_attention"}
 _WHOLE_HEAD = {"partial_rotary_factor": 1}
 _SCALINGS = {
     "default": _COMMON,
@@ -43,6 +44,7 @@ def _settings(config: Fields, family: Family, sliding: bool) -> Fields:
     """One kind of layer's settings, from the keys of transformers 4 or of transformers 5."""
     rope = config.section("rope_parameters")
     if family.local_theta_key is not None:
+        rope.refuse_unless(dict.fromkeys(rope.values.keys() - _BY_LAYER))
         rope = rope.section("sliding_attention" if sliding else "full_attention")
         if sliding:
             return rope.with_defaults({"rope_theta": config.get(family.local_theta_key)})

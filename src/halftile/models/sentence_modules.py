@@ -54,6 +54,19 @@ def unit_rows(vectors: Array) -> Array:
     return np.asarray(vectors / np.maximum(lengths, 1e-12), F32)
 
 
+def _configure(tokenizer: Any, settings: Fields) -> None:
+    """As in transformers, a family's tokenizer_config.json overrules its tokenizer.json."""
+    if settings.get("tokenizer_class") in ("PreTrainedTokenizerFast", "TokenizersBackend"):
+        return
+    library = import_extra("tokenizers")
+    if isinstance(normalizer := tokenizer.normalizer, library.normalizers.BertNormalizer):
+        normalizer.lowercase = settings.flag("do_lower_case", True)
+        normalizer.handle_chinese_chars = settings.flag("tokenize_chinese_chars", True)
+        normalizer.strip_accents = settings.flag("strip_accents", normalizer.lowercase)
+    if isinstance(splitter := tokenizer.pre_tokenizer, library.pre_tokenizers.ByteLevel):
+        splitter.add_prefix_space = settings.flag("add_prefix_space")
+
+
 class Dense:
     """A layer on the pooled vectors. It is small, so it stays float32 in every mode."""
 
@@ -131,6 +144,7 @@ class SentenceModules:
             raise CheckpointError(f"{source} has {size:,} tokens, and the model has {vocabulary:,}")
         settings = self._checkpoint.fields("tokenizer_config.json")
         settings.refuse_unless({"truncation_side": "right", "split_special_tokens": False})
+        _configure(tokenizer, settings)
         if self._transformer.flag("do_lower_case"):
             normalizers = import_extra("tokenizers").normalizers
             own = [] if tokenizer.normalizer is None else [tokenizer.normalizer]

@@ -8,7 +8,7 @@ import functools
 import time
 from collections.abc import Callable
 
-from torch import Tensor, float32, get_num_threads
+from torch import Tensor, are_deterministic_algorithms_enabled, float32, get_num_threads
 
 from halftile import _core, config, cpu
 from halftile.arrays import BF16
@@ -30,7 +30,7 @@ def tuner_for(op: str, x: Tensor, weight: Tensor, packed: PackedWeight) -> _core
     if size < _LEAST_ROWS * k or size * n < _LEAST_WORK or x.dtype is not weight.dtype:
         return None
     is_bf16 = packed.dtype == BF16
-    if is_bf16 == (weight.dtype is float32):
+    if is_bf16 == (weight.dtype is float32) or are_deterministic_algorithms_enabled():
         return None
     rows = (size // k - 1).bit_length()
     return _tuner(config.current(), is_bf16, op, rows, n, k, get_num_threads())
