@@ -11,7 +11,12 @@ namespace {
 
 struct PairProduct : WordProduct<Floats, Dtype::bfloat16> {
   static Sum add(Sum sum, Words a, Words b) {
+#if defined(__clang__) && !defined(HALFTILE_MODEL)  // the intrinsic's type crashes version 16
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(b), "v"(a));
+    return sum;
+#else
     return as<Sum>(_mm512_dpbf16_ps(as<__m512>(sum), as<__m512bh>(b), as<__m512bh>(a)));
+#endif
   }
 };
 
