@@ -97,6 +97,8 @@ def test_a_scale_that_float32_cannot_hold(scale):
 @pytest.mark.parametrize("name", ["float32", "bfloat16"])
 def test_tensors(name):
     torch = pytest.importorskip("torch")
+    if not hasattr(torch.Tensor, "__dlpack_c_exchange_api__"):
+        pytest.skip("this PyTorch's tensors all take the long way")
     values = integers((2, 6, 9))
     x, w = torch.from_numpy(values).to(getattr(torch, name)), ht.pack(values[0], dtype=name)
     bias = torch.nn.Parameter(x[0, :, 0])

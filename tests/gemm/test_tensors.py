@@ -105,6 +105,8 @@ def test_dlpack_gives_numpy_arrays(dtype):
 @each_dtype
 @pytest.mark.parametrize("wrap", [lambda t: t, Foreign], ids=["torch", "dlpack"])
 def test_out_may_be_a_tensor(dtype, wrap):
+    if wrap is Foreign and not np.from_dlpack(torch.ones(1)).flags.writeable:
+        pytest.skip("this NumPy or PyTorch makes DLPack's views read-only")
     x = integers((4, 4), dtype)
     for target in (tensor(x), tensor(x.T.copy()).T):
         out = wrap(target)

@@ -73,7 +73,10 @@ def save(config, dtype, folder, kind=transformers.AutoModelForCausalLM):
 
 
 def their_logits(folder, dtype, kind=transformers.AutoModelForCausalLM):
-    model = kind.from_pretrained(folder, dtype=dtype, attn_implementation="eager")
+    config = transformers.AutoConfig.from_pretrained(folder)
+    if config.model_type == "gemma":  # which early versions of Transformers 5 forget
+        config.hidden_act = "gelu_pytorch_tanh"
+    model = kind.from_pretrained(folder, config=config, dtype=dtype, attn_implementation="eager")
     with torch.inference_mode():
         return model(torch.from_numpy(TOKENS)[None]).logits[0].double().numpy()
 

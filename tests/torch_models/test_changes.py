@@ -65,6 +65,8 @@ def way(request, monkeypatch):
 
 
 def test_a_repeated_call_takes_the_short_way(way, monkeypatch):
+    if not hasattr(torch.Tensor, "__dlpack_c_exchange_api__"):
+        pytest.skip("this PyTorch's tensors all take the long way")
     layer, x = accelerate(nn.Linear(N, N)), torch.randn(3, N)
     assert_right(layer, x)
     asked = []

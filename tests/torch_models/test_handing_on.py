@@ -78,6 +78,7 @@ def test_other_devices_and_types_warn_once(pair, target):
         assert_right(accelerate(ours).float()[0], x.float())
 
 
+@pytest.mark.skipif(torch.__version__ < "2.7", reason="it cannot compile the plain model either")
 def test_compile_makes_one_graph_and_warns_once():
     ours = torch.compile(accelerate(tiny_model()), backend="aot_eager", fullgraph=True)
     result, (warning,) = warnings_of(lambda: logits(ours))

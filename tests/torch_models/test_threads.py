@@ -93,9 +93,11 @@ def expect_pytorchs_runtime(other, preloaded):
 @pytest.mark.parametrize("preloaded", [False, True])
 def test_a_second_runtime_is_used_only_if_pytorch_uses_it(preloaded, tmp_path):
     maps = Path("/proc/self/maps").read_text().split()
-    runtime = Path(next(word for word in maps if "/libgomp" in word and "torch" in word))
+    bundled = [Path(word) for word in maps if "/libgomp" in word and "torch" in word]
+    if not bundled:
+        pytest.skip("this PyTorch brings no libgomp of its own")
     # Under another soname, or the loader would take the copy for the one that PyTorch links to.
     other = tmp_path / "libGOMP.so.1"
-    other.write_bytes(runtime.read_bytes().replace(b"libgomp", b"libGOMP"))
+    other.write_bytes(bundled[0].read_bytes().replace(b"libgomp", b"libGOMP"))
     env = {"LD_PRELOAD": f"{os.environ.get('LD_PRELOAD', '')} {other}"} if preloaded else {}
     run_isolated(expect_pytorchs_runtime, str(other), preloaded, env=env)

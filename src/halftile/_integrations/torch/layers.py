@@ -99,7 +99,7 @@ def _forward(layer: Any, x: Tensor, original: Callable[[Any, Tensor], Tensor]) -
     if packer is None:
         return original(layer, x)
     if is_compiling():
-        warn_of_compiling(packer.options)
+        warn_of_compiling(packer.options.token)
         return original(layer, x)
 
     parameters = attributes["_parameters"]

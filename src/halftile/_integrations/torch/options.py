@@ -1,5 +1,6 @@
 """What the layers of one `accelerate` call share."""
 
+import uuid
 import warnings
 from typing import Any
 from weakref import WeakValueDictionary
@@ -22,6 +23,8 @@ class _Options:
     def __init__(self, dtype_name: str | None) -> None:
         self._dtype_name = dtype_name
         self.dtype = DTYPES[dtype_name] if dtype_name else None
+        self.token = uuid.uuid4().hex
+        _by_token[self.token] = self
         self._warned: set[Fallback] = set()
         self._copies: WeakValueDictionary[tuple[Any, ...], Copy] = WeakValueDictionary()
 
@@ -57,8 +60,12 @@ class _Options:
             )
 
 
-def warn_of_compiling(options: _Options) -> bool:
-    options.warn(COMPILING)
+_by_token: WeakValueDictionary[str, _Options] = WeakValueDictionary()
+
+
+def warn_of_compiling(token: str) -> bool:
+    """It takes a token, since older versions of Dynamo can pass only constants."""
+    _by_token[token].warn(COMPILING)
     return True
 
 
