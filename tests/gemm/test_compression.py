@@ -71,6 +71,8 @@ def test_the_first_calls_decide_once(isa):
     assert call.counts["weight_bytes"] == packed.nbytes
     assert ("compressed" in call.reason) == (small < 1)
     assert set(sizes_after(ht.pack(W), [16] * 12 + [1] * 60)) == {1}
+    is_wide = isa.startswith(("avx512", "amx"))
+    assert sizes_after(ht.pack(W), [4] * 24)[-1] == (0.75 if is_wide else 1)
 
 
 def test_both_halves_of_a_gated_layer():
