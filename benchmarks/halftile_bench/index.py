@@ -187,7 +187,7 @@ def _open(run: Run, rows: int) -> None:
             for name, (function, path, mmap) in ways.items():
                 if turn := run.alone(function, path, mmap, data.queries[:1]):
                     turns[name].append(turn[0])
-                    run.status |= turn[1] != nearest
+                    run.status |= bool(turn[1] != nearest)
     seconds = {name: median(times) for name, times in turns.items() if times}
     with run.table("Opening", caption, [Column("Way", 24, text=True), Column("ms", 7)]) as table:
         for name, value in seconds.items():

@@ -78,7 +78,8 @@ def test_equal_centres_are_measured_once(distinct):
     assert profile.calls[0].counts["survivors"] < 10 * len(rows)
 
 
-def test_a_filter_that_cannot_tell_the_centres_apart_gives_way():
+def test_a_filter_that_cannot_tell_the_centres_apart_gives_way(pin_rates):
+    pin_rates()
     rows = hard_data.blobs(np.random.default_rng(4), (2000, 64), centres=2)
     with ht.profile() as profile:
         found = run(rows, 200, 5)
