@@ -24,11 +24,16 @@ struct Chunk {
   Size first_token = 0, tokens = 0;
 };
 
-std::vector<Chunk> chunks_of(const Texts& texts) {
+// They are about equal, and if every thread can have one, each gets as many.
+std::vector<Chunk> chunks_of(const Texts& texts, Size threads) {
+  const Size total = std::ssize(texts.tokens), fewest = ceil_div(total, kChunkRows);
+  const Size count = fewest < threads ? fewest : round_up(fewest, threads);
   std::vector<Chunk> chunks(1);
   for (const Size length : texts.lengths) {
-    if (const Chunk last = chunks.back(); last.texts > 0 && last.tokens + length > kChunkRows) {
-      chunks.push_back({last.first_text + last.texts, 0, last.first_token + last.tokens, 0});
+    const Chunk last = chunks.back();
+    const Size first = last.first_token + last.tokens;
+    if (last.texts > 0 && (first + length / 2) * count > std::ssize(chunks) * total) {
+      chunks.push_back({last.first_text + last.texts, 0, first, 0});
     }
     ++chunks.back().texts;
     chunks.back().tokens += length;
@@ -196,7 +201,7 @@ Size Encoder::bytes() const {
 
 void Encoder::encode(const Texts& texts, float* out, Executor& executor, StepLog* log) const {
   if (texts.lengths.empty()) return;
-  const std::vector<Chunk> chunks = chunks_of(texts);
+  const std::vector<Chunk> chunks = chunks_of(texts, executor.threads());
   const Size count = std::ssize(chunks), threads = executor.threads();
 
   if (count < 3 * threads && count % threads != 0) {
