@@ -134,7 +134,7 @@ double norm_bound(const Metric& metric, Dense& basis) {
 }  // namespace
 
 double concentration(const Segment& segment) {
-  constexpr Size kSamples = 32;
+  constexpr Size kSamples = 80;
   Dense directions = sample_directions(segment, kSamples);
   double sum = 0;
   for_products(segment.metric, directions,

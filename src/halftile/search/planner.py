@@ -395,7 +395,7 @@ def _narrowest_screen(segment: Segment) -> int:
 
 def _screen_width(segment: Segment) -> int:
     """Somewhat more columns than the rows have directions, or the screen would rule out little."""
-    narrowest, wide = _narrowest_screen(segment), _whole_steps(segment, 1.3 * segment.directions)
+    narrowest, wide = _narrowest_screen(segment), _whole_steps(segment, 1.5 * segment.directions)
     fits = wide <= 0.6 * segment.shape[1] and _screen_bytes(segment, wide) <= segment.screen_room
     return max(narrowest, wide) if fits else narrowest
 
