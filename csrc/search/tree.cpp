@@ -17,9 +17,10 @@ constexpr Size kRegionRows = 8192;
 constexpr Size kFewestClusteredRows = 512;
 
 // With few columns boxes rule out nearly everything, and small leaves pay. With many they rule out
-// only other clusters, and long runs of the kernel pay.
-Size leaf_rows(Size columns) {
-  return columns <= 4 ? 64 : columns <= 24 ? 128 : columns < 96 ? 512 : 1024;
+// only other clusters, and long runs of the kernel pay. But one stray row spoils a leaf's box, so
+// only the fast kernels, whose panels are wide, get the longest.
+Size leaf_rows(Size columns, int panel) {
+  return columns <= 4 ? 64 : columns <= 24 ? 128 : columns < 96 || panel <= 16 ? 512 : 1024;
 }
 
 // Rows this wide may get a screen, which rules out more panels if near rows share them.
@@ -74,7 +75,7 @@ class Tree::Builder {
         by_axis_(metric.columns() <= kSumLanes),
         sorts_leaves_(metric.columns() >= kSortedColumns),
         panel_(panel),
-        leaf_rows_(std::max<Size>(leaf_rows(metric.columns()), panel)),
+        leaf_rows_(std::max<Size>(leaf_rows(metric.columns(), panel), panel)),
         sketches_(rows.rows * width_ * sizeof(float)),
         items_(rows.rows * sizeof(Item)) {
     const auto keep = [&](Size i, const Sketch& sketch) {
