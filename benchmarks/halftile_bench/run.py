@@ -60,6 +60,7 @@ class Run:
         self._chosen: list[str] | None = args.contenders
         wanted = [c for c in contenders if self._chosen is None or c.name in self._chosen]
         self._installed = {c.name: c for c in wanted if c.is_installed()}
+        self._labels = {c.name: c.label for c in contenders}
         self._lanes: dict[str, Lane] = {}
         self._notes: list[str] = []
         self._results: list[dict[str, Any]] = []
@@ -160,6 +161,22 @@ class Run:
         """Add a footnote to the table being printed."""
         if text not in self._notes:
             self._notes.append(text)
+
+    def call_suites(self, suites: object, names: Sequence[str]) -> None:
+        """Call the method of `suites` for each name that the user chose, and print its notes."""
+        for name in names:
+            if name in (self._suites or names):
+                getattr(suites, name)()
+                self.print_notes()
+
+    def print_by_contender(
+        self, title: str, caption: str, titles: Sequence[str], rows: dict[str, list[str]]
+    ) -> None:
+        """Print a table whose rows are given by the contenders' names."""
+        print_heading(title)
+        print_paragraph(caption)
+        labelled = [[self._labels[name], *cells] for name, cells in rows.items()]
+        print_table(["Contender", *titles], labelled)
 
     def print_notes(self) -> None:
         """Print the footnotes gathered since the last table."""

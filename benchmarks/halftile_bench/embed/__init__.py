@@ -9,6 +9,7 @@ from halftile_bench.embed.contenders import CONTENDERS
 
 SUITES = ("accuracy", "definitions", "passages", "query", "start")
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+WORDNET = Path("/usr/share/wordnet/data.noun")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--wordnet",
         type=Path,
-        default=Path("/usr/share/wordnet/data.noun"),
+        default=WORDNET,
         metavar="FILE",
         help="WordNet's nouns (default: %(default)s, from Debian's wordnet-base)",
     )

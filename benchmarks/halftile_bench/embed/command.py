@@ -15,7 +15,7 @@ import numpy as np
 import halftile as ht
 from halftile.arrays import Array
 from halftile.cli.errors import CommandError
-from halftile.cli.tables import figure, print_heading, print_paragraph, print_table
+from halftile.cli.tables import figure, print_paragraph
 from halftile.models import CheckpointError
 from halftile.models.checkpoint import Checkpoint
 from halftile.models.encoders import EncoderArchitecture
@@ -54,10 +54,7 @@ def main(args: argparse.Namespace) -> int:
             raise CommandError(str(error)) from error
         with run:
             print_paragraph(f"Model: {args.name}")
-            for suite in SUITES:
-                if suite in (args.suite or SUITES):
-                    getattr(suites, suite)()
-                    run.print_notes()
+            run.call_suites(suites, SUITES)
     return run.status
 
 
@@ -96,7 +93,7 @@ class Suites:
             overlap = (found[:, :, None] == best[:, None, :]).any(2).mean()
             rows[name] = [float((own[:checked] * exact).sum(1).min()), float(overlap)]
         self._run.record("accuracy", cosine_and_overlap=rows)
-        _print(
+        self._run.print_by_contender(
             "Accuracy",
             f"The worst cosine with float64 among {checked} texts, and how many of the "
             f"{_NEIGHBOURS} nearest neighbours among {len(job.texts):,} are the first row's too.",
@@ -127,7 +124,9 @@ class Suites:
         seconds = {name: min(times) for name, times in turns.items()}
         self._run.record("start", seconds=turns)
         caption = "From a new process to its first vector, with the files cached."
-        _print("Start", caption, ["Seconds"], {name: [figure(s)] for name, s in seconds.items()})
+        self._run.print_by_contender(
+            "Start", caption, ["Seconds"], {name: [figure(s)] for name, s in seconds.items()}
+        )
         if len(seconds) == 2:
             ours, theirs = seconds.values()
             self._run.summarise("Start vs sentence-transformers", max, [theirs / ours])
@@ -152,7 +151,7 @@ class Suites:
                 if seconds.keys() >= set(pair):
                     title = f"{suite.capitalize()}: {' vs '.join(map(_LABELS.__getitem__, pair))}"
                     self._run.summarise(title, max, [seconds[pair[1]] / seconds[pair[0]]])
-        _print(
+        self._run.print_by_contender(
             suite.capitalize(),
             f"{count} of {sum(lengths) / count:.0f} tokens on average. The ceiling is a loop of "
             "the mode's product instruction alone.",
@@ -196,9 +195,3 @@ def _seconds_to_start(load: str, checkpoint: str) -> float:
 def _unit_rows(vectors: Array) -> Array:
     rows = vectors.astype(np.float64)
     return np.asarray(rows / np.linalg.norm(rows, axis=1, keepdims=True))
-
-
-def _print(title: str, caption: str, titles: list[str], rows: dict[str, list[str]]) -> None:
-    print_heading(title)
-    print_paragraph(caption)
-    print_table(["Contender", *titles], [[_LABELS[name], *cells] for name, cells in rows.items()])

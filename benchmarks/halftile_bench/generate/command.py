@@ -1,7 +1,7 @@
 """The course of a run of ``halftile bench generate``."""
 
 import argparse
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +12,7 @@ import numpy as np
 
 from halftile.arrays import Array
 from halftile.cli.errors import CommandError
-from halftile.cli.tables import figure, print_heading, print_paragraph, print_table
+from halftile.cli.tables import figure, print_paragraph
 from halftile.models import CheckpointError, LanguageModel
 from halftile.models.architecture import read_architecture
 from halftile.models.checkpoint import Checkpoint
@@ -67,10 +67,7 @@ def main(args: argparse.Namespace) -> int:
             raise CommandError(str(error)) from error
         with run:
             print_paragraph(f"Model: {name}{', with random weights' * (name in sources.RANDOM)}")
-            for suite in SUITES:
-                if suite in (args.suite or SUITES):
-                    getattr(suites, suite)()
-                    run.print_notes()
+            run.call_suites(suites, SUITES)
     return run.status
 
 
@@ -100,7 +97,7 @@ class Suites:
         means = {name: np.hstack(parts).mean(1).tolist() for name, parts in rows.items()}
         count = sum(map(len, texts))
         self._run.record("divergence", tokens=count, divergence_and_agreement=means)
-        _print(
+        self._run.print_by_contender(
             "Divergence",
             f"The mean KL divergence from halftile's float32, over {count:,} tokens"
             f"{' of the chats and their answers' if self._chats else ', which are random'}.",
@@ -135,7 +132,7 @@ class Suites:
             for some in ((prompts[0],), tuple(prompts))
         )
         gains = {name: _speed(eight[name]) / _speed(one[name]) for name in one if name in eight}
-        _print(
+        self._run.print_by_contender(
             "Batch",
             f"Tokens a second in all, for {self._sizes.new} after each prompt of 8.",
             ["One prompt", "Eight prompts", "Gain"],
@@ -158,7 +155,7 @@ class Suites:
         best = {name: min(each, key=lambda s: s.seconds) for name, each in starts.items()}
         stored = self._checkpoint.tensors().nbytes
         self._run.record("start", stored=stored, starts={n: asdict(s) for n, s in best.items()})
-        _print(
+        self._run.print_by_contender(
             "Start",
             "From a new process to its first token, with the files cached; the speed of its first "
             "answer; and its peak memory, with the copies for speculation. The checkpoint has "
@@ -200,7 +197,7 @@ class Suites:
                 share = speed * (sizes[name] + cached) / ceiling
                 rows[name] += [megabytes(sizes[name]), f"{share:.0%}"]
         titles = ["Tokens/s", *(["Weights MB", "Of the ceiling"] if bandwidths else [])]
-        _print(suite.capitalize(), caption, titles, rows)
+        self._run.print_by_contender(suite.capitalize(), caption, titles, rows)
         for ours, others in (_LOSSLESS, *_SPECULATING, _INT8):
             rival = max((n for n in others if n in speeds), key=speeds.__getitem__, default=None)
             if ours in speeds and rival:
@@ -262,9 +259,3 @@ def _messages(text: str) -> list[dict[str, str]]:
 def _log_softmax(logits: Array) -> Array:
     shifted = logits.astype(np.float64) - logits.max(1, keepdims=True)
     return np.asarray(shifted - np.log(np.exp(shifted).sum(1, keepdims=True)))
-
-
-def _print(title: str, caption: str, titles: Sequence[str], rows: dict[str, list[str]]) -> None:
-    print_heading(title)
-    print_paragraph(caption)
-    print_table(["Contender", *titles], [[_LABELS[name], *cells] for name, cells in rows.items()])

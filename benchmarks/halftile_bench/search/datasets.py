@@ -101,10 +101,10 @@ def _wordnet_embeddings() -> Rows:
     path = files.cache_folder() / "wordnet-minilm.npy"
     if not path.exists():
         from halftile.models import Embedder
+        from halftile_bench.embed import MINILM, WORDNET
         from halftile_bench.embed.texts import definitions
 
-        texts = definitions(Path("/usr/share/wordnet/data.noun"))
-        vectors = Embedder.load("sentence-transformers/all-MiniLM-L6-v2").encode(texts)
+        vectors = Embedder.load(MINILM).encode(definitions(WORDNET))
         path.parent.mkdir(parents=True, exist_ok=True)
         with files.replacing(path) as draft, draft.open("wb") as file:
             np.save(file, vectors)
