@@ -8,6 +8,11 @@
 //
 // Floating-point codes have no scale, and the kernel takes scales[row] to be 1. They are finite.
 // No reach or error is negative.
+//
+// An integer kernel may have a `span`. It then keeps two 16-bit sums for that many columns at a
+// time: one over the first two columns of each four, and one over the last two. In every query and
+// row, the codes that go into one sum have a norm of at most kSpanNorm. So by Cauchy and Schwarz
+// the sum fits when it is complete, however it wraps around before that.
 #pragma once
 
 #include "kernels/kernel.h"
@@ -19,6 +24,12 @@ inline constexpr int kMaxFilterColumns = 64;
 
 // Beyond this depth, integer sums could overflow.
 inline constexpr Size kMaxIntegerColumns = 32768;
+
+inline constexpr int kSpanNorm = 181;
+
+// From here on, a query's codes are followed by two 16-bit biases for each span, in place of its
+// `bias`.
+[[gnu::always_inline]] constexpr Size span_biases_at(Size depth) { return round_up(depth, 16); }
 
 // A run stops after the panel that brings it to this many hits, so that its caller can tighten the
 // floors. The buffer needs room for one more tile.
@@ -75,6 +86,7 @@ struct FilterKernel {
   int a_levels;
   int b_levels;
   int zero_point;
+  int span = 0;  // a multiple of 16
 
   FilterResult (*run)(const FilterRun& run, Hit* hits);
   PeakLoop peak;

@@ -84,8 +84,8 @@ CodedRows::CodedRows(const Matrix& rows, const Filter& filter, bool split, Execu
     for (Size i = begin; i < end; ++i) {
       if (i + 2 < end) prefetch_row(rows, i + 2);
       char* const codes = codes_.data() + i * stride_;
-      terms_of(i) = rounder.round_row(i, codes);
       std::fill(codes + written, codes + stride_, 0);
+      terms_of(i) = rounder.round_row(i, codes);
     }
   });
 }

@@ -4,8 +4,8 @@ namespace halftile {
 
 Margins::Margins(const Metric& metric, const FilterKernel& kernel, double width)
     : metric_(metric),
-      query_coding_{kernel.a, kernel.a_levels, 0},
-      row_coding_{kernel.b, kernel.b_levels, kernel.zero_point, kernel.b_bits == 4},
+      query_coding_(query_coding(kernel)),
+      row_coding_(row_coding(kernel)),
       width_(width),
       absolute_((metric.columns() + 8) * 0x1p-123),
       underflow_(std::sqrt(metric.columns()) * 0x1p-536),

@@ -2,6 +2,9 @@
 // in 16 bits, and would saturate on full-range operands, so these give up a bit or two of range.
 #pragma once
 
+#include <concepts>
+
+#include "kernels/filter.h"
 #include "kernels/simd/product.h"
 
 namespace halftile {
@@ -38,10 +41,51 @@ struct BytePairProduct : WordProduct<Ints, Dtype::int8> {
   static Sum add(Sum sum, Words a, Words b) { return sum + add_pairs(multiply_bytes(a, b)); }
 };
 
-// With seven bits on both sides, two words' products share one widening: 4 * 64 * 127 fits too.
-// That is five instructions to two words.
-struct SevenBitProduct : BytePairProduct {
-  static constexpr int kLevelsB = 63, kDepth = 8;
+// Two instructions to a word. The sums stay in 16 bits for a span of columns, which filter.h
+// explains, and are widened only at its end. 2 * 90 * 181 fits in 16 bits.
+struct SpanProduct : BytePairProduct {
+  static constexpr int kLevelsA = 90, kLevelsB = 90, kSpan = 64;
+  static constexpr bool kRemovesZeroPoint = true;
+
+  // These sums wrap around.
+  struct Step : WordProduct<Vector<std::uint16_t, 2 * kLanes>, Dtype::int8> {
+    static Sum add(Sum sum, Words a, Words b) { return sum + as<Sum>(multiply_bytes(a, b)); }
+  };
+};
+
+// As in product.h.
+template <std::same_as<SpanProduct> Product, int kRows, int kVectors, int kPanels, class OnStep>
+HALFTILE_INLINE void accumulate(Ints (&sums)[kRows][kVectors], const char* const (&a)[kRows],
+                                const char* b, Size, Size depth, const OnStep& on_step) {
+  using Step = Product::Step;
+  Size k = 0, bias = span_biases_at(depth);
+  const auto add_span = [&](auto columns) __attribute__((always_inline)) {
+    typename Step::Sum shorts[kRows][kVectors];
+    const char* spans[kRows];
+    HALFTILE_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      spans[r] = a[r] + k;
+      HALFTILE_UNROLL
+      for (auto& sum : shorts[r]) sum = as<typename Step::Sum>(Step::left(a[r] + bias, 0));
+    }
+    accumulate<Step, kRows, kVectors, 1>(shorts, spans, b + k * kVectors * kLanes, 0,
+                                         columns, on_step);
+    HALFTILE_UNROLL
+    for (int i = 0; i < kRows * kVectors; ++i) {
+      Ints& sum = sums[i / kVectors][i % kVectors];
+      sum += add_pairs(as<Shorts>(shorts[i / kVectors][i % kVectors]));
+      asm("" : "+m"(sum));  // the registers are for the short sums
+    }
+  };
+  for (; k + Product::kSpan <= depth; k += Product::kSpan, bias += 4) add_span(Constant<Product::kSpan>());
+  if (k < depth) add_span(depth - k);
+}
+
+// A word has eight codes: the first four in its bytes' low halves, and the rest in their high
+// halves. The codes are the even numbers up to 30, and are stored halved. All eight products share
+// one widening.
+struct NibbleProduct : BytePairProduct {
+  static constexpr int kLevelsA = 127, kLevelsB = 15, kDepth = 8;
 
   struct Two {
     Words first, second;
@@ -50,29 +94,19 @@ struct SevenBitProduct : BytePairProduct {
   static Two left(const char* a, int) {
     return {BytePairProduct::left(a, 0), BytePairProduct::left(a + 4, 0)};
   }
-  static Two right(const char* b, Size word_row, int) {
-    return {load<Words>(b), load<Words>(b + word_row)};
+  static Two right(const char* b, Size, int) {
+    const Words word = load<Words>(b);
+    return {word << 1 & 0x1e1e1e1e, word >> 3 & 0x1e1e1e1e};
   }
   static Sum add(Sum sum, Two a, Two b) {
     return sum + add_pairs(multiply_bytes(a.first, b.first) + multiply_bytes(a.second, b.second));
   }
 };
 
-// A word has eight codes: the first four in its bytes' low halves, and the rest in their high
-// halves. The codes are the even numbers up to 30, and are stored halved.
-struct NibbleProduct : SevenBitProduct {
-  static constexpr int kLevelsA = 127, kLevelsB = 15;
-
-  static Two right(const char* b, Size, int) {
-    const Words word = load<Words>(b);
-    return {word << 1 & 0x1e1e1e1e, word >> 3 & 0x1e1e1e1e};
-  }
-};
-
 template <>
 constexpr int kRightBits<NibbleProduct> = 4;
 
-HALFTILE_INLINE SevenBitProduct::Two pinned(SevenBitProduct::Two v) {
+HALFTILE_INLINE NibbleProduct::Two pinned(NibbleProduct::Two v) {
   return {pinned(v.first), pinned(v.second)};
 }
 

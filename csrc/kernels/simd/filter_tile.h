@@ -83,22 +83,29 @@ template <class Product, int kRows, int kVectors>
     accumulate<Product, kRows, kVectors, 1>(sums, a, run.b + result.panels++ * run.panel_stride, 0,
                                             run.depth, prefetch);
 
+    // All the tests come first, since a store whose address waits on one holds up those behind it.
+    Floats products[kRows][kVectors];
+    std::uint64_t in[kRows];
     HALFTILE_UNROLL
     for (int r = 0; r < kRows; ++r) {
-      std::uint64_t in = kAllRows;
+      in[r] = kAllRows;
       HALFTILE_UNROLL
       for (int v = 0; v < kVectors; ++v) {
         const int at = first + v * kLanes;
-        Floats product = convert<Floats>(sums[r][v]);
+        Floats& product = products[r][v] = convert<Floats>(sums[r][v]);
         if constexpr (kInteger) product *= load<Floats>(run.scales + at);
-        in ^= ruled_out(queries[r], product, run.errors + at, run.offsets + at) << v * kLanes;
-        strip->products[v] = product;
+        in[r] ^= ruled_out(queries[r], product, run.errors + at, run.offsets + at) << v * kLanes;
       }
-      strip->hits = in;
+    }
+    HALFTILE_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      HALFTILE_UNROLL
+      for (int v = 0; v < kVectors; ++v) strip->products[v] = products[r][v];
+      strip->hits = in[r];
       strip->query = r;
       strip->first = first;
-      strip += in != 0;
-      result.hits += __builtin_popcountll(in);
+      strip += in[r] != 0;
+      result.hits += __builtin_popcountll(in[r]);
     }
   }
   list_hits(strips, hits, result.hits);
@@ -132,6 +139,10 @@ constexpr FilterKernel filter_kernel(const char* name) {
     kernel.a_levels = Product::kLevelsA;
     kernel.b_levels = Product::kLevelsB;
     kernel.zero_point = Product::kLevelsB + (kernel.b_bits == 8);
+  }
+  if constexpr (HasSpans<Product>) {
+    kernel.span = Product::kSpan;
+    kernel.peak = peak_loop<typename Product::Step>;
   }
   return kernel;
 }

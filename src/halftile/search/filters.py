@@ -27,7 +27,7 @@ def _bits(kernel: Filter) -> float:
 
 
 def describe(kernel: Filter) -> str:
-    narrowed = {63: " with 7-bit codes", 15: " with 4-bit codes"}
+    narrowed = {90: " with 7-bit codes", 15: " with 4-bit codes"}
     return f"{kernel.b} filter{narrowed.get(kernel.b_levels, '')}"
 
 
