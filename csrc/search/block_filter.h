@@ -42,18 +42,8 @@ class BlockFilter {
         FilterQuery queries[kMaxFilterRows];
         for (int i = 0; i < tile; ++i) queries[i] = query(first + i, limit(first + i));
         const int panels = ceil_div(std::ssize(picks) - at, kernel.nr);
-        const FilterResult result = kernel.run({.queries = queries,
-                                                .rows = tile,
-                                                .depth = block_.depth,
-                                                .b = block_.panel_at(at),
-                                                .panel_stride = block_.panel_stride,
-                                                .panels = panels,
-                                                .scales = &block_.scales[at],
-                                                .errors = &block_.errors[at],
-                                                .offsets = &block_.offsets[at],
-                                                .ahead = std::uintptr_t(block_.panel_at(at)),
-                                                .ahead_step = 0},
-                                               hits_);
+        const FilterResult result =
+            kernel.run(block_.run(std::span(queries, tile), at, panels), hits_);
         for (const Hit& hit : std::span(hits_, result.hits)) {
           const Size q = first + hit.query, i = at + hit.row;
           const Bounds bounds = margins_.bounds(operands_.query(q).terms, hit.product,

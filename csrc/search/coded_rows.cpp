@@ -139,19 +139,10 @@ class CodedRows::Scan {
       for (Size panel = begin; panel < end;) {
         update_queries(top, height);
         const int position = panel * filter.nr;
-        const FilterResult result = filter.run(
-            {.queries = queries_ + top,
-             .rows = height,
-             .depth = centres_.depth,
-             .b = centres_.panel_at(position),
-             .panel_stride = centres_.panel_stride,
-             .panels = static_cast<int>(end - panel),
-             .scales = &centres_.scales[position],
-             .errors = &centres_.errors[position],
-             .offsets = &centres_.offsets[position],
-             .ahead = ahead + (panel - begin) * centres_.panel_stride / kCacheLine * step,
-             .ahead_step = step},
-            hits_);
+        FilterRun run = centres_.run(std::span(queries_ + top, height), position, end - panel);
+        run.ahead = ahead + (panel - begin) * centres_.panel_stride / kCacheLine * step;
+        run.ahead_step = step;
+        const FilterResult result = filter.run(run, hits_);
         std::span hits(hits_, result.hits);
         if (nearest_only_ && result.hits > 4 * height) hits = thin(hits, top, height, position);
         take(hits, top, position);
@@ -202,10 +193,8 @@ class CodedRows::Scan {
     update_queries(top, height);
     Size kept = 0;
     for (const Hit hit : hits) {
-      const FilterQuery& query = queries_[top + hit.query];
-      const float slack = query.reach * errors[hit.row] - offsets[hit.row];
       hits[kept] = hit;
-      kept += !(query.scale * hit.product + slack < query.floor);
+      kept += is_hit(queries_[top + hit.query], hit.product, errors[hit.row], offsets[hit.row]);
     }
     return hits.first(kept);
   }

@@ -1,6 +1,8 @@
 // Rows as a filter kernel reads them: rounded, in panels, with the terms of the kernel's test.
 #pragma once
 
+#include <span>
+
 #include "base/buffer.h"
 #include "kernels/registry.h"
 #include "search/margins.h"
@@ -42,6 +44,21 @@ class QuantizedRows {
                                          .to = panels_.data() + first / filter.nr * panel_stride,
                                          .panel_stride = panel_stride});
     }
+  }
+
+  // The kernel's arguments for some panels, with no prefetching.
+  FilterRun run(std::span<const FilterQuery> queries, Size position, Size panels) const {
+    return {.queries = queries.data(),
+            .rows = static_cast<int>(queries.size()),
+            .depth = depth,
+            .b = panel_at(position),
+            .panel_stride = panel_stride,
+            .panels = static_cast<int>(panels),
+            .scales = &scales[position],
+            .errors = &errors[position],
+            .offsets = &offsets[position],
+            .ahead = reinterpret_cast<std::uintptr_t>(panel_at(position)),
+            .ahead_step = 0};
   }
 
   const char* panel_at(Size position) const {

@@ -252,20 +252,13 @@ class Scanner {
               query_of(queries[i], ServesRows<R> ? std::max(limit, shared) : limit);
         }
         const Size skipped = done * kernel.nr, position = run.position + skipped;
-        const auto ahead = reinterpret_cast<std::uintptr_t>(rows.panel_at(run.position)) + lead +
-                           tile * share + done * rows.panel_stride / kCacheLine * step;
-        const FilterResult result = kernel.run({.queries = tile_queries,
-                                                .rows = static_cast<int>(to - from),
-                                                .depth = rows.depth,
-                                                .b = rows.panel_at(position),
-                                                .panel_stride = rows.panel_stride,
-                                                .panels = static_cast<int>(run.panels - done),
-                                                .scales = &rows.scales[position],
-                                                .errors = thresholds.errors + skipped,
-                                                .offsets = thresholds.offsets + skipped,
-                                                .ahead = ahead,
-                                                .ahead_step = step},
-                                               hits_);
+        FilterRun rest = rows.run(std::span(tile_queries, to - from), position, run.panels - done);
+        rest.errors = thresholds.errors + skipped;
+        rest.offsets = thresholds.offsets + skipped;
+        rest.ahead = reinterpret_cast<std::uintptr_t>(rows.panel_at(run.position)) + lead +
+                     tile * share + done * rows.panel_stride / kCacheLine * step;
+        rest.ahead_step = step;
+        const FilterResult result = kernel.run(rest, hits_);
         take(std::span<const Hit>(hits_, result.hits), from, position);
         hits += result.hits;
         done += result.panels;

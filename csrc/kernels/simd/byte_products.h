@@ -45,7 +45,6 @@ struct BytePairProduct : WordProduct<Ints, Dtype::int8> {
 // explains, and are widened only at its end. 2 * 90 * 181 fits in 16 bits.
 struct SpanProduct : BytePairProduct {
   static constexpr int kLevelsA = 90, kLevelsB = 90, kSpan = 64;
-  static constexpr bool kRemovesZeroPoint = true;
 
   // These sums wrap around.
   struct Step : WordProduct<Vector<std::uint16_t, 2 * kLanes>, Dtype::int8> {

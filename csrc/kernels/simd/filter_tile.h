@@ -73,7 +73,7 @@ template <class Product, int kRows, int kVectors>
     for (int r = 0; r < kRows; ++r) {
       HALFTILE_UNROLL
       for (int v = 0; v < kVectors; ++v) {
-        if constexpr (kInteger && !RemovesZeroPoint<Product>) {
+        if constexpr (kInteger && !RemovesZeroPoint<Product> && !HasSpans<Product>) {
           sums[r][v] = splat<Sum>(queries[r].bias);
         } else {
           sums[r][v] = Sum{};
