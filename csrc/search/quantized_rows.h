@@ -15,7 +15,8 @@ class QuantizedRows {
   QuantizedRows(const Filter& filter, const Metric& metric, Size positions)
       : filter(filter),
         depth(round_up(metric.columns(), filter.k_step)),
-        room(std::max(depth, metric.padded()) + (filter.span ? 4 * ceil_div(depth, filter.span) : 0)),
+        room(std::max(depth, metric.padded()) +
+             (filter.span ? 4 * ceil_div(depth, filter.span) : 0)),
         panel_stride(depth * filter.b_bits / 8 * filter.nr),
         scales(positions),
         errors(positions),

@@ -94,7 +94,9 @@ TEST_CASE("an infinite offset decides a row, and NaN keeps it") {
 TEST_CASE("codes at the ends of their range neither saturate nor overflow") {
   const auto ends = [](Size i, Size k) { return (i % 4 < 2 ? i : i + k / 2) % 2 ? -1.0 : 1.0; };
   for_each_height([&](const Filter& kernel, int queries) {
-    Trial(kernel, queries, 1, 4 * kernel.k_step, Edge::back, ends).require_hits();
+    for (const Size steps : {1, 2, 4, 15, 17}) {
+      Trial(kernel, queries, 1, steps * kernel.k_step, Edge::back, ends).require_hits();
+    }
     if (kernel.b == Dtype::int8 && queries == 2) {
       Trial(kernel, queries, 1, kMaxIntegerColumns, Edge::back, ends).require_hits();
     }

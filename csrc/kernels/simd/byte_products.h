@@ -67,8 +67,8 @@ HALFTILE_INLINE void accumulate(Ints (&sums)[kRows][kVectors], const char* const
       HALFTILE_UNROLL
       for (auto& sum : shorts[r]) sum = as<typename Step::Sum>(Step::left(a[r] + bias, 0));
     }
-    accumulate<Step, kRows, kVectors, 1>(shorts, spans, b + k * kVectors * kLanes, 0,
-                                         columns, on_step);
+    accumulate<Step, kRows, kVectors, 1>(shorts, spans, b + k * kVectors * kLanes, 0, columns,
+                                         on_step);
     HALFTILE_UNROLL
     for (int i = 0; i < kRows * kVectors; ++i) {
       Ints& sum = sums[i / kVectors][i % kVectors];
@@ -76,7 +76,8 @@ HALFTILE_INLINE void accumulate(Ints (&sums)[kRows][kVectors], const char* const
       asm("" : "+m"(sum));  // the registers are for the short sums
     }
   };
-  for (; k + Product::kSpan <= depth; k += Product::kSpan, bias += 4) add_span(Constant<Product::kSpan>());
+  for (; k + Product::kSpan <= depth; k += Product::kSpan, bias += 4)
+    add_span(Constant<Product::kSpan>());
   if (k < depth) add_span(depth - k);
 }
 

@@ -40,7 +40,8 @@ float largest_span_norm(const float* z, Size count, int span) {
       squares = multiply_add(load<Floats>(z + i), load<Floats>(z + i), squares);
     }
     Vector<float, 4> sums{};
-    for (int j = 0; j < kLanes / 4; ++j) sums += load<Vector<float, 4>>(reinterpret_cast<const float*>(&squares) + 4 * j);
+    for (int j = 0; j < kLanes / 4; ++j)
+      sums += load<Vector<float, 4>>(reinterpret_cast<const float*>(&squares) + 4 * j);
     largest = greater(largest, greater(sums[0] + sums[1], sums[2] + sums[3]));
   }
   return __builtin_sqrtf(largest);
@@ -68,7 +69,8 @@ Rounded round_to_integers(const float* z, float largest, Size count, Coding codi
   if (coding.span) {
     // Rounding moves each of a sum's codes by up to a half.
     const float allowed = kSpanNorm - 0.51f * __builtin_sqrtf(coding.span / 2);
-    largest = greater(largest, largest_span_norm(z, count, coding.span) * (coding.levels / allowed));
+    largest =
+        greater(largest, largest_span_norm(z, count, coding.span) * (coding.levels / allowed));
   }
   const float scale = tiny ? 0 : largest / coding.levels;
   const float inverse = tiny ? 0 : coding.levels / largest;

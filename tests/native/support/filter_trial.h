@@ -8,6 +8,7 @@
 #include <cmath>
 #include <deque>
 #include <tuple>
+#include <utility>
 
 #include "kernels/registry.h"
 #include "support/guarded.h"
@@ -26,6 +27,33 @@ inline int levels(int integer_levels) { return integer_levels ? integer_levels :
 
 inline void write_code(char* to, Dtype dtype, int code) {
   dtype == Dtype::int8 ? store<std::uint8_t>(to, code) : write_item(to, dtype, code);
+}
+
+// Calls body(columns) for each of a span kernel's 16-bit sums, in the order of their biases.
+template <class Body>
+void for_short_sums(int span, Size depth, const Body& body) {
+  for (Size first = 0; span && first < depth; first += span) {
+    for (const int half : {0, 1}) {
+      std::vector<Size> columns;
+      for (Size k = first; k < std::min(depth, first + span); ++k) {
+        if (k / 2 % 2 == half) columns.push_back(k);
+      }
+      body(columns);
+    }
+  }
+}
+
+// Codes from sign(k), which shrink if they are too long for a span.
+template <class Sign>
+std::vector<int> codes_from(const Sign& sign, Size depth, int integer_levels, int span) {
+  std::vector<int> codes(depth);
+  for (Size k = 0; k < depth; ++k) codes[k] = std::lround(sign(k) * levels(integer_levels));
+  for_short_sums(span, depth, [&](const std::vector<Size>& columns) {
+    double square = 0;
+    for (const Size k : columns) square += codes[k] * codes[k];
+    for (const Size k : columns) codes[k] *= std::min(1.0, kSpanNorm / std::sqrt(square));
+  });
+  return codes;
 }
 
 // One run, with every array exactly as large as the contract says.
@@ -49,19 +77,28 @@ class Trial {
     const bool integer = kernel.b == Dtype::int8;
     const int zero_point = kernel.zero_point;
     const Size item = size_of(kernel.b), per_word = 4 / item;
-    std::vector<int> a(count_ * depth), b(depth);
+    std::vector<std::vector<int>> a;
     for (int q = 0; q < count_; ++q) {
-      char* const codes = a_.emplace_back(depth * size_of(kernel.a), edge).data();
+      a.push_back(
+          codes_from([&](Size k) { return sign(q, k); }, depth, kernel.a_levels, kernel.span));
+      char* const codes = a_.emplace_back(query_bytes(), edge).data();
       int sum = 0;
       for (Size k = 0; k < depth; ++k) {
-        sum += a[q * depth + k] = std::lround(sign(q, k) * levels(kernel.a_levels));
-        write_code(codes + k * size_of(kernel.a), kernel.a, a[q * depth + k]);
+        sum += a[q][k];
+        write_code(codes + k * size_of(kernel.a), kernel.a, a[q][k]);
       }
+      Size bias = span_biases_at(depth);
+      for_short_sums(kernel.span, depth, [&](const std::vector<Size>& columns) {
+        int part = 0;
+        for (const Size k : columns) part += a[q][k];
+        store<std::uint16_t>(codes + std::exchange(bias, bias + 2), -zero_point * part);
+      });
       query(q) = {codes, -zero_point * sum, q % 2 ? 0.5f : 1.f, q + 1.f, -HUGE_VALF};
     }
     for (int row = 0; row < rows_; ++row) {
+      auto b =
+          codes_from([&](Size k) { return sign(row, k); }, depth, kernel.b_levels, kernel.span);
       for (Size k = 0; k < depth; ++k) {
-        b[k] = std::lround(sign(row, k) * levels(kernel.b_levels));
         const Size word = k / (32 / kernel.b_bits) * kernel.nr + row % kernel.nr;
         char* const to = b_.data() + row / kernel.nr * stride_ + 4 * word + k % per_word * item;
         if (kernel.b_bits == 4) {
@@ -77,7 +114,7 @@ class Trial {
       offset(row) = row % 5 * 30 - 60;
       for (int q = 0; q < count_; ++q) {
         std::int64_t sum = 0;
-        for (Size k = 0; k < depth; ++k) sum += a[q * depth + k] * b[k];
+        for (Size k = 0; k < depth; ++k) sum += a[q][k] * b[k];
         products_.push_back(static_cast<float>(sum) * (integer ? scale : 1));
       }
     }
@@ -88,7 +125,7 @@ class Trial {
 
   // Moves the queries' codes to one array, `step` rows apart, or out of order for a step of 0.
   void rearrange(int step) {
-    const Size bytes = depth_ * size_of(kernel_.a), gap = std::max(std::abs(step), 1);
+    const Size bytes = query_bytes(), gap = std::max(std::abs(step), 1);
     char* const all = a_.emplace_back(((count_ - 1) * gap + 1) * bytes, Edge::back).data();
     for (int q = 0; q < count_; ++q) {
       const Size place = step > 0 ? q : step < 0 ? count_ - 1 - q : (q + 1) % count_;
@@ -147,6 +184,11 @@ class Trial {
   }
 
  private:
+  Size query_bytes() const {
+    return kernel_.span ? span_biases_at(depth_) + 4 * ceil_div(depth_, kernel_.span)
+                        : depth_ * size_of(kernel_.a);
+  }
+
   const FilterKernel& kernel_;
   int count_;
   int rows_;
