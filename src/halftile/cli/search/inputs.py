@@ -21,6 +21,7 @@ def check_radius(option: str, radius: float, metric: str) -> None:
 
 def read_data(args: argparse.Namespace) -> Vectors:
     """Read the file of data."""
+    check_degrees(args, args.metric)
     request = Request(args.id_column, args.columns, args.key, args.carry, dialect_of(args))
     return in_radians(read_vectors(args.data, request), args)
 
@@ -38,20 +39,18 @@ def read_queries(args: argparse.Namespace, like: Choice, width: int, prefix: str
 
 
 def in_radians(vectors: Vectors, args: argparse.Namespace) -> Vectors:
-    """Convert the rows if ``--degrees`` asks for it. The commands on an index have no metric."""
+    """Convert the rows if ``--degrees`` asks for it."""
     if not args.degrees:
         return vectors
-    if getattr(args, "metric", "haversine") != "haversine":
-        raise CommandError("--degrees is for latitudes and longitudes; add --metric haversine")
     return replace(vectors, rows=np.radians(vectors.rows.astype(np.float64)))
 
 
 def check_degrees(args: argparse.Namespace, metric: str) -> None:
-    """Refuse ``--degrees`` for an index that is not of points on the globe."""
+    """Refuse ``--degrees`` for rows that are not points on the globe."""
     if args.degrees and metric != "haversine":
         raise CommandError(
-            f"--degrees is for latitudes and longitudes, and {args.index} has the metric {metric}; "
-            "leave it out, or build the index with --metric haversine"
+            f"--degrees is for latitudes and longitudes, and this has the metric {metric}; leave "
+            "it out, or add --metric haversine to knn, pairs, dbscan, hdbscan or index build"
         )
 
 
