@@ -18,8 +18,6 @@ namespace {
 // As in halftile.gemm.product. For `matmul`, the right operand is (K, N) and may have batch axes.
 enum Kind { kLayer, kMatmul, kDistances };
 
-constexpr double kMostWorkUnderGil = 1 << 14;  // multiply-adds: a few microseconds
-
 struct Right {
   Weights weights;
   std::optional<View> view;  // unless it is packed
@@ -114,13 +112,13 @@ nb::object multiply_objects(int kind_number, nb::handle left, nb::handle right, 
     p.bias = widened.data<float>();
   }
   // Letting go of the GIL, and asking Python for the threads, would each show in a small product.
-  if (1.0 * p.members() * p.m() * p.n() * p.k() <= kMostWorkUnderGil && p.k() > 0) {
+  if (!repays_threads(p)) {
     const DefaultFloatMode mode;
     Executor alone(1);
     multiply(std::move(p), settings, alone, record);
     return result;
   }
-  const int threads = repays_threads(p) ? nb::cast<int>(thread_count()) : 1;
+  const int threads = nb::cast<int>(thread_count());
   run(threads, [&](Executor& executor) { multiply(std::move(p), settings, executor, record); });
   return result;
 }

@@ -204,10 +204,8 @@ void Task::run(const Worker& worker) {
       p_.k() > grid_.kc() && (sums_bytes * p_.operands > caches.l2 / 4 || !grid_.keeps_a());
   TileSideWork side_work(p_, *kernel_.routines, block_, all_sums[0], row_scales, far);
   // With nothing left to do to them, the last slice's sums go straight to the result.
-  const bool direct = p_.out_dtype == Dtype::float32 && p_.operands == 1 && p_.scale == 1 &&
-                      !p_.bias && p_.activation == Activation::none && !p_.residual.data &&
-                      !p_.is_quantized() && p_.k() > 0 && block_.cols % kernel_.nr == 0 &&
-                      !call_.foreign && !on_the_side;
+  const bool direct = p_.out_dtype == Dtype::float32 && p_.is_bare() && p_.k() > 0 &&
+                      block_.cols % kernel_.nr == 0 && !call_.foreign && !on_the_side;
 
   const SliceLoops loops{kernel_,          call_.order,
                          call_.foreign,    on_the_side ? &side_work : nullptr,

@@ -64,6 +64,8 @@ void Problem::finish(const Block& block, const Source (&sums)[2], const RowScale
                         sums[0].stride == e.cols * size_of(Dtype::float32) &&
                         out_stride == e.cols * size_of(out_dtype);
   if (unbroken) e.cols *= block.rows;
+  if (unbroken && is_bare() && out_dtype == Dtype::bfloat16)
+    return routines.narrow(e.sums.data, e.out.data, e.cols);
   routines.finish(e, 0, unbroken ? 1 : block.rows);
 }
 

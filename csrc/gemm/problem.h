@@ -82,6 +82,11 @@ struct Problem {
   bool is_packed() const {
     return (b[0].packed || b[0].panels) && (b[operands - 1].packed || b[operands - 1].panels);
   }
+  // Whether the sums are the result already, but for their type.
+  bool is_bare() const {
+    return operands == 1 && scale == 1 && !bias && activation == Activation::none &&
+           !residual.data && !is_quantized();
+  }
   bool is_quantized() const { return b[0].plain.dtype == Dtype::int8; }
   int terms() const { return is_quantized() ? row_terms : 1; }
 
