@@ -162,7 +162,7 @@ class Pass : public ModelPass {
   void gate(const DecoderLayer& layer) {
     if (layer.up.bias.empty()) {
       Problem problem = product(normed_, layer.gate, hidden_);
-      if (has_whole_bytes(config_.settings)) problem = in_one_term(problem);
+      if (model_.gates_in_one_term) problem = in_one_term(problem);
       problem.b[problem.operands++] = layer.up.weight->operand();
       problem.activation = config_.activation;
       return run(problem);
@@ -303,6 +303,7 @@ Decoder::Decoder(DecoderConfig own_config, SharedWeight own_embeddings,
       kernel(attention_kernel(config)),
       routines(model_routines(*kernel.routines)),
       row_type(left_type(*layers[0].qkv.weight, kernel)),
+      gates_in_one_term(has_whole_bytes(config.settings)),
       attention(kernel, config.head_size, row_type, config.query_scale, config.attention_cap) {}
 
 Decoder Decoder::with_search(Executor& executor) const {

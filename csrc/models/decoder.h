@@ -87,6 +87,7 @@ struct Decoder {
   const Multiplier& kernel;  // attention's
   const ModelRoutines& routines;
   const Dtype row_type;  // of the layers' left operands
+  const bool gates_in_one_term;
   const Attention attention;
 };
 
