@@ -314,6 +314,7 @@ void bind_search(nb::module_& module) {
           nb::rv_policy::reference);
 
   nb::class_<Projection>(module, "Projection").def("__init__", fit_projection);
+  module.def("fit_samples", fit_samples);
 
   nb::class_<Pairwise>(module, "Pairwise")
       .def("__init__", [](Pairwise* self, const Filter& filter, int type,

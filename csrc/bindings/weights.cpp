@@ -101,6 +101,7 @@ void bind_weights(nb::module_& module) {
                                    const Settings& settings) {
     return traits(lossless_format(traits(format_named(plain)).dtype, rows, cols, settings)).name;
   });
+  module.def("few_rows", few_rows);
   module.def("convert", convert);
 }
 

@@ -35,6 +35,11 @@ Format lossless_format(Dtype dtype, Size rows, Size cols, const Settings& settin
   return compress ? Format::bfloat12 : plain_format(dtype);
 }
 
+// Narrow vectors run out of arithmetic sooner.
+Size few_rows(const Settings& settings) {
+  return kernel_for(Format::bfloat16, settings).nr > 16 ? 6 : 2;
+}
+
 PackedWeight::PackedWeight(const Matrix& weight, Format format, const Settings& settings,
                            Executor& executor)
     : cols_(weight.cols) {

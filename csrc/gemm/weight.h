@@ -14,6 +14,9 @@ namespace halftile {
 // or more, if the settings' kernels can decode it.
 Format lossless_format(Dtype dtype, Size rows, Size cols, const Settings& settings);
 
+// The most rows at which that compression pays.
+Size few_rows(const Settings& settings);
+
 class PackedWeight {
  public:
   // `weight` is (N, K), in float32 or BF16. One that bfloat12 does not suit is kept as bfloat16.

@@ -1,5 +1,6 @@
 #include "search/projection.h"
 
+#include <bit>
 #include <numbers>
 #include <random>
 #include <span>
@@ -80,12 +81,14 @@ void for_products(const Metric& metric, Dense& matrix, const Visit& visit) {
 // By Gram and Schmidt. A row that adds no direction becomes zero.
 void orthonormalise(const Metric& metric, Dense& matrix) {
   std::vector<double> wide(matrix.values.begin(), matrix.values.end());
+  const std::vector<double> origin(matrix.cols);
+  const auto add = metric.routines().rows[static_cast<int>(Dtype::float64)].add_difference;
   for (Size i = 0; i < matrix.rows; ++i) {
     double* const row = &wide[i * matrix.cols];
     const double before = dot(metric, row, row);
     for (const double* other = wide.data(); other < row; other += matrix.cols) {
-      const double along = dot(metric, row, other);
-      for (Size j = 0; j < matrix.cols; ++j) row[j] -= along * other[j];
+      add(reinterpret_cast<const char*>(other), origin.data(), -dot(metric, row, other),
+          matrix.cols, row);
     }
     const double after = dot(metric, row, row);
     const double inverse = after > 1e-20 * before ? 1 / std::sqrt(after) : 0;
@@ -96,10 +99,12 @@ void orthonormalise(const Metric& metric, Dense& matrix) {
 // Hartley's matrix is orthogonal at every size, and spreads each input over all its outputs.
 Dense hartley(Size size) {
   Dense matrix(size, size);
-  for (Size i = 0; i < size * size; ++i) {
-    const double angle = 2 * std::numbers::pi * (i / size * (i % size) % size) / size;
-    matrix.values[i] = (std::cos(angle) + std::sin(angle)) / std::sqrt(size);
+  std::vector<float> wave(size);
+  for (Size i = 0; i < size; ++i) {
+    const double angle = 2 * std::numbers::pi * i / size;
+    wave[i] = (std::cos(angle) + std::sin(angle)) / std::sqrt(size);
   }
+  for (Size i = 0; i < size * size; ++i) matrix.values[i] = wave[i / size * (i % size) % size];
   return matrix;
 }
 
@@ -107,8 +112,7 @@ Dense hartley(Size size) {
 // take all of an integer code's range.
 Dense fit_basis(const Segment& segment, Size columns, const Multiplier& kernel,
                 Executor& executor) {
-  const Size wanted = std::max<Size>(1024, 12 * columns);
-  const Size samples = std::min<Size>({wanted, (2 << 20) / segment.rows.cols, segment.rows.rows});
+  const Size samples = std::min(fit_samples(columns, segment.rows.cols), segment.rows.rows);
   const Dense sample = sample_directions(segment, std::max(samples, columns));
   Dense basis(columns, sample.cols);
   std::copy_n(sample.values.begin(), basis.values.size(), basis.values.begin());
@@ -132,6 +136,10 @@ double norm_bound(const Metric& metric, Dense& basis) {
 }
 
 }  // namespace
+
+Size fit_samples(Size columns, Size from_columns) {
+  return std::min(std::max<Size>(1024, 12 * columns), (2 << 20) / from_columns);
+}
 
 double concentration(const Segment& segment) {
   constexpr Size kSamples = 80;
@@ -185,11 +193,12 @@ void Projector::multiply(Size count) {
 }
 
 float Projector::largest(Size i) const {
-  float largest = 0;
+  // Magnitudes have the order of their bits, and a maximum of integers vectorises.
+  std::int32_t largest = 0;
   for (const float value : std::span(image(i), projection_.to.columns())) {
-    largest = std::max(largest, std::abs(value));
+    largest = std::max(largest, std::bit_cast<std::int32_t>(std::abs(value)));
   }
-  return largest;
+  return std::bit_cast<float>(largest);
 }
 
 RowTerms Projector::round_row(Size i, char* codes) {

@@ -17,6 +17,9 @@ namespace halftile {
 // variance.
 double concentration(const Segment& segment);
 
+// How many differences of rows a fit takes, if there are rows enough.
+Size fit_samples(Size columns, Size from_columns);
+
 class Projection {
  public:
   // Fits `columns` directions to a sample of the rows. `kernel` multiplies float32.

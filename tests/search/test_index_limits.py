@@ -61,7 +61,7 @@ def test_each_way_finds_the_same(metric, count, share, way):
 
 
 def test_hard_data_searched_directly(kernel, monkeypatch):
-    monkeypatch.setattr(index_search.IndexSearch, "_copying_pays", lambda *_: False)
+    monkeypatch.setattr(index_search.Planner, "copies_out", lambda *_: False)
     monkeypatch.setattr(index_search.IndexSearch, "_prefers_direct", lambda *_: True)
     for seed in range(24):
         case = hard_case(seed, (1, 3, 17, 48, 130), 300)

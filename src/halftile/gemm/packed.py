@@ -1,13 +1,12 @@
 """Weights, packed once into the layout that a kernel reads."""
 
 import contextlib
-import functools
 import time
 from typing import Any
 
 import numpy as np
 
-from halftile import _core, config, cpu, profiling
+from halftile import _core, config, profiling
 from halftile.arrays import BF16, F32, Array, Dtype, as_array, as_dtype
 from halftile.gemm.convert import cast
 
@@ -20,12 +19,6 @@ _INT8 = np.dtype(np.int8)
 # Decoding saves reading and costs arithmetic, so it pays only with a few rows. A matrix's first
 # calls decide, once: it is compressed if most of them had few.
 _FIRST_CALLS = 24
-
-
-@functools.lru_cache(maxsize=16)
-def _few_rows(current: config.Settings) -> int:
-    """Narrow vectors run out of arithmetic sooner."""
-    return 6 if cpu.machine().isa.startswith(("avx512", "amx")) else 2
 
 
 class PackedWeight:
@@ -121,10 +114,11 @@ class PackedWeight:
 
     def _watch(self, results: int) -> None:
         """Count one of the first calls. Those in flight keep the form that they were given."""
-        self._short_calls += results <= _few_rows(config.current()) * self._shape[0]
+        settings = config.current().native
+        self._short_calls += results <= _core.few_rows(settings) * self._shape[0]
         left = self._calls_to_watch = max(self._calls_to_watch - 1, 0)
         if left == 0 and 2 * self._short_calls > _FIRST_CALLS:
-            name = _core.lossless_format("bfloat16", *self._shape, config.current().native)
+            name = _core.lossless_format("bfloat16", *self._shape, settings)
             with contextlib.suppress(MemoryError):
                 if name == "bfloat12":
                     self._fill(self._values(), name)

@@ -9,8 +9,9 @@ from halftile import _core
 from halftile.arrays import F64, as_array
 from halftile.search import inputs
 from halftile.search.call import SearchCall
-from halftile.search.planner import Planner, Work
+from halftile.search.planner import Planner
 from halftile.search.queries import Queries
+from halftile.search.segments import Work
 
 _OP = "dbscan"
 

@@ -10,8 +10,9 @@ from halftile.arrays import Array
 from halftile.search import inputs
 from halftile.search.call import SearchCall
 from halftile.search.nearest import NearestSearch
-from halftile.search.planner import Planner, Work
+from halftile.search.planner import Planner
 from halftile.search.queries import Queries
+from halftile.search.segments import Work
 
 _OP = "hdbscan"
 

@@ -16,9 +16,10 @@ from halftile.search.ids import HIGHEST, LOWEST, as_ids, for_rows, is_whole
 from halftile.search.index_search import IndexSearch
 from halftile.search.labels import SavedLabels
 from halftile.search.parts import Part
-from halftile.search.planner import Planner, Work
+from halftile.search.planner import Planner
 from halftile.search.queries import Queries
 from halftile.search.results import Neighbors, Pairs, RadiusNeighbors, empty_neighbors
+from halftile.search.segments import Work
 
 
 class _Scope(NamedTuple):

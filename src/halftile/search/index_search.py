@@ -12,26 +12,14 @@ import numpy as np
 
 from halftile import _core
 from halftile.arrays import Array
-from halftile.search import inputs
+from halftile.search import costs, inputs
 from halftile.search.call import SearchCall
 from halftile.search.contents import Contents
 from halftile.search.nearest import NearestSearch
 from halftile.search.parts import Part, joined
-from halftile.search.planner import Planner, Segment, Work
+from halftile.search.planner import UNFILTERED_QUERIES, Planner
 from halftile.search.results import Neighbors, Pairs, RadiusNeighbors, empty_neighbors
-
-# Rough seconds on one core, for each value of a row.
-_FETCH = 0.3e-9
-_MEASURE = 0.25e-9  # for each query
-_ROUND = 0.6e-9
-_STREAM = 0.05e-9  # the filter's copy
-_COPY = 1e-9
-_BUILD = 2e-9
-
-_MOST_UNFILTERED_QUERIES = 2  # more repay the rounding of each row, even in a direct search
-_MOST_DIRECT_QUERIES = 256
-_MOST_DIRECT_PLACES = 1 << 21  # for neighbours, over all the queries and threads
-_MOST_COPIED = 1 / 8  # of the rows, which bounds a search's memory
+from halftile.search.segments import Segment, Work
 
 _PADDING_ID = -1
 _NO_ROW = np.iinfo(np.int64).max  # the core's id for an empty place, which loses every tie
@@ -53,7 +41,9 @@ class IndexSearch:
         self._planner = Planner(call, metric, contents.like.shape[1])
         self._sign = -1 if inputs.METRICS[metric] == "dot" else 1
         self._queries = len(work.queries)
-        self._is_copy = allowed is not None and self._copying_pays(contents)
+        self._is_copy = allowed is not None and self._planner.copies_out(
+            work, count, contents.numbered
+        )
         if self._is_copy:
             call.note(f"the {count} allowed rows were copied out")
             with call.zone("build"):
@@ -116,39 +106,16 @@ class IndexSearch:
         only = self._work if self._is_copy else None
         return [part.segment(self._planner, only) for part in parts]
 
-    def _sweep_seconds(self, rows: int) -> float:
-        return rows * (_STREAM + self._queries / self._planner.filters[0].rate)
-
-    def _direct_seconds(self, rows: int) -> float:
-        work = self._work
-        # Within a radius, any number of the rows may be wanted.
-        places = (work.k if work.radius is None else rows) * self._queries * self._call.threads
-        is_small = 0 < self._queries <= _MOST_DIRECT_QUERIES and places <= _MOST_DIRECT_PLACES
-        if work.queries.own or not is_small or self._planner.options.always_sweep:
-            return math.inf
-        if self._queries <= _MOST_UNFILTERED_QUERIES:
-            return rows * (_FETCH + self._queries * _MEASURE)
-        # Each thread measures every row that is among its best so far.
-        k = work.k * self._call.threads
-        measured = self._queries * min(rows, k * (2 + math.log1p(rows / k)))
-        return rows * (_FETCH + _ROUND) + self._sweep_seconds(rows) + measured * _MEASURE
-
-    def _copying_pays(self, contents: Contents) -> bool:
-        count = self._count
-        copying = count * (_COPY + _BUILD) + self._sweep_seconds(count)
-        others = min(self._direct_seconds(count), self._sweep_seconds(contents.numbered))
-        return count <= _MOST_COPIED * contents.numbered and copying < others
-
     def _prefers_direct(self, *parts: Part) -> bool:
         """A part gets its segment once the lack of one has cost as much as the building will."""
         rows = count = sum(len(part.rows) for part in parts)
-        if self._is_copy or self._direct_seconds(0) == math.inf:
+        if self._is_copy:
             return False
         if self._allowed is not None:
             count = int(np.count_nonzero(self._allowed[parts[0].first :][:rows]))
-        loss = self._direct_seconds(count) - self._sweep_seconds(rows)
+        loss = self._planner.loss_without_segment(self._work, count, rows)
         unbuilt = [part for part in parts if not part.has_segment(self._planner)]
-        if loss >= sum(max(len(part.rows) * _BUILD - part.forgone, 0) for part in unbuilt):
+        if loss >= sum(max(costs.building(*part.rows.shape) - part.forgone, 0) for part in unbuilt):
             return False
         for part in unbuilt:
             part.forgone += max(loss, 0) * len(part.rows) / rows
@@ -163,7 +130,7 @@ class IndexSearch:
         if not parts:
             return
         call, kernel = self._call, self._planner.filters[0]
-        filters = self._queries > _MOST_UNFILTERED_QUERIES
+        filters = self._queries > UNFILTERED_QUERIES
         call.ran_on(kernel.name if filters else f"f64_{kernel.isa}", "")
         call.note("some rows were searched directly, with no segment")
         asked = joined([block.rows for block in self._work.queries.blocks()])

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from halftile import _core
 from halftile.arrays import BF16, F32, F64, Array, Dtype
-from halftile.search import filters, inputs
+from halftile.search import costs, filters, inputs
 from halftile.search.call import SearchCall
 from halftile.search.filters import Filter
 from halftile.search.planner import Planner
@@ -31,7 +31,7 @@ class _Coding(NamedTuple):
         return filters.describe(self.kernel) + (" with split codes" if self.split else "")
 
     def pair_seconds(self, columns: int) -> float:
-        return (3 if self.split else 1) * columns / self.kernel.rate
+        return costs.pair(self.kernel, 3 * columns if self.split else columns)
 
 
 def _codings(kernels: Sequence[Filter]) -> list[_Coding]:
@@ -73,8 +73,8 @@ class CodedRows:
     def __init__(self, call: SearchCall, rows: Array, weights: Array | None) -> None:
         self.call, self.rows = call, rows
         self.weights = np.ones(len(rows)) if weights is None else np.array(weights, F64)
-        kernels = Planner(call, inputs.metric_code(_OP, _METRIC), rows.shape[1]).filters
-        self._kernel, self._codings = kernels[0], _codings(kernels)
+        self._planner = Planner(call, inputs.metric_code(_OP, _METRIC), rows.shape[1])
+        self._kernel, self._codings = self._planner.filters[0], _codings(self._planner.filters)
         self._codes: _core.CodedRows | None = None
         self._why = "the fastest here"
 
@@ -162,10 +162,10 @@ class CodedRows:
         moved, masses = centres.copy(), np.empty(len(centres))
         with self.call.zone("update"):
             means.update(labels, moved, masses, self.call.threads)
-        if not masses.all() and (costs := self.costs(centres, labels)).any():
+        if not masses.all() and (squares := self.costs(centres, labels)).any():
             # As in scikit-learn, empty clusters take the rows that are farthest from their centres.
             empty, labels = np.flatnonzero(masses == 0), labels.copy()
-            labels[_highest(costs, len(empty))] = empty
+            labels[_highest(squares, len(empty))] = empty
             means.update(labels, moved, masses, self.call.threads)
         moved[masses <= 0] = moved[masses.argmax()]
         return moved
@@ -186,22 +186,18 @@ class CodedRows:
         with call.zone("search"):
             counts = codes.assign(centres, shifts, labels, bounds, call.threads, call.progress())
         call.count(counts)
-        if len(self._codings) > 1 and self._finer_would_pay(len(centres), counts[2] / len(labels)):
+        if len(self._codings) == 1:
+            return
+        present, finer = (coding.pair_seconds(centres.shape[1]) for coding in self._codings[:2])
+        if self._planner.refines_centres(counts[2] / len(labels), len(centres) * (finer - present)):
             self._why = f"the {self._codings.pop(0)} let too many centres through"
             self._codes = None
 
-    def _finer_would_pay(self, k: int, measured: float) -> bool:
-        """By rough seconds for a row. Finer codes are larger, and must first be made."""
-        columns: int = self.rows.shape[1]
-        present, finer, *_ = self._codings
-        slower = k * (finer.pair_seconds(columns) - present.pair_seconds(columns))
-        return (measured - 1) * (40e-9 + columns * 0.2e-9) > slower + columns * 0.4e-9
-
     def _costs(self, rows: Array, centres: Array, labels: Labels) -> Array:
-        costs = np.empty(len(rows))
+        squares = np.empty(len(rows))
         with self.call.zone("measure"):
-            _core.measure_costs(self._kernel, rows, centres, labels, costs, self.call.threads)
-        return costs
+            _core.measure_costs(self._kernel, rows, centres, labels, squares, self.call.threads)
+        return squares
 
 
 def _highest(values: Array, count: int) -> Array:

@@ -10,9 +10,10 @@ from halftile.search import filters, frames, inputs
 from halftile.search.call import SearchCall
 from halftile.search.nearest import NearestSearch
 from halftile.search.parts import joined
-from halftile.search.planner import Planner, Work
+from halftile.search.planner import Planner
 from halftile.search.queries import Queries
 from halftile.search.results import Neighbors, empty_neighbors
+from halftile.search.segments import Work
 
 
 def knn(data: Any, queries: Any, k: int, *, metric: str = "euclidean") -> Neighbors:

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from halftile import _core
 from halftile.arrays import Array
 from halftile.search.call import Progress
-from halftile.search.planner import Planner, Segment, Work
+from halftile.search.planner import Planner
 from halftile.search.results import empty_neighbors
+from halftile.search.segments import Segment, Work
 
 
 class NearestSearch:

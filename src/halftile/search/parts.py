@@ -8,8 +8,9 @@ import numpy as np
 
 from halftile.arrays import Array
 from halftile.search.filters import Filter
-from halftile.search.planner import Planner, Segment, Work
+from halftile.search.planner import Planner
 from halftile.search.queries import Queries
+from halftile.search.segments import Segment, Work
 
 
 class Part:

@@ -1,28 +1,28 @@
 """Every choice that a search makes. Each changes how long it takes, and never what it finds.
 
-The choices are the filter, whether a segment gets a screen or a 4-bit copy, and whether a search of
-the data against itself runs as a self-join. All weigh the same costs, with counts from trials.
+The choices are the filter, whether a segment gets a screen or a 4-bit copy, whether a search of the
+data against itself runs as a self-join, and whether an index's rows are swept, copied out or
+searched directly. All weigh the seconds in `costs`, with counts from trials.
 """
 
 import contextlib
 import dataclasses
-import functools
-import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from halftile import _core, cpu
 from halftile.arrays import F32, Array
-from halftile.search import filters, inputs
+from halftile.search import costs, filters, inputs
 from halftile.search.call import SearchCall
 from halftile.search.filters import Filter
 from halftile.search.queries import Queries
 from halftile.search.results import empty_neighbors
+from halftile.search.segments import Segment, Trial, Work
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Options:
     margin_width: float = 1.0  # below 1, the filter may lose neighbours
     piece_bytes: int = 56 << 20  # `knn` prepares this much of the data at a time
     late_screen_bytes: int = 48 << 20  # a search may add no larger screen to an index
-    fits_per_search: float = 25  # a search must be this much dearer than a fit that may be in vain
+    fits_per_search: float = 15  # a search must be this much dearer than a fit that may be in vain
     fewest_coarse_bytes: int = 4 << 20  # smaller codes stay in the cache, so halving gains nothing
 
 
@@ -54,21 +54,6 @@ def overriding(**changes: Any) -> Iterator[None]:
         _options.reset(token)
 
 
-# Rough seconds on one core. A factor of two is near enough.
-_HIT = 25e-9
-_READ_PER_BYTE = 0.1e-9
-_READ_PER_VALUE = 0.6e-9
-_BUILD_PER_VALUE = 1.2e-9
-
-
-def _pair_seconds(kernel: Filter, columns: int) -> float:
-    return 1.15 * columns / kernel.rate + 0.1e-9
-
-
-def _exact_seconds(columns: int) -> float:
-    return 60e-9 + columns * 0.4e-9
-
-
 _DIRECT_QUERIES = 4  # up to here, measuring every pair is faster than quantizing the rows
 _FEW_QUERIES = 100  # these repay neither a trial nor a screen
 _FEWEST_TRIAL_ROWS = 1024
@@ -76,84 +61,19 @@ _FEWEST_TRIAL_ROWS = 1024
 _FEWEST_SCREENED = 192  # bytes of codes in a row. With fewer, the threshold test is most of a pair.
 _WIDEST_SCREENED = 4096
 _BATCH = 600  # queries that go through the rows together
-_TERMS_BYTES = 16  # for each row, beside its codes
 _MARKED_PANEL = 1.5  # what a panel costs when it comes alone, with ragged tiles
 
 _SINGLE_SEARCHES = 48  # by then, a 4-bit copy would have saved about what it costs
 _SINGLE_TRIALS = 8
 
+UNFILTERED_QUERIES = 2  # more repay the rounding of each row, even in a direct search
+_MOST_DIRECT_QUERIES = 256
+_MOST_DIRECT_PLACES = 1 << 21  # for neighbours, over all the queries and threads
+_MOST_COPIED = 1 / 8  # of the rows, which bounds a search's memory
+
 _FEW_COLUMNS = 8  # up to here the boxes rule out far more than a self-join's half of the pairs
 _FEWEST_JOINED_ROWS = 4096  # or the trial would be too much of the search
 _MOST_JOINED_ROWS = 1 << 20  # in a segment, since each takes 24 bytes
-
-
-@dataclass(frozen=True)
-class Work:
-    """What segments are to be asked: the `k` nearest rows, or all within a `radius`."""
-
-    queries: Queries
-    k: int = 10
-    radius: float | None = None
-    repeats: float = 1  # times that a query meets a row: a half in a triangle, infinity in an index
-
-    @property
-    def count(self) -> float:
-        return len(self.queries) * self.repeats
-
-
-class _Trial(NamedTuple):
-    """A search for some of the queries. The counts are the means for one."""
-
-    queries: Array
-    limits: Array  # the highest cost that each wants
-    pairs: float
-    hits: float
-    survivors: float
-
-
-@dataclass
-class _Findings:
-    """What samples have shown of a segment, under one k or radius."""
-
-    asked: tuple[int, float | None]
-    trial: _Trial | None = None
-    reached: float | None = None  # the share of the panels that the boxes leave
-    passed: float | None = None  # the share that a screen would leave
-
-
-class Segment(_core.Segment):
-    """A segment that remembers its samples, so that later searches need not repeat them."""
-
-    def __init__(
-        self, kernel: Filter, metric: int, rows: Array, first_id: int, width: float, threads: int
-    ) -> None:
-        super().__init__(kernel, metric, rows, first_id, width, threads)
-        self.rows = rows
-        self.ids: Array | None = None
-        self.reason = ""  # for its filter
-        self.single_searches = itertools.count(1)
-        self.coarse: tuple[Segment, int] | None = None  # a 4-bit copy, and the most k that it suits
-        self.screen_room = math.inf  # in bytes
-        self._findings: _Findings | None = None
-
-    @property
-    def nbytes(self) -> int:
-        return super().nbytes + (self.coarse[0].nbytes if self.coarse else 0)
-
-    @functools.cached_property
-    def directions(self) -> float:
-        """About how many directions the rows vary in."""
-        return 1 / max(self.concentration(), 0.5 / self.shape[1])
-
-    def set_ids(self, ids: Array) -> None:
-        super().set_ids(ids)
-        self.ids = ids
-
-    def findings(self, work: Work) -> _Findings:
-        findings, asked = self._findings, (work.k, work.radius)
-        if findings is None or findings.asked != asked:
-            findings = self._findings = _Findings(asked)
-        return findings
 
 
 class Planner:
@@ -248,14 +168,49 @@ class Planner:
             return False
         if forced:
             return True
-        trial, pair = self._trial(segment, work), _pair_seconds(segment.filter, columns)
+        trial, pair = self._trial(segment, work), costs.pair(segment.filter, columns)
         if segment.screen_columns:
-            screening = rows * _pair_seconds(segment.filter, segment.screen_columns)
+            screening = rows * costs.pair(segment.filter, segment.screen_columns)
             # A panel is marked if any one of its rows wants the query, so the filter saves little.
             saved = (self._reached(segment, work) - 0.5) * screening + 0.15 * trial.pairs * pair
         else:
             saved = (trial.pairs - 0.5 * rows) * pair
-        return saved > 0.3 * trial.hits * _HIT + 0.6 * trial.survivors * _exact_seconds(columns)
+        return saved > 0.3 * trial.hits * costs.HIT + 0.6 * trial.survivors * costs.survivor(
+            columns
+        )
+
+    def copies_out(self, work: Work, allowed: int, rows: int) -> bool:
+        """Whether the few allowed rows of an index should get a segment of their own."""
+        own = costs.copying(allowed * self._columns) + costs.building(allowed, self._columns)
+        own += self._sweeping(work, allowed)
+        others = min(self._searching_directly(work, allowed), self._sweeping(work, rows))
+        return allowed <= _MOST_COPIED * rows and own < others
+
+    def loss_without_segment(self, work: Work, allowed: int, rows: int) -> float:
+        """The seconds by which a direct search is slower than a sweep."""
+        return self._searching_directly(work, allowed) - self._sweeping(work, rows)
+
+    def _sweeping(self, work: Work, rows: int) -> float:
+        return costs.sweeping(self.filters[0], rows, self._columns, len(work.queries))
+
+    def _searching_directly(self, work: Work, rows: int) -> float:
+        queries, threads, columns = len(work.queries), self.call.threads, self._columns
+        # Within a radius, any number of the rows may be wanted.
+        places = (work.k if work.radius is None else rows) * queries * threads
+        is_small = 0 < queries <= _MOST_DIRECT_QUERIES and places <= _MOST_DIRECT_PLACES
+        if work.queries.own or not is_small or self.options.always_sweep:
+            return math.inf
+        seconds, measured = costs.fetching(rows * columns), float(rows)
+        if queries > UNFILTERED_QUERIES:
+            seconds += costs.rounding(rows * columns) + self._sweeping(work, rows)
+            k = work.k * threads  # each measures every row that is among its best so far
+            measured = min(rows, k * (2 + math.log1p(rows / k)))
+        return seconds + queries * measured * costs.measuring(columns)
+
+    def refines_centres(self, measured: float, slower: float) -> bool:
+        """Whether k-means should round its rows again, for a filter that is `slower` a row."""
+        waste = (measured - 1) * costs.measuring(self._columns)
+        return waste > slower + costs.rounding(self._columns)
 
     def _segment(self, kernel: Filter, rows: Array, first_id: int) -> Segment:
         width, threads = self.options.margin_width, self.call.threads
@@ -282,12 +237,10 @@ class Planner:
             for query in queries
         )
         pairs, hits, survivors = np.sum(list(searches), axis=0)
-        read = pairs * (self._columns * segment.filter.b_bits / 8 + _TERMS_BYTES)
-        return float(
-            read * _READ_PER_BYTE + hits * _HIT + survivors * _exact_seconds(self._columns)
-        )
+        read = costs.streaming(pairs * costs.row_bytes(segment.filter, self._columns))
+        return float(read + hits * costs.HIT + survivors * costs.survivor(self._columns))
 
-    def _trial(self, segment: Segment, work: Work) -> _Trial:
+    def _trial(self, segment: Segment, work: Work) -> Trial:
         findings = segment.findings(work)
         if findings.trial is None:
             sample = work.queries.sample()
@@ -298,7 +251,7 @@ class Planner:
             limits = found.distances[:, -1].copy()
             if work.radius is not None:
                 limits.fill(work.radius)
-            findings.trial = _Trial(sample, limits, *(count / len(sample) for count in counts))
+            findings.trial = Trial(sample, limits, *(count / len(sample) for count in counts))
         return findings.trial
 
     def _reached(self, segment: Segment, work: Work) -> float:
@@ -312,14 +265,14 @@ class Planner:
         (rows, columns), trial = segment.shape, self._trial(segment, work)
         k = min(work.k + work.queries.own, rows)
         # Even a perfect filter passes each row that is among the best so far.
-        waste = max(trial.hits - k * (1 + math.log(rows / k)), 0) * _HIT
-        waste += (trial.survivors - k) * _exact_seconds(columns)
+        waste = max(trial.hits - k * (1 + math.log(rows / k)), 0) * costs.HIT
+        waste += (trial.survivors - k) * costs.survivor(columns)
         return trial.pairs * columns / segment.filter.rate / rows, waste / rows
 
     def _cost_of_refining(self, sweep: float, kernel: Filter, finer: Filter, work: Work) -> float:
         slower = kernel.rate / finer.rate - 1
         larger = 0.5 * (filters.code_size(finer) > filters.code_size(kernel))
-        return sweep * (slower + larger) + self._columns * _BUILD_PER_VALUE / work.count
+        return sweep * (slower + larger) + costs.building(1, self._columns) / work.count
 
     def _screen_may_pay(self, segment: Segment, work: Work) -> bool:
         """What the shapes alone can tell."""
@@ -340,11 +293,9 @@ class Planner:
     def _repays_fit(self, segment: Segment, seconds: float) -> bool:
         """A fit is some products on a sample, and serial work during which other threads wait."""
         width, columns = _screen_width(segment), self._columns
-        serial = columns * (3000 * _READ_PER_VALUE + width**2 * 1e-9)
-        fit = (
-            5 * max(1000, 12 * width) * columns * width / self._multiplier().rate
-            + self.call.threads * serial
-        )
+        samples = _core.fit_samples(width, columns)
+        serial = costs.rounding(samples * columns) + columns * width**2 * 1e-9
+        fit = 5 * samples * columns * width / self._multiplier().rate + self.call.threads * serial
         return seconds > self.options.fits_per_search * fit
 
     def _multiplier(self) -> _core.MatmulKernel:
@@ -368,15 +319,15 @@ class Planner:
         if not self._repays_fit(segment, reached * whole):
             return call.note("no screen: the boxes rule out enough")
 
-        projection, row_bytes = None, columns * filters.code_size(segment.filter)
+        projection = None
         if findings.passed is None:
             projection = fit()
             findings.passed = segment.share_met(projection, *self._trial(segment, work)[:2])
-        per_value = _READ_PER_VALUE + width / self._multiplier().rate
-        making = (rows + work.count) * columns * per_value
-        screening = reached * work.count * rows * _pair_seconds(segment.filter, width)
+        values = (rows + work.count) * columns
+        making = costs.rounding(values) + values * width / self._multiplier().rate
+        screening = reached * work.count * rows * costs.pair(segment.filter, width)
         # Too few queries share a marked panel to hide its fetching.
-        fetching = reached * work.count / _BATCH * rows * row_bytes * _READ_PER_BYTE
+        fetching = reached * work.count / _BATCH * costs.sweeping(segment.filter, rows, columns, 0)
         filtering = _MARKED_PANEL * findings.passed * whole + fetching
         if making + screening + filtering >= 0.9 * reached * whole:
             return call.note("no screen: it would save too little, by a sample")
@@ -385,7 +336,7 @@ class Planner:
 
 def _sweep_seconds(segment: Segment, work: Work) -> float:
     rows, columns = segment.shape
-    return work.count * rows * _pair_seconds(segment.filter, columns)
+    return work.count * rows * costs.pair(segment.filter, columns)
 
 
 def _narrowest_screen(segment: Segment) -> int:
@@ -405,5 +356,5 @@ def _whole_steps(segment: Segment, columns: float) -> int:
     return step * max(round(columns / step), 1)
 
 
-def _screen_bytes(segment: Segment, width: int) -> int:
-    return segment.shape[0] * (width * filters.code_size(segment.filter) + _TERMS_BYTES)
+def _screen_bytes(segment: Segment, width: int) -> float:
+    return segment.shape[0] * costs.row_bytes(segment.filter, width)
