@@ -212,3 +212,37 @@ def test_a_column_that_only_later_shards_have_is_pointed_out(cli):
     pd.DataFrame({"a": [2.0], "b": [3.0]}).to_parquet("grown/2.parquet")
     assert_array_equal(cli.rows("grown"), [[1], [2]])
     assert "left out b, which 1.parquet lacks" in cli.err
+
+
+def test_a_column_given_by_number_is_that_of_the_first_shard(cli):
+    Path("shards").mkdir()
+    frame = FRAME.assign(token=TOKENS)
+    frame[:3].to_parquet("shards/1.parquet")
+    frame[3:].iloc[:, ::-1].to_parquet("shards/2.parquet")
+    table = cli.table("dbscan shards --eps 1 --id-column 3 --carry 1")
+    assert (table["id"], table["text"]) == (TOKENS, TEXTS)
+
+
+def test_signs_of_missing_shards_are_pointed_out(cli):
+    for folder in ("shards", "elsewhere"):
+        Path(folder).mkdir()
+    np.save("shards/a-00-of-02.npy", ROWS[:3])
+    np.save("shards/a-01-of-02.npy", ROWS[3:])
+    for name in ("a-00-of-02.npy.crc", "README.md"):
+        write(f"shards/{name}", "text")
+    assert_array_equal(cli.rows("shards"), ROWS)
+    assert "passed over" not in cli.err
+    assert "only" not in cli.err
+
+    Path("shards/a-01-of-02.npy").rename("shards/a-01-of-02.npy.part")
+    Path("shards/more").symlink_to("../elsewhere")
+    assert_array_equal(cli.rows("shards"), ROWS[:3])
+    assert "passed over a-01-of-02.npy.part, more (" in cli.err
+    assert "only 1 of the 2 files a-*-of-02" in cli.err
+
+
+@pytest.mark.parametrize("name", ["a.bin", "a.vec", "a.txt", "a.bin.gz"])
+def test_binary_word_vectors_are_refused_as_such(name, cli):
+    content = b"7 24\n" + b"".join(b"word " + row.astype("<f4").tobytes() + b"\n" for row in ROWS)
+    write(name, gzip.compress(content) if name.endswith(".gz") else content)
+    assert "save_word2vec_format(binary=False)" in cli.error(f"knn {name}")

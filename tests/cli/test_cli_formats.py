@@ -287,3 +287,61 @@ def test_paths_that_are_not_data(cli):
     assert "is a folder with no" in cli.error("knn .")
     assert "save the sheet as CSV" in cli.error("knn a.xlsx")
     assert ".npy, .npz" in cli.error("knn a.bin")
+
+
+@pytest.mark.parametrize("kind", ["tensor", "list_view", "dictionary", "string_view", "json_"])
+def test_arrows_other_types_of_list_and_text(kind, cli):
+    rows = ROWS.astype("f4")
+    texts = pa.array([str(row) for row in rows.tolist()])
+    if kind == "tensor":
+        column = pa.FixedShapeTensorArray.from_numpy_ndarray(rows)
+    elif kind == "dictionary":
+        column = texts.dictionary_encode()
+    elif int(pa.__version__.partition(".")[0]) < 27:
+        pytest.skip("older versions may not write this type to Parquet")
+    elif kind == "list_view":
+        column = pa.array(rows.tolist(), pa.list_view(pa.float32()))
+    else:
+        column = texts.cast(getattr(pa, kind)())
+    pq.write_table(pa.table({"n": range(len(rows)), "v": column}), "a.parquet")
+    is_text = kind not in ("tensor", "list_view")
+    assert_array_equal(cli.rows("a.parquet" + " --id-column n" * is_text), ROWS)
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "message"),
+    [
+        ("a.fbin", "f8", "as 64-bit values would take"),
+        ("a.fbin", "f2", "as 16-bit values would take"),
+        ("a.u8bin", "f4", "as 32-bit values would take; a .u8bin file has two little-endian"),
+    ],
+)
+def test_values_of_another_size_than_the_ending_says(name, dtype, message, cli):
+    Path(name).write_bytes(np.array(ROWS.shape, "<u4").tobytes() + ROWS.astype(dtype).tobytes())
+    assert message in cli.error(f"knn {name}")
+
+
+@pytest.mark.parametrize(
+    ("saved", "name"),
+    [
+        ("a.npy", "b"),
+        ("a.npy", "b.npz"),
+        ("a.npz", "b.npy"),
+        ("lists.parquet", "000000_0"),
+        ("lists.parquet", "b.csv"),
+        ("lists.parquet", "b.parquet.gzip"),
+    ],
+)
+def test_a_misnamed_file_is_told_its_ending(saved, name, cli):
+    SAVERS[saved](saved)
+    Path(saved).rename(name)
+    assert cli.error(f"knn {name}").endswith(f"end its name in {Path(saved).suffix}")
+
+
+def test_files_that_are_yet_to_be_fetched_or_decompressed(cli):
+    Path("shards").mkdir()
+    for name in ("a.fbin", "shards/a.parquet"):
+        Path(name).write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n")
+        assert f"{name} is a Git LFS pointer" in cli.error(f"knn {name.partition('/')[0]}")
+    Path("a.npy.gz").write_bytes(b"\x1f\x8b")
+    assert "decompress it" in cli.error("knn a.npy.gz")

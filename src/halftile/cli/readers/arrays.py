@@ -104,8 +104,12 @@ def read_bin(path: Path, request: Request) -> Vectors:
     dtype, content = np.dtype(BIN_TYPES[path.suffix.lower()]), np.memmap(path, np.uint8, "r")
     if len(content) < 8:
         raise CommandError(f"{path} is truncated: it has no whole header")
-    shape = content[:8].view("<u4").tolist()
-    check_size(str(path), shape, dtype.itemsize, len(content) - 8)
+    shape, held = content[:8].view("<u4").tolist(), len(content) - 8
+    advice = f"; a {path.suffix} file has two little-endian 32-bit counts, and then {dtype} values"
+    for itemsize in {1, 2, 4, 8} - {dtype.itemsize}:
+        if held == shape[0] * shape[1] * itemsize:
+            advice = f", as {8 * itemsize}-bit values would take{advice}"
+    check_size(str(path), shape, dtype.itemsize, held, advice)
     return from_array(path, np.asarray(content[8:]).view(dtype).reshape(shape), request)
 
 

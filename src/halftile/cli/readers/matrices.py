@@ -85,14 +85,14 @@ def from_array(path: Path, array: Array, request: Request) -> Vectors:
     return Vectors(path, rows, choice, notes=notes + left_out)
 
 
-def check_size(what: str, shape: Sequence[int], itemsize: int, held: int) -> None:
+def check_size(what: str, shape: Sequence[int], itemsize: int, held: int, advice: str = "") -> None:
     """Refuse an array whose header and contents differ in size."""
     promised = math.prod(shape) * itemsize
     if promised != held or min(shape, default=0) < 0:
         fault = "is truncated" if promised > held else "is damaged, or holds more than one array"
         raise CommandError(
             f"{what} {fault}: its header promises {promised:,} bytes for shape {tuple(shape)}, "
-            f"and it has {held:,}"
+            f"and it has {held:,}{advice}"
         )
 
 

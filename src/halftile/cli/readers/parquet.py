@@ -1,6 +1,7 @@
 """Open Parquet files."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -21,6 +22,7 @@ ID_ENTRY = b"halftile.id_column"  # in the schema's metadata, where `halftile em
 
 _BATCH_ROWS = 8192
 _SAMPLE_ROWS = 20
+_TEXT_TYPE = re.compile(r"(dictionary<values=)?(large_)?string|extension<arrow\.json>")
 
 
 @contextmanager
@@ -48,7 +50,7 @@ def open_table(path: Path, request: Request) -> Iterator[Table]:
 def _kinds(file: Any) -> list[str]:
     schema = file.schema_arrow
     kinds = {field.name: kind_of(field.type) for field in schema}
-    texts = [title for title, kind in kinds.items() if kind in ("string", "large_string")]
+    texts = [title for title, kind in kinds.items() if _TEXT_TYPE.match(kind)]
     if texts and columns.LISTS not in kinds.values():
         for sample in islice(file.iter_batches(_SAMPLE_ROWS, columns=texts), 1):
             kinds |= {t: columns.LISTS_AS_TEXT for t in texts if are_lists(sample[t].to_pylist())}

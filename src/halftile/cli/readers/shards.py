@@ -1,6 +1,7 @@
 """Read a folder of Parquet or ``.npy`` files as one table."""
 
 import re
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -9,31 +10,42 @@ from halftile.cli.errors import CommandError
 from halftile.cli.messages import counted, listed
 from halftile.cli.readers import parquet
 from halftile.cli.readers.gather import RowGatherer, joined
-from halftile.cli.readers.vectors import Labels, NoRows, Request, Vectors
+from halftile.cli.readers.vectors import Choice, Labels, NoRows, Request, Vectors
 
 _SUFFIXES = (parquet.SUFFIXES, (".npy",))
+_NUMBERED = re.compile(r"(.*?)[0-9]+-of-([0-9]{1,9})")  # as in train-00000-of-00003
 
 
-def _find_shards(folder: Path) -> list[Path]:
-    """List the shards at any depth, by name, with ``part-2`` before ``part-10``."""
+def _find_shards(folder: Path) -> tuple[list[Path], list[str]]:
+    """List the shards at any depth, with ``part-2`` before ``part-10``, and signs of others."""
     paths = [
         path
-        for path in folder.rglob("*")
+        for path in sorted(folder.rglob("*"), key=_natural_order)
         if not any(part.startswith((".", "_")) for part in path.relative_to(folder).parts)
-        and not path.is_dir()
     ]
+    files = [path for path in paths if not path.is_dir()]
     kinds = [
-        found for kind in _SUFFIXES if (found := [p for p in paths if p.suffix.lower() in kind])
+        found for kind in _SUFFIXES if (found := [p for p in files if p.suffix.lower() in kind])
     ]
     if len(kinds) != 1:
         held = "both Parquet and .npy files" if kinds else "no Parquet or .npy files"
         raise CommandError(f"{folder} is a folder with {held}; name a file, or a folder of shards")
-    return sorted(kinds[0], key=_natural_order)
+    shards, notes = kinds[0], []
+    inner = f"{shards[0].suffix.lower()}."
+    others = [p for p in files if inner in p.name.lower() and p.suffix != ".crc"]
+    others += [path for path in paths if path.is_symlink() and path.is_dir()]
+    if passed := sorted(str(path.relative_to(folder)) for path in {*others} - {*shards}):
+        notes.append(f"passed over {listed(passed, most=4)} (another ending, or a linked folder)")
+    found = filter(None, (_NUMBERED.match(str(path.relative_to(folder))) for path in shards))
+    for (stem, total), count in Counter(match.groups() for match in found).items():
+        if count < int(total):
+            notes.append(f"it has only {count:,} of the {int(total):,} files {stem}*-of-{total}")
+    return shards, notes
 
 
 def read(read_file: Callable[[Path, Request], Vectors], folder: Path, request: Request) -> Vectors:
     """Read every shard into memory. The later ones' columns follow the first's."""
-    paths, rows = _find_shards(folder), RowGatherer(folder)
+    (paths, missing), rows = _find_shards(folder), RowGatherer(folder)
     parts: list[Vectors] = []
     is_chosen = request.columns is not None
     for path in paths:
@@ -45,7 +57,7 @@ def read(read_file: Callable[[Path, Request], Vectors], folder: Path, request: R
         if parts:
             _check_alike(shard, parts[0])
         elif any(shard.choice.titles):
-            request = replace(request, like=shard.choice, columns=None)
+            request = _by_title(request, shard.choice)
         rows.add(shard.rows)
         parts.append(replace(shard, rows=shard.rows[:0].copy()))
 
@@ -53,11 +65,19 @@ def read(read_file: Callable[[Path, Request], Vectors], folder: Path, request: R
     names = None if first.labels.names is None else joined([p.labels.names for p in parts])
     carried = {t: joined([p.labels.carried[t] for p in parts]) for t in first.labels.carried}
     order = listed([str(path.relative_to(folder)) for path in paths], most=4)
-    notes = [f"read {counted(len(paths), 'file')}, in the order {order}", *first.notes]
+    notes = [f"read {counted(len(paths), 'file')}, in the order {order}", *missing, *first.notes]
     later = dict.fromkeys(title for part in parts for title in part.choice.titles if title)
     if not is_chosen and (extra := [t for t in later if t not in first.choice.titles]):
         notes.append(f"left out {listed(extra)}, which {first.path.relative_to(folder)} lacks")
     return Vectors(folder, matrix, first.choice, Labels(names, carried), notes)
+
+
+def _by_title(request: Request, first: Choice) -> Request:
+    """A column that was given by number may have another in a later shard."""
+    if request.id_column is not None and first.id_column is not None:
+        request = replace(request, id_column=first.label(first.id_column))
+    carry = request.carry and [first.label(place) for place in first.carried]
+    return replace(request, like=first, columns=None, carry=carry)
 
 
 def _check_alike(shard: Vectors, first: Vectors) -> None:

@@ -39,12 +39,17 @@ def kind_of(arrow_type: Any) -> str:
     """Return the kind of a column of this type."""
     from pyarrow import types
 
-    is_list = types.is_list(arrow_type) or types.is_large_list(arrow_type)
-    is_list = is_list or types.is_fixed_size_list(arrow_type)
-    value = arrow_type.value_type if is_list else arrow_type
+    stored = arrow_type.storage_type if _is_tensor(arrow_type) else arrow_type
+    is_list = hasattr(stored, "value_field")  # as each of Arrow's five types of list has
+    value = stored.value_type if is_list else stored
     if types.is_integer(value) or types.is_floating(value) or types.is_decimal(value):
         return columns.LISTS if is_list else columns.NUMBERS
     return str(arrow_type)
+
+
+def _is_tensor(arrow_type: Any) -> bool:
+    """Whether this is Arrow's type for tensors, and they have one axis."""
+    return len(getattr(arrow_type, "shape", ())) == 1
 
 
 def _choose(path: Path, table: Table, request: Request) -> tuple[Choice, list[str]]:
@@ -84,7 +89,7 @@ def _feature(block: Block, place: int, widths: dict[int, int]) -> Array:
 def _matrix(column: Any, width: int | None) -> Array:
     import pyarrow as pa
 
-    count = len(column)
+    count, column = len(column), column.storage if _is_tensor(column.type) else column
     _refuse(column.is_null(), "the cell is empty")
     is_list = kind_of(column.type) == columns.LISTS
     lengths = np.asarray(column.value_lengths()) if is_list else np.ones(1, int)
