@@ -36,8 +36,8 @@ def _find_shards(folder: Path) -> tuple[list[Path], list[str]]:
     others += [path for path in paths if path.is_symlink() and path.is_dir()]
     if passed := sorted(str(path.relative_to(folder)) for path in {*others} - {*shards}):
         notes.append(f"passed over {listed(passed, most=4)} (another ending, or a linked folder)")
-    found = filter(None, (_NUMBERED.match(str(path.relative_to(folder))) for path in shards))
-    for (stem, total), count in Counter(match.groups() for match in found).items():
+    matches = (_NUMBERED.match(str(path.relative_to(folder))) for path in shards)
+    for (stem, total), count in Counter(match.groups() for match in matches if match).items():
         if count < int(total):
             notes.append(f"it has only {count:,} of the {int(total):,} files {stem}*-of-{total}")
     return shards, notes
