@@ -13,9 +13,8 @@ _REBUILT = ("_index", "_tree")
 class Versioned(BaseEstimator):  # type: ignore[misc]
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
-        return {name: state[name] for name in state if name not in _REBUILT} | {
-            _KEY: FORMAT_VERSION
-        }
+        kept = {name: state[name] for name in state if name not in _REBUILT}
+        return kept | {_KEY: FORMAT_VERSION}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)

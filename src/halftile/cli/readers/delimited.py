@@ -87,12 +87,8 @@ class _Table:
         self._list_widths: dict[int, int | None] = {
             p: None for p in lists if p in self._choice.features
         }
-        features = self._choice.features
-        span = slice(features[0], features[0] + len(features))
-        is_span = list(features) == list(range(span.start, span.stop))
-        self._pick: Callable[[list[str]], Any] = (
-            itemgetter(span) if is_span else itemgetter(*features)
-        )
+        span = self._choice.span
+        self._pick = itemgetter(span) if span else itemgetter(*self._choice.features)
         self._is_picked = request.columns is not None
         used = {*self._choice.features, *self._choice.labelled}
         self._empty = [p for p, why in found.unfit.items() if why == "empty" and p not in used]

@@ -136,9 +136,7 @@ class Gatherer:
 
 def as_list(cells: Any) -> list[Any]:
     """Return a column's cells as Python's objects."""
-    if isinstance(cells, list):
-        return cells
-    return list(cells.tolist())
+    return cells if isinstance(cells, list) else cells.tolist()
 
 
 def as_text(value: Any) -> str:
@@ -161,7 +159,8 @@ def joined(parts: Sequence[Any]) -> Array:
         return np.concatenate(parts)
     values = list(chain.from_iterable(map(as_list, parts)))
     kinds = set(map(type, values)) - {type(None)}
-    is_plain = kinds == {int, float} or (len(kinds) < 2 and all(map(_is_plain, kinds)))
+    is_plain = len(kinds) < 2 and all(issubclass(kind, _PLAIN_TYPES) for kind in kinds)
+    is_plain |= kinds == {int, float}
     if int in kinds:
         limit = 2**53 if float in kinds else 2**63 - 1
         is_plain &= all(abs(value) <= limit for value in values if isinstance(value, int))
@@ -170,10 +169,6 @@ def joined(parts: Sequence[Any]) -> Array:
     elif kinds == {int} and None not in values:
         return np.array(values, np.int64)
     return np.array(values, object)
-
-
-def _is_plain(kind: type) -> bool:
-    return issubclass(kind, _PLAIN_TYPES)
 
 
 def _fault(value: Any, *, is_name: bool) -> str | None:

@@ -318,9 +318,11 @@ class _Table:
 
     def _is_index(self, place: int, header: Record) -> bool:
         """Whether a column numbers the rows below `header`, from 0 or from 1."""
-        below = [r.cells for r in self._rows if r.line > header.line and place < len(r.cells)]
-        numbers = [cells[place] for cells in below]
+        numbers = self._below(header, place)
         return numbers[:1] in (["0"], ["1"]) and _counts_up(numbers)
+
+    def _below(self, row: Record, place: int) -> list[str]:
+        return [r.cells[place] for r in self._rows if r.line > row.line and place < len(r.cells)]
 
     def _is_data(self, row: Record) -> bool:
         return len(row.cells) == self.width and all(
@@ -373,7 +375,7 @@ class _Table:
         if not row.cells[0] and self._last[0]:
             return True
         place = row.cells.index("0")
-        below = [r.cells[place] for r in self._rows if r.line > row.line and place < len(r.cells)]
+        below = self._below(row, place)
         if below and not any(cell.lstrip("-").isdecimal() for cell in below):
             raise CommandError(
                 f"{self._path}, line {row.line}, column {place + 1}: 0 may be the column's title "

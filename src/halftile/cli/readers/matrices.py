@@ -73,9 +73,9 @@ def from_array(path: Path, array: Array, request: Request) -> Vectors:
     if like is not None and (any(like.titles) or like.labelled or len(like.titles) == 1):
         request = replace(request, like=None)  # An array has a table's features, and no more.
     choice, left_out = columns.choose(path, [""] * array.shape[1], {}, request)
-    first, count = choice.features[0], len(choice.features)
-    if list(choice.features) == list(range(first, first + count)) and array.dtype.isnative:
-        return Vectors(path, array[:, first : first + count], choice, notes=notes + left_out)
+    if (span := choice.span) and array.dtype.isnative:
+        return Vectors(path, array[:, span], choice, notes=notes + left_out)
+    count = len(choice.features)
     nbytes = len(array) * count * array.itemsize
     require_memory(nbytes, f"a copy of {path}", "save the columns to use in native byte order")
     rows = np.empty((len(array), count), array.dtype.newbyteorder("="))

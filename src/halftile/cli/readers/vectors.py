@@ -56,6 +56,12 @@ class Choice:
         """The places of the names and of the carried columns."""
         return [place for place in (self.id_column, *self.carried) if place is not None]
 
+    @property
+    def span(self) -> slice | None:
+        """The features as a slice, if they are side by side and in order."""
+        start, stop = self.features[0], self.features[0] + len(self.features)
+        return slice(start, stop) if list(self.features) == list(range(start, stop)) else None
+
     def label(self, place: int) -> str:
         """Return a column's title, or else its number as the user counts."""
         return self.titles[place] or str(place + 1)
@@ -142,9 +148,8 @@ class Vectors:
         limit = np.broadcast_to(largest_values(metric), self.rows.shape[1])
         for start, block in blocks(self.rows):
             wide = block.astype(np.float64)
-            for i, j in np.argwhere(~(abs(wide) <= limit) | (wide.astype(block.dtype) != block))[
-                :1
-            ]:
+            refused = ~(abs(wide) <= limit) | (wide.astype(block.dtype) != block)
+            for i, j in np.argwhere(refused)[:1]:
                 value = block[i, j]
                 if not np.isfinite(value):
                     fault = f"{value} {NOT_FINITE}"

@@ -57,9 +57,8 @@ def read(path: Path, lines: Iterable[str], request: Request) -> Vectors:
     while block := list(islice(rest, _BLOCK_ROWS)):
         for row, (_, fields) in enumerate(block):
             if len(fields) > 1 + width and not is_meant_as_number(fields[-width - 1]):
-                fields[:-width] = [
-                    " ".join(fields[:-width])
-                ]  # A few of GloVe's tokens have spaces.
+                # A few of GloVe's tokens have spaces.
+                fields[:-width] = [" ".join(fields[:-width])]
             if (count := len(fields) - 1) != width:
                 fault = f"the token has {counted(count, 'number')}, and others {width}"
                 raise blame(row, 1 + min(count, width), fault)

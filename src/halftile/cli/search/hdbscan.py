@@ -2,13 +2,10 @@
 
 import argparse
 
-from halftile.cli import limits
 from halftile.cli.errors import CommandError
 from halftile.cli.messages import counted
 from halftile.cli.search import clustering, inputs, results, sizes
 from halftile.search import hdbscan
-
-_NEIGHBOR_BYTES = 16
 
 
 def run(args: argparse.Namespace) -> int:
@@ -24,8 +21,7 @@ def run(args: argparse.Namespace) -> int:
         needs = f"{option} {samples:,}" if samples > 1 else "a cluster"
         raise CommandError(f"{data.path} has {counted(count, 'row')}, too few for {needs}")
     sizes.check_filter(data)
-    what = f"{samples:,} neighbours for each of {count:,} rows"
-    limits.require_memory(_NEIGHBOR_BYTES * samples * count, what, "set a lower --min-samples")
+    sizes.require_neighbors(samples, count, "rows", "set a lower --min-samples")
 
     with inputs.naming_files(args.metric, data):
         merges = hdbscan.single_linkage(data.rows, samples, metric=args.metric)

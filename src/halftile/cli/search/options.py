@@ -39,26 +39,17 @@ def add_query_reading(parser: argparse.ArgumentParser) -> None:
     """Add the options for a file of queries that is laid out differently from the data."""
     group = parser.add_argument_group("if the queries differ from the data")
     group.add_argument("--query-id-column", metavar="COLUMN", help="their column of names")
-    group.add_argument(
-        "--query-columns", nargs="+", action="extend", metavar="COLUMN", help="their features"
-    )
+    _add_columns(group, "--query-columns", "their features")
     group.add_argument("--query-key", metavar="NAME", help="their array")
-    group.add_argument(
-        "--query-carry", nargs="+", action="extend", metavar="COLUMN", help="their further columns"
-    )
+    _add_columns(group, "--query-carry", "their further columns")
 
 
 def add_reading(parser: argparse.ArgumentParser) -> None:
     """Add the options that choose columns, and those that settle an ambiguous text file."""
     group = parser.add_argument_group("what to read")
     add_labels(group)
-    group.add_argument(
-        "--columns",
-        nargs="+",
-        action="extend",
-        metavar="COLUMN",
-        help="the features, as in x,y or 2-5 or 'dim_*' (default: all that hold numbers)",
-    )
+    features = "the features, as in x,y or 2-5 or 'dim_*' (default: all that hold numbers)"
+    _add_columns(group, "--columns", features)
     group.add_argument("--key", metavar="NAME", help="the array, in a file that has several")
     group.add_argument(
         "--degrees", action="store_true", help="turn degrees into the radians that haversine takes"
@@ -70,13 +61,11 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
 def add_labels(group: argparse._ArgumentGroup) -> None:
     """Add the options that take columns of the input into the result."""
     group.add_argument("--id-column", metavar="COLUMN", help="the column that names the rows")
-    group.add_argument(
-        "--carry",
-        nargs="+",
-        action="extend",
-        metavar="COLUMN",
-        help="further columns to copy into the result",
-    )
+    _add_columns(group, "--carry", "further columns to copy into the result")
+
+
+def _add_columns(group: argparse._ArgumentGroup, option: str, help: str) -> None:
+    group.add_argument(option, nargs="+", action="extend", metavar="COLUMN", help=help)
 
 
 def add_dialect(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:

@@ -55,13 +55,8 @@ def dbscan(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--eps", type=options.finite, metavar="E", help="the radius of a neighbourhood"
     )
-    parser.add_argument(
-        "--min-samples",
-        type=positive,
-        default=5,
-        metavar="N",
-        help="the rows within eps that make a core row, itself included (default: 5)",
-    )
+    core = "the rows within eps that make a core row, itself included"
+    _add_count(parser, "--min-samples", 5, core)
     options.add_output(parser)
     _add_plot(parser, "NAME-clusters.png, or without --eps NAME-k-distance.png")
 
@@ -77,13 +72,7 @@ def hdbscan(parser: argparse.ArgumentParser) -> None:
   halftile hdbscan docs.parquet --id-column url --metric cosine --min-cluster-size 20"""
     parser.set_defaults(run=deferred(".search.hdbscan:run"))
     options.add_data(parser, [metric for metric in METRICS if metric != "dot"])
-    parser.add_argument(
-        "--min-cluster-size",
-        type=positive,
-        default=5,
-        metavar="N",
-        help="the fewest rows in a cluster (default: 5)",
-    )
+    _add_count(parser, "--min-cluster-size", 5, "the fewest rows in a cluster")
     parser.add_argument(
         "--min-samples",
         type=positive,
@@ -127,18 +116,17 @@ def kmeans(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--n-init", type=positive, default=1, metavar="N", help="keep the best of N runs"
     )
-    parser.add_argument(
-        "--max-iter",
-        type=positive,
-        default=300,
-        metavar="N",
-        help="the most iterations in a run (default: 300)",
-    )
+    _add_count(parser, "--max-iter", 300, "the most iterations in a run")
     parser.add_argument(
         "--seed", type=int, default=0, metavar="N", help="for the first centres (default: 0)"
     )
     options.add_output(parser)
     _add_plot(parser)
+
+
+def _add_count(parser: argparse.ArgumentParser, option: str, default: int, meaning: str) -> None:
+    help = f"{meaning} (default: {default})"
+    parser.add_argument(option, type=positive, default=default, metavar="N", help=help)
 
 
 def _add_plot(parser: argparse.ArgumentParser, default: str = "NAME-clusters.png") -> None:

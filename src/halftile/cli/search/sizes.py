@@ -21,9 +21,13 @@ def check_neighbors(k: int, rows: int, queries: int | None, source: object) -> N
     if k > rows - (queries is None):
         besides = ", and each leaves itself out" if queries is None else ""
         raise CommandError(f"-k is {k:,}, but {source} has {counted(rows, 'row')}{besides}")
-    count = queries or rows
-    what = f"{k:,} neighbours for each of {count:,} queries"
-    limits.require_memory(_NEIGHBOR_BYTES * k * count, what, "lower -k, or split the queries")
+    require_neighbors(k, queries or rows, "queries", "lower -k, or split the queries")
+
+
+def require_neighbors(k: int, count: int, noun: str, remedy: str) -> None:
+    """Check the room for k neighbours of each of `count` rows or queries."""
+    what = f"{k:,} neighbours for each of {count:,} {noun}"
+    limits.require_memory(_NEIGHBOR_BYTES * k * count, what, remedy)
 
 
 def check_filter(data: Vectors, *, dense: bool = False) -> None:
