@@ -1,8 +1,12 @@
 """A model's files on the Hugging Face Hub, fetched one by one into the Hub's usual cache."""
 
+import contextlib
 from pathlib import Path
 
 from halftile.models.errors import CheckpointError, import_extra
+
+# Few models need these, so offline they count as absent unless the cache lists them.
+_SELDOM_NEEDED = ("adapter_config.json", "added_tokens.json", "special_tokens_map.json")
 
 
 class Repository:
@@ -10,7 +14,8 @@ class Repository:
 
     def __init__(self, name: str, revision: str | None) -> None:
         self._name, self._revision = name, revision
-        self._is_pinned = False
+        self._snapshot: Path | None = None
+        self._listed: set[str] = set()
         config = self.file("config.json")
         if config is None:
             raise CheckpointError(
@@ -18,15 +23,18 @@ class Repository:
                 "on the Hugging Face Hub or in its cache. Check the spelling and the connection; "
                 "for a private model, run `hf auth login`"
             )
-        self._revision = config.parent.name  # with a commit, a cached file needs no request
-        self._is_pinned = True
+        # With a commit, a cached file needs no request.
+        self._snapshot, self._revision = config.parent, config.parent.name
+        self._listed = _cached_list(name, self._revision)
 
     def file(self, name: str) -> Path | None:
-        """A file's place in the cache. In offline mode, one that is not there counts as absent."""
+        """A file's place in the cache, or None if the commit is known to have no such file."""
         hub, errors = import_extra("huggingface_hub"), import_extra("huggingface_hub.errors")
-        if self._is_pinned:
+        if self._snapshot:
             known = hub.try_to_load_from_cache(self._name, name, revision=self._revision)
             if not isinstance(known, str | None):  # the cache's record that there is no such file
+                return None
+            if known is None and self._listed and name not in self._listed:
                 return None
         try:
             return Path(hub.hf_hub_download(self._name, name, revision=self._revision))
@@ -39,25 +47,55 @@ class Repository:
             ) from error
         except errors.RevisionNotFoundError as error:
             raise CheckpointError(f"{self._name} has no revision {self._revision!r}") from error
-        except errors.RepositoryNotFoundError:
+        except errors.RepositoryNotFoundError as error:
+            if self._snapshot:
+                raise self._failed(name, error) from error
             return None
         except errors.EntryNotFoundError as error:
             cause = error.__cause__
-            if (answer := getattr(cause, "response", None)) is not None:
-                if answer.status_code == 404:
-                    return None
-                raise self._failed(name, cause) from error
-            if not self._is_pinned or isinstance(cause, errors.OfflineModeIsEnabled | None):
+            answer = getattr(error, "response", getattr(cause, "response", None))
+            if answer is not None:
+                if answer.status_code != 404:
+                    raise self._failed(name, cause) from error
+                self._record_absence(name)
                 return None
+            if not self._snapshot:
+                return None
+            if isinstance(cause, errors.OfflineModeIsEnabled | None):
+                if name in _SELDOM_NEEDED and not self._listed:
+                    return None
+                raise CheckpointError(
+                    f"{name} of {self._name} is not in the cache, and in offline mode halftile "
+                    "cannot fetch it or learn that there is none. Load the model once without "
+                    f"HF_HUB_OFFLINE, or if no file is missing, give the folder {self._snapshot}"
+                ) from error
             raise CheckpointError(
                 f"cannot ask the Hub whether {self._name} has a {name}, which would change the "
-                "results. Check the connection, or set HF_HUB_OFFLINE=1 to use only what is cached"
+                "results. Check the connection, or if no file is missing, give the folder "
+                f"{self._snapshot}"
             ) from error
         except Exception as error:  # The Hub's client lets its HTTP library's own errors through.
             raise self._failed(name, error) from error
+
+    def _record_absence(self, name: str) -> None:
+        """The client does this too, but only if the server names the commit, as mirrors may not."""
+        if self._snapshot:
+            record = self._snapshot.parents[1] / ".no_exist" / self._snapshot.name / name
+            with contextlib.suppress(OSError):  # the cache may be read-only
+                record.parent.mkdir(parents=True, exist_ok=True)
+                record.touch()
 
     def _failed(self, name: str, cause: BaseException | None) -> CheckpointError:
         return CheckpointError(
             f"cannot download {name} of {self._name}: {' '.join(str(cause).split()):.200}. If the "
             "model is gated or private, run `hf auth login`; if it is on disk, give its folder"
         )
+
+
+def _cached_list(name: str, commit: str) -> set[str]:
+    """A commit's files, if `snapshot_download` has left their list, as recent clients do."""
+    hub, errors = import_extra("huggingface_hub"), import_extra("huggingface_hub.errors")
+    if hasattr(hub, "get_cached_repo_tree"):
+        with contextlib.suppress(errors.CachedRepoTreeNotFoundError):
+            return {file.path for file in hub.get_cached_repo_tree(name, revision=commit)}
+    return set()
