@@ -94,6 +94,22 @@ def test_a_stream_joins_to_the_text_and_hides_the_stop_string(model):
     assert "".join(model.stream("Hello", stop=["never", stop], **options)) == cut.text
 
 
+@pytest.mark.parametrize("form", [str, lambda stop: ["never", stop]], ids=["one", "list"])
+def test_the_checkpoints_stop_strings_are_the_default(model, tmp_path, form):
+    options = {"temperature": 3, "seed": 1, "min_new_tokens": 100, "max_new_tokens": 100}
+    whole = model.generate("Hello", **options)
+    stop = next(s for i in range(10, 90) if (s := whole.text[i : i + 2]).isascii())
+    settings = json.dumps({"stop_strings": form(stop)})
+    (write_model(tmp_path) / "generation_config.json").write_text(settings)
+    stopping = LanguageModel.load(tmp_path)
+    cut = stopping.generate("Hello", **options)
+    assert (cut.text, cut.finish_reason) == (whole.text.partition(stop)[0], "stop")
+    assert "".join(stopping.stream("Hello", **options)) == cut.text
+    assert stopping.generate_batch(["Hello"], **options) == [cut]
+    for other in ((), "never"):
+        assert stopping.generate("Hello", stop=other, **options) == whole
+
+
 def test_a_special_token_can_be_a_stop_string(model):
     result = model.generate("a", temperature=50, seed=0, max_new_tokens=600, stop="<|start|>")
     assert result.finish_reason == "stop"

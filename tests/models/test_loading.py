@@ -79,6 +79,11 @@ def test_a_setting_is_refused_by_name(tmp_path, changes, message):
         ("adapter_config.json", {"peft_type": "LORA"}, "adapter_config.json"),
         ("generation_config.json", {"suppress_tokens": [3]}, "suppress_tokens"),
         ("generation_config.json", {"no_repeat_ngram_size": 2}, "no_repeat_ngram_size"),
+        ("generation_config.json", {"force_words_ids": [[3]]}, "force_words_ids"),
+        ("generation_config.json", {"stop_strings": ["a", ""]}, "stop_strings"),
+        ("tokenizer_config.json", {"added_tokens_decoder": {"a": {}}}, "added_tokens_decoder"),
+        ("tokenizer_config.json", {"added_tokens_decoder": {"1": {}}}, "not a token"),
+        ("tokenizer_config.json", {"extra_special_tokens": 3}, "extra_special_tokens"),
     ],
 )
 def test_another_files_setting_is_refused_by_name(folder, name, content, message):
@@ -143,7 +148,6 @@ def test_the_hubs_refusal_says_what_to_do(kind, message, monkeypatch):
     [
         (TimeoutError(), None, False),
         (TimeoutError(), huggingface_hub._CACHED_NO_EXIST, True),
-        (errors.OfflineModeIsEnabled(), None, True),
     ],
 )
 def test_a_lost_connection_does_not_pass_for_a_missing_file(
@@ -162,7 +166,7 @@ def test_a_lost_connection_does_not_pass_for_a_missing_file(
     if loads:
         assert LanguageModel.load("some/model").context_length == CONTEXT
     else:
-        refused("some/model", "cannot ask the Hub .* HF_HUB_OFFLINE=1")
+        refused("some/model", "cannot ask the Hub .* give the folder")
 
 
 def test_a_model_that_will_not_fit_gives_both_figures(folder, monkeypatch):

@@ -1,13 +1,13 @@
 """One prompt's answer, from its first token to its last."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from halftile.arrays import Array
 from halftile.models.options import Options
-from halftile.models.text import CONTEXT, TextStream
+from halftile.models.text import TextStream
 
 FinishReason = Literal["stop", "length"]
 
@@ -39,7 +39,12 @@ class Answer:
     """An answer in the making. `tokens[:length]` are the prompt and what has followed it."""
 
     def __init__(
-        self, prompt: Array, options: Options, end_tokens: list[int], tokenizer: Any, context: int
+        self,
+        prompt: Array,
+        options: Options,
+        end_tokens: list[int],
+        text: TextStream | None,
+        context: int,
     ) -> None:
         self.prompt_length = self.length = len(prompt)
         # The last token is never read, so it needs no place in the context.
@@ -49,9 +54,7 @@ class Answer:
         self.pieces: list[str] = []
         self.finish_reason: FinishReason | None = "length" if self.length == self.limit else None
         self._end_tokens = end_tokens
-        self._text = tokenizer and TextStream(
-            tokenizer, prompt[-CONTEXT:].tolist(), options.stop_strings
-        )
+        self._text = text
 
     def followed_by(self, more: list[int]) -> Array:
         """The tokens so far and then these, which do not yet count as the answer's."""

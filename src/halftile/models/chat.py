@@ -7,24 +7,17 @@ from typing import Any, NoReturn
 
 from halftile.models.checkpoint import Checkpoint
 from halftile.models.errors import CheckpointError, import_extra
-
-_SPECIAL_TOKENS = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")
+from halftile.models.fields import Fields
+from halftile.models.tokenizer import ROLES, token_text
 
 
 class ChatTemplate:
     """The files are read at once, and the template is compiled when it is first used."""
 
-    def __init__(self, checkpoint: Checkpoint) -> None:
+    def __init__(self, checkpoint: Checkpoint, settings: Fields) -> None:
         self._name = checkpoint.name
-        settings = checkpoint.fields("tokenizer_config.json")
-        if settings.get("added_tokens_decoder") is None:  # saved before the two files became one
-            settings = settings.with_defaults(checkpoint.fields("special_tokens_map.json").values)
-        tokens = {f"{role}_token": settings.get(f"{role}_token") for role in _SPECIAL_TOKENS}
-        self._tokens: dict[str, Any] = {
-            name: token.get("content") if isinstance(token, dict) else token
-            for name, token in tokens.items()
-            if token is not None
-        }
+        texts = {role: token_text(settings.get(role)) for role in ROLES}
+        self._tokens = {role: text for role, text in texts.items() if text is not None}
         source = checkpoint.text("chat_template.jinja") or settings.get("chat_template")
         if isinstance(source, list):
             named = (item for item in source if isinstance(item, dict))

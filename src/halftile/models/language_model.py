@@ -13,6 +13,8 @@ from halftile.models.checkpoint import Checkpoint, require_memory
 from halftile.models.engine import Engine
 from halftile.models.options import Options
 from halftile.models.prompts import Prompt, Prompts
+from halftile.models.text import CONTEXT, TextStream
+from halftile.models.tokenizer import add_listed_tokens, tokenizer_settings
 from halftile.models.weights import Precision
 
 
@@ -38,6 +40,7 @@ class LanguageModel:
     _engine: Engine
     _prompts: Prompts
     _end_tokens: list[int]
+    _stop: list[str]
 
     def __init__(self, *args: object, **kwargs: object) -> None:
         raise TypeError("a LanguageModel is made by LanguageModel.load(name_or_folder)")
@@ -75,15 +78,18 @@ class LanguageModel:
         precision = Precision.of(dtype, quantize, "LanguageModel.load")
         checkpoint = Checkpoint(name_or_folder, revision)
         architecture = read_architecture(checkpoint.config)
-        tokenizer = checkpoint.tokenizer()
+        tokenizer, settings = checkpoint.tokenizer(), tokenizer_settings(checkpoint)
+        if tokenizer is not None:
+            add_listed_tokens(tokenizer, checkpoint, settings)
         model = object.__new__(cls)
         model._prompts = Prompts(
             tokenizer,
-            ChatTemplate(checkpoint),
+            ChatTemplate(checkpoint, settings),
             architecture.vocabulary,
             architecture.context_length,
         )
         model._end_tokens = loading.end_tokens(checkpoint, model._prompts)
+        model._stop = loading.stop_strings(checkpoint)
         model._engine = Engine(loading.load_decoder(checkpoint, architecture, precision))
         return model
 
@@ -128,7 +134,7 @@ class LanguageModel:
         top_p: float | None = None,
         repetition_penalty: float = 1.0,
         seed: int | None = None,
-        stop: str | Iterable[str] = (),
+        stop: str | Iterable[str] | None = None,
         speculate: bool = True,
     ) -> Generation:
         """Answer a prompt.
@@ -149,8 +155,9 @@ class LanguageModel:
             Above 1, it lowers the logits of the tokens that the prompt or the answer already has.
         seed : int, optional
             The same seed and prompt give the same answer.
-        stop : str or sequence of str
-            End the answer just before the first of these.
+        stop : str or sequence of str, optional
+            End the answer just before the first of these. They replace the checkpoint's own
+            `stop_strings`, which are the default.
         speculate : bool
             Whether to propose tokens cheaply and check several in one step. That never changes the
             answer, and may keep a 4-bit copy of the weights.
@@ -190,11 +197,13 @@ class LanguageModel:
         return self._complete(answers, checked)
 
     def _answer(self, prompt: Prompt, options: Options, what: str = "the prompt") -> Answer:
-        if options.stop_strings:
+        stop = self._stop if options.stop is None else options.stop_strings
+        if stop:
             self._prompts.require_tokenizer("a stop string")
-        ends = self._end_tokens + self._prompts.stop_tokens(options.stop_strings)
+        ends = self._end_tokens + self._prompts.stop_tokens(stop)
         tokens = self._prompts.tokens(prompt, what)
-        return Answer(tokens, options, ends, self.tokenizer, self.context_length)
+        text = self.tokenizer and TextStream(self.tokenizer, tokens[-CONTEXT:].tolist(), stop)
+        return Answer(tokens, options, ends, text, self.context_length)
 
     def _complete(self, answers: list[Answer], options: Options) -> list[Generation]:
         for _ in self._engine.run(answers, options.speculate):

@@ -25,6 +25,8 @@ _VISION = r"(model\.)?(vision_tower|multi_modal_projector)\..*"
 _NEUTRAL_RULES: dict[str, Any] = {
     "bad_words_ids": [],
     "begin_suppress_tokens": [],
+    "encoder_no_repeat_ngram_size": 0,
+    "force_words_ids": [],
     "forced_bos_token_id": None,
     "forced_eos_token_id": None,
     "no_repeat_ngram_size": 0,
@@ -45,6 +47,16 @@ def end_tokens(checkpoint: Checkpoint, prompts: Prompts) -> list[int]:
         if tokens:
             return [token for token in tokens if 0 <= token < prompts.vocabulary]
     return prompts.special_tokens(prompts.chat.end_strings)
+
+
+def stop_strings(checkpoint: Checkpoint) -> list[str]:
+    """The strings that end an answer, unless the caller gives others."""
+    generation = checkpoint.fields("generation_config.json")
+    named = generation.get("stop_strings", [])
+    strings = named if isinstance(named, list) else [named]
+    if not all(isinstance(string, str) and string for string in strings):
+        generation.invalid("stop_strings", "a string or a list of them, and none empty")
+    return strings
 
 
 def load_decoder(

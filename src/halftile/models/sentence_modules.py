@@ -14,6 +14,7 @@ from halftile.models.checkpoint import Checkpoint, Shape
 from halftile.models.errors import CheckpointError, import_extra
 from halftile.models.fields import Fields, read_json
 from halftile.models.text_reader import TextReader
+from halftile.models.tokenizer import add_listed_tokens, tokenizer_settings
 
 # Older files have a flag for each mode, and the vectors are joined in this order.
 _POOLING_FLAGS = {
@@ -140,11 +141,15 @@ class SentenceModules:
                 f"{self._checkpoint.name} has no tokenizer.json; transformers' "
                 "AutoTokenizer.save_pretrained writes one"
             )
-        if (size := tokenizer.get_vocab_size()) > vocabulary:
-            raise CheckpointError(f"{source} has {size:,} tokens, and the model has {vocabulary:,}")
-        settings = self._checkpoint.fields("tokenizer_config.json")
+        settings = tokenizer_settings(self._checkpoint)
         settings.refuse_unless({"truncation_side": "right", "split_special_tokens": False})
         _configure(tokenizer, settings)
+        add_listed_tokens(tokenizer, self._checkpoint, settings)
+        if (size := tokenizer.get_vocab_size()) > vocabulary:
+            raise CheckpointError(
+                f"the tokenizer of {self._checkpoint.name} has {size:,} tokens, and the model has "
+                f"{vocabulary:,}"
+            )
         if self._transformer.flag("do_lower_case"):
             normalizers = import_extra("tokenizers").normalizers
             own = [] if tokenizer.normalizer is None else [tokenizer.normalizer]
