@@ -1,5 +1,6 @@
 """``halftile embed`` gives the vectors of exactly the file's texts, or names the line at fault."""
 
+import csv
 import gzip
 import json
 import os
@@ -47,7 +48,7 @@ def embed(cli, folder):
     ("name", "content", "options"),
     [
         ("a.txt", LINES, ""),
-        ("a.txt", (LINES + "\n \n").replace("\n", " \r\n").encode("utf-16"), ""),
+        ("a.txt", (LINES + "\n \n").replace("\n", "\r\n").encode("utf-16"), ""),
         ("a.txt", LINES.encode("cp1252"), "--encoding cp1252"),
         ("a.txt.gz", gzip.compress(LINES.encode()), ""),
         ("a.txt", FRAME.to_csv(sep="\t"), "--text-column text"),
@@ -71,6 +72,22 @@ def test_every_form_gives_the_texts_vectors(name, content, options, cli, embed, 
     assert_array_equal(np.load("out.npy"), model.encode(TEXTS), strict=True)
     assert f"{name}: 6 texts" in cli.err
     assert "1 of them empty" in cli.err
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.csv", "a.tsv", "a.jsonl", "a.parquet"])
+def test_texts_keep_their_outer_spaces(name, cli, embed):
+    frame = pd.DataFrame({"id": list("abcd"), "text": ["  one", " ", "two \t", "\xa0three\xa0"]})
+    padded = frame.assign(id=frame["id"] + " ")
+    content = {
+        "a.txt": "\r\n".join(frame["text"]),
+        "a.csv": padded.to_csv(index=False, quoting=csv.QUOTE_ALL),
+        "a.tsv": padded.to_csv(index=False, quoting=csv.QUOTE_ALL, sep="\t"),
+        "a.jsonl": frame.to_json(orient="records", lines=True),
+        "a.parquet": frame.to_parquet(),
+    }[name]
+    cli(embed(name, content, "-o out.parquet" + " --id-column id" * (name != "a.txt")))
+    saved = pd.read_parquet("out.parquet").drop(columns="embedding")
+    assert saved.to_dict("list") == frame[saved.columns].to_dict("list")
 
 
 def test_standard_input(cli, embed, model, monkeypatch):

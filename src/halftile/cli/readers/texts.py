@@ -43,7 +43,7 @@ def read_texts(path: Path, text_column: str | None, request: Request) -> Texts:
         with reading(path), _open(path, text_column, request) as table:
             choice = _choose(path, table, text_column, request)
             place, gatherer = choice.carried[0], LabelGatherer(choice)
-            for block in table.blocks(choice.labelled):
+            for block in table.blocks(list(dict.fromkeys([place, *choice.labelled]))):
                 for row, cell in enumerate(as_list(block.cells(place))):
                     if not isinstance(cell, str):
                         what = "a missing value" if cell is None else f"{cell!r:.40}"
@@ -110,8 +110,9 @@ def _choose(path: Path, table: Table, text_column: str | None, request: Request)
 @contextmanager
 def _open_lines(path: Path, request: Request) -> Iterator[Table]:
     with open_lines(path, request.dialect) as lines:
-        texts = [line.strip(" \t\r\n") for line in lines]
-    while texts and not texts[-1]:  # Other empty lines are texts, to keep rows and lines in step.
+        texts = [line.rstrip("\r\n") for line in lines]
+    # Empty lines before the last text are texts too, to keep rows and lines in step.
+    while texts and not texts[-1].strip(" \t"):
         texts.pop()
     numbered = enumerate(texts, request.dialect.skip_lines + 1)
     yield _table(path, [_USUAL_TITLE], (Record(number, [text]) for number, text in numbered))
@@ -147,7 +148,7 @@ def _open_delimited(path: Path, request: Request, wanted: Sequence[str]) -> Iter
                 f"title {quoted(wanted[0])}; give the title of the texts with --text-column, or "
                 "their column's number and --header or --no-header"
             )
-        yield _table(path, titles, (Record(n, list(map(str.strip, cells))) for n, cells in rows))
+        yield _table(path, titles, rows)
     if gaps := [line for line in empty if line > row.line]:
         say(f"{path}: skipped {counted(len(gaps), 'empty row')}, from line {gaps[0]} on")
 
@@ -177,21 +178,25 @@ def _table(path: Path, titles: Sequence[str], rows: Iterator[Record]) -> Table:
     needed = max((place + 1 for place, title in enumerate(titles) if title), default=len(titles))
 
     def blocks(places: Sequence[int]) -> Iterator[Block]:
+        def column(place: int) -> list[str]:
+            """The first place is that of the texts, whose outer spaces can change a vector."""
+            cells = [row.cells[place] for row in some]
+            return cells if place == places[0] else [cell.strip() for cell in cells]
+
         def blame(row: int, place: int, fault: str) -> CommandError:
             title = f" ({titles[place]})" if place < len(titles) and titles[place] else ""
-            column = (
-                f", column {place + 1}{title}" if len(some[row].cells) * len(titles) > 1 else ""
-            )
-            return CommandError(f"{path}, line {some[row].line}{column}: {fault}")
+            where = f", column {place + 1}{title}" if len(some[row].cells) * len(titles) > 1 else ""
+            return CommandError(f"{path}, line {some[row].line}{where}: {fault}")
 
         while some := list(islice(rows, _BLOCK_ROWS)):
             for row, (_, cells) in enumerate(some):
-                if len(cells) < max(needed, max(places) + 1) or any(cells[len(titles) :]):
+                surplus = "".join(cells[len(titles) :]).strip()
+                if len(cells) < max(needed, max(places) + 1) or surplus:
                     fault = (
                         f"the row has {counted(len(cells), 'cell')}, and the first {len(titles)}; "
                         "a text that holds the separator needs quotation marks"
                     )
                     raise blame(row, min(len(cells), len(titles)), fault)
-            yield Block(lambda place: [row.cells[place] for row in some], blame)
+            yield Block(column, blame)
 
     return Table(titles, ["text"] * len(titles), blocks)
