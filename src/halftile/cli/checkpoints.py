@@ -3,13 +3,13 @@
 import json
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
-from safetensors import SafetensorError, safe_open
+from safetensors import safe_open
 
 from halftile.cli.errors import CommandError, first_line
 
@@ -117,14 +117,8 @@ def _matrices_in(path: Path) -> Iterator[StoredMatrix]:
                 yield StoredMatrix(path, name, (shape[0], shape[1]))
 
 
-@contextmanager
-def naming_safetensors(path: Path) -> Iterator[None]:
+def naming_safetensors(path: Path) -> AbstractContextManager[None]:
     """Turn what goes wrong with a safetensors file into a `CommandError`."""
-    try:
-        yield
-    except OSError as error:
-        raise CommandError(f"cannot read {path}: {first_line(error)}") from error
-    except SafetensorError as error:
-        raise CommandError(
-            f"{path} is truncated or is not a safetensors file ({first_line(error)})"
-        ) from error
+    from halftile.models.checkpoint import reading_safetensors  # most commands need no models
+
+    return reading_safetensors(path, CommandError, remedy="")

@@ -129,7 +129,7 @@ class Tensors:
         self._source = source
         self._stored: dict[str, _Stored] = {}
         for path in paths:
-            with _reading(path):
+            with reading_safetensors(path):
                 # Mapped pages would count towards the process's memory until the file is closed.
                 file: Any = safe_open(path, framework="numpy", backend="pread")
                 for name in file.keys():  # noqa: SIM118  (the file is not iterable)
@@ -178,7 +178,7 @@ class Tensors:
     def read(self, name: str) -> Array:
         """A tensor's exact values: in BF16 if it is stored so, and otherwise in float32."""
         stored = self._stored[name]
-        with _reading(stored.path):
+        with reading_safetensors(stored.path):
             values: Array = stored.file.get_tensor(name)
         return values if values.dtype == BF16 else values.astype(F32, copy=False)
 
@@ -198,12 +198,13 @@ def _some(names: list[str]) -> str:
 
 
 @contextlib.contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def reading_safetensors(
+    path: Path, kind: type[Exception] = CheckpointError, remedy: str = "; download it again"
+) -> Iterator[None]:
+    """Turn what goes wrong with a safetensors file into an error of this kind that names it."""
     try:
         yield
     except OSError as error:
-        raise CheckpointError(f"cannot read {path}: {error}") from error
+        raise kind(f"cannot read {path}: {error}") from error
     except SafetensorError as error:
-        raise CheckpointError(
-            f"{path} is cut off or is not a safetensors file ({error}); download it again"
-        ) from error
+        raise kind(f"{path} is truncated or is not a safetensors file ({error}){remedy}") from error
