@@ -95,7 +95,7 @@ def test_a_stream_joins_to_the_text_and_hides_the_stop_string(model):
 
 
 @pytest.mark.parametrize("form", [str, lambda stop: ["never", stop]], ids=["one", "list"])
-def test_the_checkpoints_stop_strings_are_the_default(model, tmp_path, form):
+def test_the_checkpoints_stop_strings_end_every_answer(model, tmp_path, form):
     options = {"temperature": 3, "seed": 1, "min_new_tokens": 100, "max_new_tokens": 100}
     whole = model.generate("Hello", **options)
     stop = next(s for i in range(10, 90) if (s := whole.text[i : i + 2]).isascii())
@@ -106,8 +106,7 @@ def test_the_checkpoints_stop_strings_are_the_default(model, tmp_path, form):
     assert (cut.text, cut.finish_reason) == (whole.text.partition(stop)[0], "stop")
     assert "".join(stopping.stream("Hello", **options)) == cut.text
     assert stopping.generate_batch(["Hello"], **options) == [cut]
-    for other in ((), "never"):
-        assert stopping.generate("Hello", stop=other, **options) == whole
+    assert stopping.generate("Hello", stop="another", **options) == cut
 
 
 def test_a_special_token_can_be_a_stop_string(model):

@@ -53,8 +53,8 @@ class Repository:
             return None
         except errors.EntryNotFoundError as error:
             cause = error.__cause__
-            answer = getattr(error, "response", getattr(cause, "response", None))
-            if answer is not None:
+            answers = (getattr(each, "response", None) for each in (error, cause))
+            if (answer := next((each for each in answers if each is not None), None)) is not None:
                 if answer.status_code != 404:
                     raise self._failed(name, cause) from error
                 self._record_absence(name)

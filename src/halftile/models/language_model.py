@@ -134,7 +134,7 @@ class LanguageModel:
         top_p: float | None = None,
         repetition_penalty: float = 1.0,
         seed: int | None = None,
-        stop: str | Iterable[str] | None = None,
+        stop: str | Iterable[str] = (),
         speculate: bool = True,
     ) -> Generation:
         """Answer a prompt.
@@ -155,9 +155,8 @@ class LanguageModel:
             Above 1, it lowers the logits of the tokens that the prompt or the answer already has.
         seed : int, optional
             The same seed and prompt give the same answer.
-        stop : str or sequence of str, optional
-            End the answer just before the first of these. They replace the checkpoint's own
-            `stop_strings`, which are the default.
+        stop : str or sequence of str
+            End the answer just before the first of these, or of the checkpoint's `stop_strings`.
         speculate : bool
             Whether to propose tokens cheaply and check several in one step. That never changes the
             answer, and may keep a 4-bit copy of the weights.
@@ -197,7 +196,7 @@ class LanguageModel:
         return self._complete(answers, checked)
 
     def _answer(self, prompt: Prompt, options: Options, what: str = "the prompt") -> Answer:
-        stop = self._stop if options.stop is None else options.stop_strings
+        stop = [*self._stop, *options.stop_strings]
         if stop:
             self._prompts.require_tokenizer("a stop string")
         ends = self._end_tokens + self._prompts.stop_tokens(stop)

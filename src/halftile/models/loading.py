@@ -50,7 +50,7 @@ def end_tokens(checkpoint: Checkpoint, prompts: Prompts) -> list[int]:
 
 
 def stop_strings(checkpoint: Checkpoint) -> list[str]:
-    """The strings that end an answer, unless the caller gives others."""
+    """The strings that end every answer."""
     generation = checkpoint.fields("generation_config.json")
     named = generation.get("stop_strings", [])
     strings = named if isinstance(named, list) else [named]

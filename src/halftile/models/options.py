@@ -25,7 +25,7 @@ class Options:
     top_p: float | None = None
     repetition_penalty: float = 1.0
     seed: int | None = None
-    stop: str | Iterable[str] | None = None
+    stop: str | Iterable[str] | None = ()
     speculate: bool = True
 
     def __post_init__(self) -> None:
