@@ -62,6 +62,7 @@ _FEWEST_SCREENED = 192  # bytes of codes in a row. With fewer, the threshold tes
 _WIDEST_SCREENED = 4096
 _BATCH = 600  # queries that go through the rows together
 _MARKED_PANEL = 1.5  # what a panel costs when it comes alone, with ragged tiles
+_MARKED_PER_HIT = 10  # rows that even the best screen leaves, since a hit marks its whole panel
 
 _SINGLE_SEARCHES = 48  # by then, a 4-bit copy would have saved about what it costs
 _SINGLE_TRIALS = 8
@@ -319,17 +320,18 @@ class Planner:
         if not self._repays_fit(segment, reached * whole):
             return call.note("no screen: the boxes rule out enough")
 
-        projection = None
-        if findings.passed is None:
-            projection = fit()
-            findings.passed = segment.share_met(projection, *self._trial(segment, work)[:2])
         values = (rows + work.count) * columns
         making = costs.rounding(values) + values * width / self._multiplier().rate
         screening = reached * work.count * rows * costs.pair(segment.filter, width)
         # Too few queries share a marked panel to hide its fetching.
         fetching = reached * work.count / _BATCH * costs.sweeping(segment.filter, rows, columns, 0)
-        filtering = _MARKED_PANEL * findings.passed * whole + fetching
-        if making + screening + filtering >= 0.9 * reached * whole:
+        most_passed = (0.9 * reached - (making + screening + fetching) / whole) / _MARKED_PANEL
+
+        projection, trial = None, self._trial(segment, work)
+        if findings.passed is None and _MARKED_PER_HIT * trial.hits / rows < most_passed:
+            projection = fit()
+            findings.passed = segment.share_met(projection, trial.queries, trial.limits)
+        if findings.passed is None or findings.passed >= most_passed:
             return call.note("no screen: it would save too little, by a sample")
         return segment.add_screen(projection or fit(), 1 / _MARKED_PANEL, call.threads)
 
