@@ -83,29 +83,35 @@ template <class Product, int kRows, int kVectors>
     accumulate<Product, kRows, kVectors, 1>(sums, a, run.b + result.panels++ * run.panel_stride, 0,
                                             run.depth, prefetch);
 
-    // All the tests come first, since a store whose address waits on one holds up those behind it.
-    Floats products[kRows][kVectors];
-    std::uint64_t in[kRows];
+    // A store whose address waits on a test holds up those behind it. So where the sums lie in
+    // memory, and leave registers free, all the tests come first.
+    constexpr int kGroup = HasSpans<Product> ? kRows : 1;
     HALFTILE_UNROLL
-    for (int r = 0; r < kRows; ++r) {
-      in[r] = kAllRows;
+    for (int top = 0; top < kRows; top += kGroup) {
+      Floats products[kGroup][kVectors];
+      std::uint64_t in[kGroup];
       HALFTILE_UNROLL
-      for (int v = 0; v < kVectors; ++v) {
-        const int at = first + v * kLanes;
-        Floats& product = products[r][v] = convert<Floats>(sums[r][v]);
-        if constexpr (kInteger) product *= load<Floats>(run.scales + at);
-        in[r] ^= ruled_out(queries[r], product, run.errors + at, run.offsets + at) << v * kLanes;
+      for (int r = 0; r < kGroup; ++r) {
+        in[r] = kAllRows;
+        HALFTILE_UNROLL
+        for (int v = 0; v < kVectors; ++v) {
+          const int at = first + v * kLanes;
+          Floats& product = products[r][v] = convert<Floats>(sums[top + r][v]);
+          if constexpr (kInteger) product *= load<Floats>(run.scales + at);
+          in[r] ^= ruled_out(queries[top + r], product, run.errors + at, run.offsets + at)
+                   << v * kLanes;
+        }
       }
-    }
-    HALFTILE_UNROLL
-    for (int r = 0; r < kRows; ++r) {
       HALFTILE_UNROLL
-      for (int v = 0; v < kVectors; ++v) strip->products[v] = products[r][v];
-      strip->hits = in[r];
-      strip->query = r;
-      strip->first = first;
-      strip += in[r] != 0;
-      result.hits += __builtin_popcountll(in[r]);
+      for (int r = 0; r < kGroup; ++r) {
+        HALFTILE_UNROLL
+        for (int v = 0; v < kVectors; ++v) strip->products[v] = products[r][v];
+        strip->hits = in[r];
+        strip->query = top + r;
+        strip->first = first;
+        strip += in[r] != 0;
+        result.hits += __builtin_popcountll(in[r]);
+      }
     }
   }
   list_hits(strips, hits, result.hits);
