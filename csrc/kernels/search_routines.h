@@ -20,7 +20,7 @@ struct RowRoutines {
   double (*dot)(const double* query, const char* row, Size count);
   double (*dot_and_square)(const double* query, const char* row, Size count, double* square);
   // `extend_box` and `shift` in one pass, which also fetches the row at `next`. Returns the largest
-  // magnitude in z, or NaN if a value is not finite.
+  // magnitude in z, or NaN if a value is not finite. `box` may be null.
   float (*take_in)(const char* row, const char* next, Size count, const double* centre,
                    double scale, double* box, float* z);
   // sums += weight * (row - origin)

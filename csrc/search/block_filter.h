@@ -19,8 +19,7 @@ class BlockFilter {
         count_(count),
         block_(filter, metric, round_up(kRows, filter.nr)),
         row_(metric, 1),
-        z_(metric.padded()),
-        box_(2 * metric.columns()) {
+        z_(metric.padded()) {
     operands_.reset(block_, margins_, count);
     for (int q = 0; q < count; ++q) {
       operands_.set_query(q, &scaler, [&](char* to) {
@@ -73,7 +72,7 @@ class BlockFilter {
       const Size next = picks[std::min<Size>(i + ahead, count - 1)];
       if (in_one_pass) {
         const float largest = take_in(rows.row(picks[i]), rows.row(next), rows.cols,
-                                      scaler_.centre.data(), scaler_.scale, box_.data(), z_.data());
+                                      scaler_.centre.data(), scaler_.scale, nullptr, z_.data());
         if (std::isnan(largest)) throw BadValue();
         return margins_.round_row(z_.data(), largest, 0, to);
       }
@@ -98,7 +97,6 @@ class BlockFilter {
   Operands operands_;
   Points row_;
   AlignedVector<float> z_;
-  AlignedVector<double> box_;  // which `take_in` extends, and nothing reads
   Hit hits_[kMaxHits];
 };
 

@@ -42,7 +42,11 @@ Counts find_nearest_directly(const Metric& metric, const Matrix& rows, Size firs
   }
 
   std::optional<Scaler> scaler;
-  if (filter) scaler = Scaler::fit(metric, rows, rows.rows, std::identity());
+  if (filter) {
+    // The other threads wait for the fit, so it sees few enough rows to take a small sample.
+    const Size seen = std::min<Size>(rows.rows, 1024);
+    scaler = Scaler::fit(metric, rows, seen, [&](Size i) { return i * rows.rows / seen; });
+  }
 
   struct alignas(kCacheLine) Own {
     std::vector<Neighbour> memory;

@@ -172,8 +172,10 @@ float take_in(const char* from, const char* next, Size count, const double* cent
               double* box, float* z) {
   const Reader<kType> row{from};
   const auto take = [=]<class T>(T x, Size i, T& zero) {
-    store(box + i, lesser(load<T>(box + i), x));
-    store(box + count + i, greater(load<T>(box + count + i), x));
+    if (box) {
+      store(box + i, lesser(load<T>(box + i), x));
+      store(box + count + i, greater(load<T>(box + count + i), x));
+    }
     zero += x * 0.0;
     return (x - load<T>(centre + i)) * scale;
   };
