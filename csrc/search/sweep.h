@@ -83,7 +83,7 @@ class Sweep {
   // within the regions while none helps.
   bool box_may_prune(int node, Size first, Size last) {
     constexpr Size kTrials = 6;
-    if (batch_.metric.columns() <= 32) return true;
+    if (batch_.metric.columns() <= 4) return true;
     if (last - first <= 2 * kTrials)
       return futile_ < 8 || segment_->tree.nodes[node].region < 0 || futile_ % 4 == 0;
     Size spared = 0;
