@@ -83,6 +83,7 @@ void SliceLoops::stream_compressed(const SliceProduct& slice) const {
     CompressedPanels source = weights.compressed_at(col, slice.k, tile.panels, escapes);
     const Size turn_units = turn * nr * size_of(kernel.b) / kUnitBytes;
     make_room(tile, turn);
+    source.read_once = true;
     tile.compressed = &source;
     tile.ahead_step = line_of(kernel, &weights);
     for (Size done = 0; done < whole.depth; done += turn) {

@@ -38,6 +38,7 @@ struct CompressedPanels {
   Size first_unit;         // how many of each panel lie before `units`
   const Escape** escapes;  // each panel's next, which decoding moves on
   Decode decode;           // for a kernel with no vector code of its own, or no spare registers
+  bool read_once = false;  // by one tile, which then need not leave the values for others
 };
 
 }  // namespace halftile

@@ -52,6 +52,7 @@ struct Tile {
 
   // If set, `b` is scratch, with room for whole units. The kernel decodes these panels into it just
   // ahead of its own reading, so that decoding overlaps both the products and the wait for memory.
+  // Panels that are `read_once` it may decode in registers instead.
   const CompressedPanels* compressed = nullptr;
 
   SideWork* side_work = nullptr;  // a kernel that loads tiles takes its steps, one in each period

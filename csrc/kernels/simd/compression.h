@@ -49,26 +49,34 @@ HALFTILE_INLINE Bytes load_table(const std::uint8_t* table) {
 #endif
 }
 
+HALFTILE_INLINE Bytes look_up_half(Bytes table, const char* codes, int half) {
+  return look_up(table, as<Bytes>(load<Words>(codes) >> 4 * half & 0x0f0f0f0f));
+}
+
+// In bfloat12, `line` gives the decoded lines 2 * line and the next. This makes a vector of each.
+// `from` is as far into the unit as those are into their lines.
+HALFTILE_INLINE void look_up_pairs(Bytes table, const char* from, int line, Words (&pairs)[2]) {
+  const Bytes high = look_up_half(table, from + 2 * kCacheLine, line);
+  const Bytes low = load<Bytes>(from + line * kCacheLine);
+  pairs[0] = as<Words>(shuffle<kVectorBytes, zipped_byte<0>>(low, high));
+  pairs[1] = as<Words>(shuffle<kVectorBytes, zipped_byte<1>>(low, high));
+}
+
 template <Dtype kType>
 HALFTILE_INLINE void look_up_unit(Bytes table, const char* from, char* to) {
-  const auto look_up_half = [&](const char* codes, int half) {
-    return look_up(table, as<Bytes>(load<Words>(codes) >> 4 * half & 0x0f0f0f0f));
-  };
   HALFTILE_UNROLL
   for (int line = 0; line < 2; ++line) {
     HALFTILE_UNROLL
     for (int i = 0; i < kCacheLine; i += kVectorBytes) {
-      const char* const bytes = from + line * kCacheLine + i;
-      char* const values = to + 2 * line * kCacheLine + i;
+      Words values[2];
       if constexpr (kType == Dtype::int8) {
-        const Bytes low = look_up_half(bytes, 0), high = look_up_half(bytes, 1);
-        store(values, low);
-        store(values + kCacheLine, high);
+        values[0] = as<Words>(look_up_half(table, from + line * kCacheLine + i, 0));
+        values[1] = as<Words>(look_up_half(table, from + line * kCacheLine + i, 1));
       } else {
-        const Bytes high = look_up_half(from + 2 * kCacheLine + i, line), low = load<Bytes>(bytes);
-        store(values, shuffle<kVectorBytes, zipped_byte<0>>(low, high));
-        store(values + kCacheLine, shuffle<kVectorBytes, zipped_byte<1>>(low, high));
+        look_up_pairs(table, from + i, line, values);
       }
+      store(to + 2 * line * kCacheLine + i, values[0]);
+      store(to + (2 * line + 1) * kCacheLine + i, values[1]);
     }
   }
 }

@@ -1,13 +1,14 @@
 // A matmul kernel, from a product and a tile shape.
 #pragma once
 
-#include "kernels/simd/compression.h"
-#include "kernels/simd/product.h"
+#include "kernels/simd/compressed_product.h"
 
 namespace halftile {
 namespace {
 
-template <class Product, int kRows, int kVectors, int kPanels, bool kDecodes>
+enum class Decoding { none, to_memory, in_registers };
+
+template <class Product, int kRows, int kVectors, int kPanels, Decoding kDecoding>
 void multiply_panels(const Tile& t, Size first) {
   using Sum = typename Product::Sum;
   constexpr int kWidth = kPanels * kVectors;
@@ -43,21 +44,35 @@ void multiply_panels(const Tile& t, Size first) {
       }
     }
   };
-  if constexpr (kDecodes) {
+  if constexpr (kDecoding != Decoding::none) {
     // In turns that are short enough for the core to overlap each with the decoding of the next.
-    constexpr Size kUnits = 4,
+    constexpr Size kUnits = kDecoding == Decoding::in_registers ? 1 : 4,
                    kTurn = kUnits * kUnitBytes / (kVectors * kLanes * size_of(Product::kB));
     const Size units = ceil_div(t.depth * kUnits, kTurn);
-    for (Size unit = 0, k = 0; unit < units; unit += kUnits, k += kTurn) {
+    const auto advance = [&]() __attribute__((always_inline)) {
+      HALFTILE_UNROLL
+      for (const char*& row : a) row += kTurn * size_of(Product::kA);
+    };
+    for (Size unit = 0; unit < units; unit += kUnits, advance()) {
+      if constexpr (kDecoding == Decoding::in_registers) {
+        // Only a unit that has an escape, or is cut short, goes through memory.
+        const Size end =
+            lesser(t.depth / kTurn, units_before_escape(*t.compressed, first, kPanels));
+        const Bytes table = load_table(t.compressed->table);
+        const Source all = t.compressed->units.at(first, 0);
+        for (; unit < end; ++unit, advance()) {
+          const Source own = all.at(0, unit * compressed_unit_bytes(Product::kB));
+          accumulate_unit<kRows, kVectors, kPanels>(sums, a, own, table, prefetch);
+        }
+        if (unit == units) break;
+      }
       char* const values = const_cast<char*>(b) + unit * kUnitBytes;
       for (int p = 0; p < kPanels; ++p) {
         decode_inline<Product::kB>(*t.compressed, first + p, unit, lesser(kUnits, units - unit),
                                    values + p * panel_stride);
       }
-      accumulate<Product, kRows, kVectors, kPanels>(sums, a, values, panel_stride,
-                                                    lesser(kTurn, t.depth - k), prefetch);
-      HALFTILE_UNROLL
-      for (const char*& row : a) row += kTurn * size_of(Product::kA);
+      accumulate<Product, kRows, kVectors, kPanels>(
+          sums, a, values, panel_stride, lesser(kTurn, t.depth - unit / kUnits * kTurn), prefetch);
     }
   } else {
     accumulate<Product, kRows, kVectors, kPanels>(sums, a, b, panel_stride, t.depth, prefetch);
@@ -86,6 +101,12 @@ void multiply_groups(const Tile& t, Size p) {
   constexpr bool kCrowded =
       Product::kParts > 1 && 4 * kRows * kVectors * kPanels >= 3 * kVectorRegisters;
   for (; p + kPanels <= t.panels; p += kPanels) {
+    if constexpr (DecodesInRegisters<Product, kRows, kVectors>) {
+      if (t.compressed && t.compressed->read_once) {
+        multiply_panels<Product, kRows, kVectors, kPanels, Decoding::in_registers>(t, p);
+        continue;
+      }
+    }
     if constexpr (kCrowded) {
       const Size units = ceil_div(t.depth * kVectors * kLanes * size_of(Product::kB), kUnitBytes);
       for (Size i = p; t.compressed && i < p + kPanels; ++i) {
@@ -94,11 +115,11 @@ void multiply_groups(const Tile& t, Size p) {
       }
     } else if constexpr (Product::kB != Dtype::float32) {
       if (t.compressed) {
-        multiply_panels<Product, kRows, kVectors, kPanels, true>(t, p);
+        multiply_panels<Product, kRows, kVectors, kPanels, Decoding::to_memory>(t, p);
         continue;
       }
     }
-    multiply_panels<Product, kRows, kVectors, kPanels, false>(t, p);
+    multiply_panels<Product, kRows, kVectors, kPanels, Decoding::none>(t, p);
   }
   if constexpr (kPanels > 1) {
     multiply_groups<Product, kRows, kVectors, (kPanels > kFewer ? kFewer : 1), 1>(t, p);

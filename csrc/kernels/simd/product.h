@@ -28,10 +28,10 @@ struct WidenedProduct : Float32Product {
   // Not const, so that each step loads it. Held in a register, it pushes a sum out to memory.
   [[gnu::used]] static constinit inline Words odd_mask = Words{} + 0xffff0000;
 
-  static Floats right(const char* b, Size, int part) {
-    const Words pairs = load<Words>(b);
+  static Floats widened(Words pairs, int part) {
     return as<Floats>(part == 0 ? pairs << 16 : pairs & odd_mask);
   }
+  static Floats right(const char* b, Size, int part) { return widened(load<Words>(b), part); }
 };
 
 // Products that take whole words from both operands as they are.
