@@ -52,6 +52,20 @@ void sort_items(std::span<T> items, int rounds = 40) {
   std::sort(items.begin(), items.end());
 }
 
+inline constexpr Size kMostRanked = 16;
+
+// Sorts up to kMostRanked items that all differ, by counting those below each.
+template <class T>
+void sort_by_rank(std::span<T> items) {
+  T all[kMostRanked];
+  const std::span unsorted(all, std::ranges::copy(items, all).out);
+  for (const T item : unsorted) {
+    Size rank = 0;
+    for (const T other : unsorted) rank += other < item;
+    items[rank] = item;
+  }
+}
+
 // The k lowest of a stream, in memory that the caller owns. A few are kept in order. More are
 // gathered and selected in batches, so `bound` may lag a little.
 template <class T>

@@ -75,6 +75,7 @@ class TopK {
   void finish(bool shared) {
     for (int q = 0; q < batch_.size(); ++q) {
       batch_.checkpoint();
+      context_.results.prefetch(batch_.queries[std::min(q + 2, batch_.size() - 1)].row);
       measure_waiting(q, 0);
       const std::span<Neighbour> best = states_[q].best.sorted();
       if (shared) {
@@ -197,6 +198,7 @@ class TopK {
     count = std::min(count, state.count);
     if (count < state.count) select_nth(std::span(state.waiting, state.count), count);
     const std::span list(state.waiting, count);
+    if (count <= kMostRanked) sort_by_rank(list);  // so that their places are predictable
     Lowest<Neighbour>& best = state.best;
     const Matrix& rows = segment_->rows;
     for_fetched(rows, list, row_of, [&](Waiting hit) {
