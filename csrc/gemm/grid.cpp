@@ -12,13 +12,17 @@ constexpr Size kKeptBytes = 8 << 20;
 constexpr double kThreadGrain = 200e3;
 constexpr Size kRowsPerRead = 4;
 
+// What even an empty row takes, and an empty member of a batch, in multiply-adds.
+constexpr double kRowCost = 100, kMemberCost = 4000;
+
 // Enough tasks that threads of unequal speed still finish together.
 constexpr Size kTasksPerThread = 12;
 
-// Multiply-adds, with the reading of the weights counted in, over those that repay a thread.
+// Multiply-adds, with the reading of the weights and the fixed costs counted in, over those that
+// repay a thread.
 double thread_shares(const Problem& p) {
-  return 1.0 * p.members() * (p.m() + kRowsPerRead) * p.n() * std::max<Size>(p.k(), 1) *
-         p.operands / kThreadGrain;
+  const double products = 1.0 * (p.m() + kRowsPerRead) * p.n() * std::max<Size>(p.k(), 1);
+  return p.members() * (products * p.operands + kRowCost * p.m() + kMemberCost) / kThreadGrain;
 }
 
 }  // namespace

@@ -37,7 +37,7 @@ Format lossless_format(Dtype dtype, Size rows, Size cols, const Settings& settin
 
 // Narrow vectors run out of arithmetic sooner.
 Size few_rows(const Settings& settings) {
-  return kernel_for(Format::bfloat16, settings).nr > 16 ? 6 : 3;
+  return kernel_for(Format::bfloat16, settings).nr > 16 ? 6 : 2;
 }
 
 PackedWeight::PackedWeight(const Matrix& weight, Format format, const Settings& settings,

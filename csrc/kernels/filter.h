@@ -12,7 +12,8 @@
 // An integer kernel may have a `span`. It then keeps two 16-bit sums for that many columns at a
 // time: one over the first two columns of each four, and one over the last two. In every query and
 // row, the codes that go into one sum have a norm of at most kSpanNorm. So by Cauchy and Schwarz
-// the sum fits when it is complete, however it wraps around before that.
+// the sum fits when it is complete, however it wraps around before that. Only a padding row's may
+// not, and its infinite offset rules it out.
 #pragma once
 
 #include "kernels/kernel.h"
@@ -27,8 +28,7 @@ inline constexpr Size kMaxIntegerColumns = 32768;
 
 inline constexpr int kSpanNorm = 181;
 
-// From here on, a query's codes are followed by two 16-bit biases for each span, in place of its
-// `bias`.
+// With spans, a query has two 16-bit biases for each, from this byte of its codes on.
 [[gnu::always_inline]] constexpr Size span_biases_at(Size depth) { return round_up(depth, 16); }
 
 // A run stops after the panel that brings it to this many hits, so that its caller can tighten the
@@ -39,7 +39,7 @@ inline constexpr int kMaxHits = enough_hits(kMaxFilterRows) + kMaxFilterRows * k
 // A query, as the kernel sees it.
 struct FilterQuery {
   const char* codes;
-  std::int32_t bias;  // where integer sums start: it cancels the rows' zero point
+  std::int32_t bias;  // where integer sums start: it cancels the rows' zero point; not with spans
   float scale;
   float reach;
   float floor;

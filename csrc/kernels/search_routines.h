@@ -73,6 +73,7 @@ struct SearchRoutines {
   void (*scale)(double* x, Size count, double factor);
   // z = float32(scale * (x - centre)). Returns the largest magnitude.
   float (*shift)(const double* x, const double* centre, double scale, Size count, float* z);
+  // With `coding.cancels`, the biases follow the `count` codes.
   Rounded (*round)(const float* z, float largest, Size count, Coding coding, char* codes);
   // Lane i of `sketch` is the sum of z[j] * signs[j] over j % 16 == i.
   void (*fold)(const float* z, const float* signs, Size count, float* sketch);

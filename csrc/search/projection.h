@@ -58,7 +58,8 @@ class Projector {
     multiply(count);
   }
 
-  // `codes` is room for one padded image. The terms include the projection's own error.
+  // `codes` is room for one padded image and any biases. The terms include the projection's own
+  // error.
   RowTerms round_row(Size i, char* codes);
   QueryTerms round_query(Size i, char* codes);
 

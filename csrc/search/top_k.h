@@ -198,7 +198,8 @@ class TopK {
     count = std::min(count, state.count);
     if (count < state.count) select_nth(std::span(state.waiting, state.count), count);
     const std::span list(state.waiting, count);
-    if (count <= kMostRanked) sort_by_rank(list);  // so that their places are predictable
+    // Offered in order, the hits take predictable branches to their places among the best.
+    if (count <= kMostRanked) sort_by_rank(list);
     Lowest<Neighbour>& best = state.best;
     const Matrix& rows = segment_->rows;
     for_fetched(rows, list, row_of, [&](Waiting hit) {

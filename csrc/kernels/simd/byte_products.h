@@ -42,7 +42,8 @@ struct BytePairProduct : WordProduct<Ints, Dtype::int8> {
 };
 
 // Two instructions to a word. The sums stay in 16 bits for a span of columns, which filter.h
-// explains, and are widened only at its end. 2 * 90 * 181 fits in 16 bits.
+// explains, and are widened only at its end. A row's codes are stored from 1 to 181, so two
+// products with a query's still fit in 16 bits.
 struct SpanProduct : BytePairProduct {
   static constexpr int kLevelsA = 90, kLevelsB = 90, kSpan = 64;
 
