@@ -45,12 +45,6 @@ struct FilterQuery {
   float floor;
 };
 
-// The test, for one pair whose product is scaled already.
-[[gnu::always_inline]] inline bool is_hit(const FilterQuery& query, float product, float error,
-                                          float offset) {
-  return !(query.scale * product + (query.reach * error - offset) < query.floor);
-}
-
 struct Hit {
   std::int32_t query;
   std::int32_t row;  // from the start of the run

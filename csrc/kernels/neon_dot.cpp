@@ -11,7 +11,7 @@ struct QuadProduct : WordProduct<Ints, Dtype::int8> {
 
   // Flipping the top bit takes the zero point off the rows' codes, and leaves them signed.
   static constexpr bool kRemovesZeroPoint = true;
-  static Words right(const char* b, Size, int) { return load<Words>(b) ^ 0x80808080; }
+  static Words right(const char* b, int) { return load<Words>(b) ^ 0x80808080; }
 
   // The product broadcasts lane 0 itself. GCC 12 would spend two vector instructions on this load.
   static Words left(const char* a, int) {

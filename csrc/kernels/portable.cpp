@@ -15,7 +15,7 @@ struct ByteProduct : WordProduct<Ints, Dtype::int8> {
   using Shorts = Vector<std::int16_t, 2 * kLanes>;
 
   static Shorts left(const char* a, int part) { return Shorts{} + load<std::int8_t>(a + part); }
-  static Shorts right(const char* b, Size, int part) {
+  static Shorts right(const char* b, int part) {
     return as<Shorts>(load<Words>(b) >> 8 * part << 24 >> 8);
   }
   static Sum add(Sum sum, Shorts a, Shorts b) { return sum + (as<Ints>(a * b) >> 16); }

@@ -193,8 +193,10 @@ class CodedRows::Scan {
     update_queries(top, height);
     Size kept = 0;
     for (const Hit hit : hits) {
+      const FilterQuery& query = queries_[top + hit.query];
+      const float slack = query.reach * errors[hit.row] - offsets[hit.row];
       hits[kept] = hit;
-      kept += is_hit(queries_[top + hit.query], hit.product, errors[hit.row], offsets[hit.row]);
+      kept += !(query.scale * hit.product + slack < query.floor);
     }
     return hits.first(kept);
   }

@@ -1,6 +1,17 @@
 #include "search/margins.h"
 
 namespace halftile {
+namespace {
+
+Coding query_coding(const FilterKernel& kernel) {
+  return {kernel.a, kernel.a_levels, 0, false, kernel.span, kernel.span ? kernel.zero_point : 0};
+}
+
+Coding row_coding(const FilterKernel& kernel) {
+  return {kernel.b, kernel.b_levels, kernel.zero_point, kernel.b_bits == 4, kernel.span};
+}
+
+}  // namespace
 
 Margins::Margins(const Metric& metric, const FilterKernel& kernel, double width)
     : metric_(metric),

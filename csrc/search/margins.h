@@ -62,14 +62,6 @@ struct QueryTerms {
   double slack;  // the float64 rounding of that and of the exact product
 };
 
-inline Coding query_coding(const FilterKernel& kernel) {
-  return {kernel.a, kernel.a_levels, 0, false, kernel.span, kernel.span ? kernel.zero_point : 0};
-}
-
-inline Coding row_coding(const FilterKernel& kernel) {
-  return {kernel.b, kernel.b_levels, kernel.zero_point, kernel.b_bits == 4, kernel.span};
-}
-
 class Margins {
  public:
   // A `width` of 0 takes the margins away, which is of use only to show that they are needed.

@@ -97,3 +97,14 @@ def open_tensors(path: str | Path) -> Iterator[tuple[dict[str, str], dict[str, T
 def _tensor(file: BinaryIO, facts: dict[str, Any]) -> Tensor:
     offset = file.tell() + facts["data_offsets"][0]
     return Tensor(file, offset, _TENSOR_TYPES.get(facts["dtype"]), tuple(facts["shape"]))
+
+
+@contextlib.contextmanager
+def reading_safetensors(path: Path, kind: type[Exception], remedy: str = "") -> Iterator[None]:
+    """Turn what goes wrong with a safetensors file into an error of this kind that names it."""
+    try:
+        yield
+    except OSError as error:
+        raise kind(f"cannot read {path}: {error}") from error
+    except safetensors.SafetensorError as error:
+        raise kind(f"{path} is truncated or is not a safetensors file ({error}){remedy}") from error

@@ -95,7 +95,7 @@ struct NibbleProduct : BytePairProduct {
   static Two left(const char* a, int) {
     return {BytePairProduct::left(a, 0), BytePairProduct::left(a + 4, 0)};
   }
-  static Two right(const char* b, Size, int) {
+  static Two right(const char* b, int) {
     const Words word = load<Words>(b);
     return {word << 1 & 0x1e1e1e1e, word >> 3 & 0x1e1e1e1e};
   }

@@ -16,7 +16,7 @@ struct Float32Product {
   static constexpr int kDepth = 1, kParts = 1;
 
   static Floats left(const char* a, int part) { return splat<Floats>(load<float>(a + 4 * part)); }
-  static Floats right(const char* b, Size, int) { return load<Floats>(b); }
+  static Floats right(const char* b, int) { return load<Floats>(b); }
   static Sum add(Sum sum, Floats a, Floats b) { return multiply_add(a, b, sum); }
 };
 
@@ -31,7 +31,7 @@ struct WidenedProduct : Float32Product {
   static Floats widened(Words pairs, int part) {
     return as<Floats>(part == 0 ? pairs << 16 : pairs & odd_mask);
   }
-  static Floats right(const char* b, Size, int part) { return widened(load<Words>(b), part); }
+  static Floats right(const char* b, int part) { return widened(load<Words>(b), part); }
 };
 
 // Products that take whole words from both operands as they are.
@@ -42,7 +42,7 @@ struct WordProduct {
   static constexpr int kDepth = 4 / size_of(kType), kParts = 1;
 
   static Words left(const char* a, int) { return splat<Words>(load<std::uint32_t>(a)); }
-  static Words right(const char* b, Size, int) { return load<Words>(b); }
+  static Words right(const char* b, int) { return load<Words>(b); }
 };
 
 // An integer product that takes the zero point off the right operand, and so needs no bias.
@@ -94,10 +94,10 @@ HALFTILE_INLINE void accumulate(typename Product::Sum (&sums)[kRows][kPanels * k
         asm volatile("" ::: "memory");  // load `b` again; there is no register to keep it
       HALFTILE_UNROLL
       for (int p = 0; p < kPanels; ++p) {
-        decltype(Product::right(b, 0, 0)) right[kVectors];
+        decltype(Product::right(b, 0)) right[kVectors];
         HALFTILE_UNROLL
         for (int v = 0; v < kVectors; ++v) {
-          right[v] = Product::right(b + p * panel_stride + v * kVectorBytes, kWordRow, part);
+          right[v] = Product::right(b + p * panel_stride + v * kVectorBytes, part);
         }
         HALFTILE_UNROLL
         for (int r = 0; r < kRows; ++r) {
@@ -117,9 +117,9 @@ template <class Product>
 Size peak_loop(Size rounds) {
   // Enough chains to hide the latency, and few enough to leave registers for the operands.
   constexpr int kChains = kVectorRegisters == 32 ? 20 : Product::kDepth == 8 ? 6 : 10;
-  alignas(kCacheLine) const char zeros[2 * kVectorBytes] = {};
+  alignas(kCacheLine) const char zeros[kVectorBytes] = {};
   auto left = Product::left(opaque(zeros), 0);
-  const auto right = Product::right(opaque(zeros), kVectorBytes, 0);
+  const auto right = Product::right(opaque(zeros), 0);
   typename Product::Sum sums[kChains] = {};
   for (Size round = 0; round < rounds; ++round) {
     HALFTILE_UNROLL

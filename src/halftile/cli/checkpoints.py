@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 from safetensors import safe_open
 
 from halftile.cli.errors import CommandError, first_line
+from halftile.files import reading_safetensors
 
 _INDEX = "model.safetensors.index.json"
 _FLOAT_TYPES = ("BF16", "F16", "F32", "F64")
@@ -29,7 +29,7 @@ class StoredMatrix:
 
     def read(self) -> NDArray[Any]:
         """Return the values, in the type they are stored in."""
-        with naming_safetensors(self.path), safe_open(self.path, "np") as file:
+        with reading_safetensors(self.path, CommandError), safe_open(self.path, "np") as file:
             values: NDArray[Any] = file.get_tensor(self.name)
         return values
 
@@ -109,16 +109,9 @@ def _download(name: str) -> Path:
 
 
 def _matrices_in(path: Path) -> Iterator[StoredMatrix]:
-    with naming_safetensors(path), safe_open(path, "np") as file:
+    with reading_safetensors(path, CommandError), safe_open(path, "np") as file:
         for name in file.keys():  # noqa: SIM118  (the file is not iterable)
             tensor = file.get_slice(name)
             shape = tensor.get_shape()
             if len(shape) == 2 and all(shape) and tensor.get_dtype() in _FLOAT_TYPES:
                 yield StoredMatrix(path, name, (shape[0], shape[1]))
-
-
-def naming_safetensors(path: Path) -> AbstractContextManager[None]:
-    """Turn what goes wrong with a safetensors file into a `CommandError`."""
-    from halftile.models.checkpoint import reading_safetensors  # most commands need no models
-
-    return reading_safetensors(path, CommandError, remedy="")

@@ -1,16 +1,16 @@
 """A checkpoint in a folder or on the Hub. Only JSON, templates and safetensors are ever opened."""
 
-import contextlib
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 import numpy as np
-from safetensors import SafetensorError, safe_open
+from safetensors import safe_open
 
-from halftile import system
+from halftile import files, system
 from halftile.arrays import BF16, F32, Array, Dtype
 from halftile.models.errors import CheckpointError, import_extra
 from halftile.models.fields import Fields, read_json
@@ -129,7 +129,7 @@ class Tensors:
         self._source = source
         self._stored: dict[str, _Stored] = {}
         for path in paths:
-            with reading_safetensors(path):
+            with _reading(path):
                 # Mapped pages would count towards the process's memory until the file is closed.
                 file: Any = safe_open(path, framework="numpy", backend="pread")
                 for name in file.keys():  # noqa: SIM118  (the file is not iterable)
@@ -178,7 +178,7 @@ class Tensors:
     def read(self, name: str) -> Array:
         """A tensor's exact values: in BF16 if it is stored so, and otherwise in float32."""
         stored = self._stored[name]
-        with reading_safetensors(stored.path):
+        with _reading(stored.path):
             values: Array = stored.file.get_tensor(name)
         return values if values.dtype == BF16 else values.astype(F32, copy=False)
 
@@ -197,14 +197,5 @@ def _some(names: list[str]) -> str:
     return names[0] if len(names) == 1 else f"{names[0]} and {len(names) - 1} more tensors"
 
 
-@contextlib.contextmanager
-def reading_safetensors(
-    path: Path, kind: type[Exception] = CheckpointError, remedy: str = "; download it again"
-) -> Iterator[None]:
-    """Turn what goes wrong with a safetensors file into an error of this kind that names it."""
-    try:
-        yield
-    except OSError as error:
-        raise kind(f"cannot read {path}: {error}") from error
-    except SafetensorError as error:
-        raise kind(f"{path} is truncated or is not a safetensors file ({error}){remedy}") from error
+def _reading(path: Path) -> AbstractContextManager[None]:
+    return files.reading_safetensors(path, CheckpointError, "; download it again")

@@ -17,7 +17,6 @@ from numpy.lib import format as npy
 
 from halftile import files
 from halftile.arrays import Array
-from halftile.cli.checkpoints import naming_safetensors
 from halftile.cli.errors import CommandError, first_line
 from halftile.cli.limits import require_memory
 from halftile.cli.readers.gather import TOO_LARGE
@@ -77,7 +76,7 @@ def read_safetensors(path: Path, request: Request) -> Vectors:
             raise CommandError(f"{path}: NumPy lacks the type of {key!r}; save it as BF16 or F32")
         return tensors[key].read(mmap=True)
 
-    with naming_safetensors(path), files.open_tensors(path) as (_, tensors):
+    with files.reading_safetensors(path, CommandError), files.open_tensors(path) as (_, tensors):
         stored = {key: Stored(tensors[key].shape, partial(read, key)) for key in sorted(tensors)}
         return from_named(path, stored, request)
 
