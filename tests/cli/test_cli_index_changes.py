@@ -122,6 +122,18 @@ def test_names_stay_with_their_ids_through_python(towns):
     assert towns() == [("3", "", ""), ("2", "Cay, N", "30"), ("0", "Åby", "10")]
 
 
+def test_added_rows_follow_the_indexs_arrays(cli):
+    np.savez("a.npz", rows=[[0.0], [5.0]], town=["Aby", "Bro"], note=["a", "b"])
+    np.savez("b.npz", rows=[[9.0]], town=["Cay"], note=["c"])
+    Path("c.csv").write_text("note,x,town\nd,7.5,Dal\n")
+    cli("index build a.npz --id-column town --carry note -o a.index")
+    cli("index add a.index b.npz")
+    cli("index add a.index c.csv")
+    found = cli.table("index search a.index b.npz -k 3")
+    assert found["neighbor_id"] == ["Cay", "Dal", "Bro"]
+    assert found["neighbor_note"] == ["c", "d", "b"]
+
+
 def test_integer_names_stay_integers(cli):
     pd.DataFrame({"id": [2**60 + 1, 5], "x": [0.5, 1.5]}).to_parquet("a.parquet")
     pd.DataFrame({"id": [7], "x": [2.5]}).to_parquet("b.parquet")

@@ -37,11 +37,12 @@ def from_named(path: Path, stored: Mapping[str, Stored], request: Request) -> Ve
         return _labels(f"{path}: {quoted(key)}", array, len(vectors.rows))
 
     notes, names = [f"used the array {quoted(key)}", *vectors.notes], None
+    choice = replace(vectors.choice, id_array=request.id_column)
     if request.id_column is not None:
         names = labels(request.id_column)
         notes.append(f"names from the array {quoted(request.id_column)}")
     keys = (key for pick in request.carry or () for key in pick.split(","))
-    return replace(vectors, labels=Labels(names, {key: labels(key) for key in keys}), notes=notes)
+    return Vectors(path, vectors.rows, choice, Labels(names, {k: labels(k) for k in keys}), notes)
 
 
 def from_array(path: Path, array: Array, request: Request) -> Vectors:

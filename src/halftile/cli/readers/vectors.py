@@ -44,12 +44,15 @@ class Choice:
         The place of the column of names.
     carried : sequence of int
         The places of the further columns that go into the result.
+    id_array : str or None
+        The array of names, in a file whose labels are arrays of their own and so have no places.
     """
 
     titles: Sequence[str]
     features: Sequence[int]
     id_column: int | None = None
     carried: Sequence[int] = ()
+    id_array: str | None = None
 
     @property
     def labelled(self) -> list[int]:

@@ -24,12 +24,9 @@ from halftile.search.inputs import exact_copy, rounded_copy
 def add(args: argparse.Namespace) -> int:
     """Add a file's rows, and save the index in place."""
     saved = _open(args.index, args.data)
-    index, dialect = saved.index, inputs.dialect_of(args)
+    index = saved.index
     inputs.check_degrees(args, index.metric)
-    request = Request(
-        args.id_column, args.columns, args.key, args.carry, dialect, like=saved.choice
-    )
-    data = inputs.in_radians(read_vectors(args.data, request), args)
+    data = inputs.in_radians(read_vectors(args.data, _request(args, saved)), args)
     _check_fits(args, saved, data)
     rows = _stored(data, saved, rounds=args.round)
 
@@ -76,6 +73,14 @@ def _open(path: Path, other: Path | None) -> SavedIndex:
     outputs.check_writable(path, [other])
     say(f"{path}: {saved.description()}")
     return saved
+
+
+def _request(args: argparse.Namespace, saved: SavedIndex) -> Request:
+    """Labels that came from arrays have no columns to follow, so they are asked for by name."""
+    like = saved.choice
+    carried_arrays = [] if like.carried else list(saved.labels.carried)
+    names, carry = args.id_column or like.id_array, args.carry or carried_arrays or None
+    return Request(names, args.columns, args.key, carry, inputs.dialect_of(args), like=like)
 
 
 def _save(path: Path, saved: SavedIndex, labels: Labels, done: str) -> int:

@@ -21,7 +21,7 @@ def add_data(parser: argparse.ArgumentParser, metrics: Sequence[str] = METRICS) 
         help=f"a {FORMATS} file, a folder of .parquet or .npy files, or - for standard input",
     )
     parser.add_argument("--metric", choices=metrics, default="euclidean", help="default: euclidean")
-    add_reading(parser)
+    add_reading(parser, degrees="haversine" in metrics)
 
 
 def add_queries(parser: argparse.ArgumentParser) -> None:
@@ -44,16 +44,17 @@ def add_query_reading(parser: argparse.ArgumentParser) -> None:
     _add_columns(group, "--query-carry", "their further columns")
 
 
-def add_reading(parser: argparse.ArgumentParser) -> None:
+def add_reading(parser: argparse.ArgumentParser, *, degrees: bool = True) -> None:
     """Add the options that choose columns, and those that settle an ambiguous text file."""
     group = parser.add_argument_group("what to read")
     add_labels(group)
     features = "the features, as in x,y or 2-5 or 'dim_*' (default: all that hold numbers)"
     _add_columns(group, "--columns", features)
     group.add_argument("--key", metavar="NAME", help="the array, in a file that has several")
-    group.add_argument(
-        "--degrees", action="store_true", help="turn degrees into the radians that haversine takes"
-    )
+    parser.set_defaults(degrees=False)
+    if degrees:
+        conversion = "turn degrees into the radians that haversine takes"
+        group.add_argument("--degrees", action="store_true", help=conversion)
     text = add_dialect(parser)
     text.add_argument("--decimal", choices=(".", ","), metavar="MARK", help=". or ,")
 
