@@ -29,6 +29,12 @@ def is_torch(value: object) -> bool:
     return isinstance(value, loaded_class("torch", "Tensor"))
 
 
+def require_order(value: object, op: str, name: str) -> None:
+    """Refuse a set where each item goes with a row. A dict's keys have an order, and pass."""
+    if isinstance(value, set | frozenset):
+        raise TypeError(f"{op}: {name} is a set, which has no order; pass a list")
+
+
 def as_array(value: Any, op: str, name: str) -> Array:
     """View an argument as a NumPy array of numbers in native byte order."""
     array = value if type(value) is np.ndarray else view_of(value, op, name)

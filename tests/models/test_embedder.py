@@ -119,6 +119,7 @@ def test_normalize(model):
         (["a", " " * 9000 + "b" * 9000 + " \udc00"], ValueError, "position 1 .* lone surrogate"),
         (pd.DataFrame({"text": FEW}), TypeError, "one column of strings"),
         ({"text": FEW}, TypeError, "got dict"),
+        (set(FEW), TypeError, "texts is a set"),
         (b"bytes", TypeError, "got bytes"),
         (None, TypeError, "got NoneType"),
     ],

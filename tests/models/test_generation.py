@@ -183,6 +183,8 @@ def test_a_batch_names_its_bad_prompt(model):
     for one_prompt in ("abc", [{"role": "user", "content": "a"}], [1, 2]):
         with pytest.raises(TypeError, match="prompt"):
             model.generate_batch(one_prompt)
+    with pytest.raises(TypeError, match="prompts is a set"):
+        model.generate_batch({"a", "b"})
 
 
 @pytest.mark.parametrize(

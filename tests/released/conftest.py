@@ -1,8 +1,8 @@
-"""What version 0.1.0 documented, used as a program would use it.
+"""What has been documented, used as a program would use it.
 
-These tests name nothing private. But for those of later files, they pass on that version as on
-every later one. Add to them, but change none: a failure here is a user's program that has stopped
-working. The files in `saved` stand for users' own, so never write one again.
+These tests name nothing private. They pass on version 0.1.0 too, unless their file's name says
+"later". Add to them, but change none: a failure here is a user's program that has stopped working.
+The files in `saved` stand for users' own, so never write one again.
 """
 
 import csv

@@ -85,7 +85,9 @@ def test_embedding():
     assert_allclose(np.linalg.norm(model.encode("a", truncate_dim=8, normalize=True)), 1, 1e-6)
     for prompt in {"prompt": "q: "}, {"prompt_name": "query"}:
         assert_array_equal(model.encode("a cat", **prompt), model.encode("q: a cat"))
-    assert_array_equal(*model.encode(["a " * 18, "a " * 50]))
+    with ht.profile() as profile:
+        assert_array_equal(*model.encode(["a " * 18, "a " * 50]))
+    assert sum(call.counts["cut_texts"] for call in profile.calls) == 1
 
 
 @pytest.mark.parametrize("mode", MODES, ids=flags)

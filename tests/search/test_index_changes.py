@@ -112,6 +112,7 @@ def test_an_index_may_be_empty(metric, tmp_path):
         (np.ones(3, bool), TypeError, "ids has True"),
         (np.arange(3).astype("M8[ns]"), TypeError, "ids is datetime64"),
         (["a", "b", "c"], TypeError, "ids has 'a'"),
+        ({90, 71, 100}, TypeError, "ids is a set, which has no order"),
         ("abc", TypeError, "ids must be whole numbers, got 'abc'"),
         (np.ones((3, 1), int), ValueError, r"ids has shape \(3, 1\)"),
     ],
@@ -123,6 +124,15 @@ def test_bad_ids_are_named_and_change_nothing(change, ids, error, message):
     assert holdings(index) == holdings(ht.Index(DATA))
     with pytest.raises(error, match=message):
         ht.Index(DATA[:3], ids=ids)
+
+
+def test_a_set_of_ids_serves_only_where_order_does_not_matter():
+    index = ht.Index(DATA[:3], ids=dict.fromkeys([9, 1, 100]).keys())
+    assert index.ids.tolist() == [9, 1, 100]
+    with pytest.raises(TypeError, match="ids is a set"):
+        index.get({9, 1})
+    assert index.search(DATA[0], 1, among={9, 1}).indices.tolist() == [[9]]
+    assert index.remove({9, 1}) == 2
 
 
 def test_ids_that_should_be_absent_or_present():

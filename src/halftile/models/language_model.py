@@ -4,7 +4,7 @@ import os
 from collections.abc import Generator, Iterable, Mapping
 from typing import Any
 
-from halftile.arrays import Array
+from halftile.arrays import Array, require_order
 from halftile.models import loading
 from halftile.models.answer import Answer, Generation
 from halftile.models.architecture import read_architecture
@@ -191,6 +191,7 @@ class LanguageModel:
         """Answer several prompts at once, each exactly as `generate` would with these options."""
         if isinstance(prompts, str | Mapping) or not isinstance(prompts, Iterable):
             raise TypeError(f"prompts must be a list of prompts; got {prompts!r:.60}")
+        require_order(prompts, "generate_batch", "prompts")
         checked = Options(**options)
         answers = [self._answer(p, checked, f"prompt {i}") for i, p in enumerate(prompts)]
         return self._complete(answers, checked)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from halftile.arrays import Array
+from halftile.arrays import Array, require_order
 from halftile.models.errors import CheckpointError, require_unicode
 
 # Characters for each token of the limit. A piece nearly always fills it, and so does a run unless
@@ -42,6 +42,7 @@ def each_text(texts: Any) -> Iterator[Any]:
         raise TypeError(f"encode: texts has shape {shape}; pass one column of strings")
     if not isinstance(texts, Iterable) or isinstance(texts, bytes | bytearray | Mapping):
         raise TypeError(f"encode: texts must be a string or strings; got {type(texts).__name__}")
+    require_order(texts, "encode", "texts")
     if hasattr(texts, "to_pylist"):  # Arrow's iterators give scalars of its own
         return (scalar.as_py() for scalar in texts)
     return iter(texts)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from halftile import _core
-from halftile.arrays import Array, view_of
+from halftile.arrays import Array, require_order, view_of
 
 I64 = np.dtype(np.int64)
 LOWEST, HIGHEST = -(2**63), 2**63 - 1
@@ -50,6 +50,7 @@ def _from_items(op: str, name: str, items: list[Any]) -> Array:
 
 def for_rows(op: str, value: Any, rows: int) -> Array:
     """A different id for each of so many rows."""
+    require_order(value, op, "ids")
     ids = as_ids(op, "ids", value)
     if len(ids) != rows:
         raise ValueError(f"{op}: there are {len(ids)} ids for {rows} rows; give one id a row")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from halftile import profiling
-from halftile.arrays import Array, Dtype
+from halftile.arrays import Array, Dtype, require_order
 from halftile.search import frames, index_search, inputs, storage
 from halftile.search.call import SearchCall
 from halftile.search.contents import Contents
@@ -117,6 +117,7 @@ class Index:
 
     def get(self, ids: Any) -> Array:
         """Copy out the rows of some ids, or the 1-D row of one. An unknown id is a `KeyError`."""
+        require_order(ids, "Index.get", "ids")
         contents = self._contents
         rows = contents.take(_numbers_of("Index.get", "ids", ids, contents))
         return rows[0] if is_whole(ids) else rows
