@@ -1,8 +1,10 @@
 #include "search/sketch.h"
 
+#include <cfloat>
 #include <cstring>
 #include <numeric>
 #include <random>
+#include <span>
 
 namespace halftile {
 namespace {
@@ -34,23 +36,106 @@ Matrix dense(const std::vector<char>& bytes, Dtype dtype, Size columns) {
   return {bytes.data(), dtype, std::ssize(bytes) / stride, columns, stride, item};
 }
 
+// By Gram and Schmidt. A direction that adds nothing to those before it becomes zero.
+void orthonormalise(std::span<Sketch> basis) {
+  for (int i = 0; i < kSumLanes; ++i) {
+    Sketch shares{};
+    for (const Sketch& column : basis) {
+      for (int k = 0; k < kSumLanes; ++k) shares[k] += column[i] * column[k];
+    }
+    const float inverse = shares[i] > 1e-12f ? 1 / std::sqrt(shares[i]) : 0;
+    std::fill_n(shares.begin(), i + 1, 0.f);
+    for (Sketch& column : basis) {
+      const float unit = column[i] * inverse;
+      for (int k = 0; k < kSumLanes; ++k) column[k] -= unit * inverse * shares[k];
+      column[i] = unit;
+    }
+  }
+}
+
 }  // namespace
+
+// One thread's scratch for the columns that are read.
+class Sketcher::Reader {
+ public:
+  Reader(const Sketcher& sketcher, const Matrix& rows)
+      : sketcher_(sketcher),
+        rows_(rows),
+        points_(sketcher.metric_, 1),
+        z_(sketcher.metric_.padded()),
+        gathered_(sketcher.blocks_.size() * kBlock * size_of(rows.dtype)),
+        narrow_(dense(gathered_, rows.dtype, sketcher.metric_.columns())) {}
+
+  // Those of row i, shifted. Outliers are pulled in, so that no key overflows and every comparison
+  // has an answer.
+  std::span<const float> read(Size i) {
+    constexpr float kFarthest = 0x1p32f;
+    const Metric& metric = sketcher_.metric_;
+    if (gathered_.empty()) {
+      if (i + 4 < rows_.rows) prefetch_row(rows_, i + 4);
+      metric.read(rows_, i, points_[0]);
+    } else {
+      sketcher_.gather(rows_, i, gathered_.data());
+      metric.read(narrow_, 0, points_[0]);
+    }
+    if (sketcher_.scaler_.shift(metric, points_[0], z_.data()) > kFarthest) {
+      for (float& value : z_) value = std::clamp(value, -kFarthest, kFarthest);
+    }
+    return z_;
+  }
+
+ private:
+  const Sketcher& sketcher_;
+  const Matrix& rows_;
+  Points points_;
+  AlignedVector<float> z_;
+  std::vector<char> gathered_;
+  Matrix narrow_;
+};
 
 Sketcher::Sketcher(const Metric& metric, const Matrix& rows, const Scaler& scaler)
     : blocks_(widest_blocks(metric, rows, scaler)),
       metric_(metric.type(), blocks_.empty() ? rows.cols : kBlocks * kBlock, metric.routines()),
-      scaler_(scaler),
-      signs_(metric_.padded()) {
-  std::mt19937 random;
-  for (float& sign : signs_) sign = random() & 1 ? 1.f : -1.f;
-  if (blocks_.empty()) return;
-  const Size stride = metric_.columns() * size_of(rows.dtype);
-  std::vector<char> sample(kSamples * stride);
-  for (Size i = 0; i < kSamples; ++i) {
-    gather(rows, sample_at(i, kSamples, rows.rows), &sample[i * stride]);
+      scaler_(scaler) {
+  if (!blocks_.empty()) {
+    const Size stride = metric_.columns() * size_of(rows.dtype);
+    std::vector<char> sample(kSamples * stride);
+    for (Size i = 0; i < kSamples; ++i) {
+      gather(rows, sample_at(i, kSamples, rows.rows), &sample[i * stride]);
+    }
+    const Matrix narrow = dense(sample, rows.dtype, metric_.columns());
+    scaler_ = Scaler::fit(metric_, narrow, kSamples, std::identity());
   }
-  const Matrix narrow = dense(sample, rows.dtype, metric_.columns());
-  scaler_ = Scaler::fit(metric_, narrow, kSamples, std::identity());
+  if (metric_.columns() > kSumLanes) fit_basis(rows);
+}
+
+// Random directions, and with rows enough to repay it, two rounds of subspace iteration.
+void Sketcher::fit_basis(const Matrix& rows) {
+  constexpr Size kFitted = 384, kFewestRows = 8192;
+  std::mt19937 random;
+  basis_.resize(metric_.padded());
+  for (Size j = 0; j < metric_.columns(); ++j) basis_[j][j % kSumLanes] = random() & 1 ? 1 : -1;
+  if (rows.rows < kFewestRows) return;
+
+  const AlignedVector<Sketch> start = basis_;
+  Reader reader(*this, rows);
+  for (int round = 0; round < 2; ++round) {
+    AlignedVector<Sketch> next(basis_.size());
+    for (Size i = 0; i < kFitted; ++i) {
+      const std::span<const float> z = reader.read(sample_at(i, kFitted, rows.rows));
+      // Each row counts as if its length were 1, so that an outlier counts for no more.
+      const float weight = 1 / std::transform_reduce(z.begin(), z.end(), z.begin(), FLT_MIN);
+      const Sketch sketch = project(z.data());
+      for (Size j = 0; j < std::ssize(z); ++j) {
+        for (int k = 0; k < kSumLanes; ++k) next[j][k] += z[j] * weight * sketch[k];
+      }
+    }
+    orthonormalise(next);
+    basis_ = std::move(next);
+  }
+  // Within a cluster, rows may differ only in directions that are negligible between clusters.
+  for (Size j = 0; j < std::ssize(start); ++j)
+    basis_[j][j % kSumLanes] += start[j][j % kSumLanes] / 32;
 }
 
 void Sketcher::gather(const Matrix& rows, Size i, char* to) const {
@@ -64,29 +149,17 @@ void Sketcher::gather(const Matrix& rows, Size i, char* to) const {
   }
 }
 
+Sketch Sketcher::project(const float* z) const {
+  if (basis_.empty()) return load<Sketch>(z);
+  Sketch sketch;
+  metric_.routines().project(z, basis_[0].data(), basis_.size(), sketch.data());
+  return sketch;
+}
+
 void Sketcher::sketch(const Matrix& rows, Size begin, Size end,
                       const std::function<void(Size, const Sketch&)>& take) const {
-  // Outliers are pulled in, so that no key overflows and every comparison has an answer.
-  constexpr float kFarthest = 0x1p32f;
-  Points points(metric_, 1);
-  AlignedVector<float> z(metric_.padded());
-  std::vector<char> gathered(blocks_.size() * kBlock * size_of(rows.dtype));
-  const Matrix narrow = dense(gathered, rows.dtype, metric_.columns());
-  for (Size i = begin; i < end; ++i) {
-    if (blocks_.empty()) {
-      if (i + 4 < end) prefetch_row(rows, i + 4);
-      metric_.read(rows, i, points[0]);
-    } else {
-      gather(rows, i, gathered.data());
-      metric_.read(narrow, 0, points[0]);
-    }
-    if (scaler_.shift(metric_, points[0], z.data()) > kFarthest) {
-      for (float& value : z) value = std::clamp(value, -kFarthest, kFarthest);
-    }
-    Sketch sketch;
-    metric_.routines().fold(z.data(), signs_.data(), metric_.padded(), sketch.data());
-    take(i, sketch);
-  }
+  Reader reader(*this, rows);
+  for (Size i = begin; i < end; ++i) take(i, project(reader.read(i).data()));
 }
 
 }  // namespace halftile

@@ -1,6 +1,6 @@
-// What the tree sees of a row: the row itself up to 16 columns, and beyond that a random projection
-// to 16. Of a wide row only the blocks of columns that vary most are read, since sketching all the
-// rows is bound by memory.
+// What the tree sees of a row: the row itself up to 16 columns, and beyond that its projection on
+// 16 directions in which the rows vary much. Of a wide row only the blocks of columns that vary
+// most are read, since sketching all the rows is bound by memory.
 #pragma once
 
 #include <array>
@@ -21,12 +21,16 @@ class Sketcher {
               const std::function<void(Size, const Sketch&)>& take) const;
 
  private:
+  class Reader;
+
+  void fit_basis(const Matrix& rows);
   void gather(const Matrix& rows, Size i, char* to) const;
+  Sketch project(const float* z) const;
 
   std::vector<Size> blocks_;  // their first columns; empty if whole rows are read
   Metric metric_;             // over the columns that are read
   Scaler scaler_;
-  AlignedVector<float> signs_;
+  AlignedVector<Sketch> basis_;  // by column; empty if a row is its own sketch
 };
 
 }  // namespace halftile

@@ -73,6 +73,23 @@ def test_blocks_are_pruned(data):
     assert checked_knn(data, data[:500])[1].counts["pairs"] < 500 * 20_000 / 4
 
 
+@pytest.mark.kernels
+def test_the_tree_finds_the_directions_that_vary(isa):
+    rng = np.random.default_rng(0)
+    data = rng.standard_normal((32_000, 64), np.float32) / 400
+    data[:, :48:16] = rng.random((32_000, 3))  # A random sketch would add these three together.
+    with ht.config_context(max_isa=isa):
+        assert checked_knn(data, data[:20])[1].counts["pairs"] < 20 * len(data) / 3
+
+
+@pytest.mark.parametrize("scale", [0, 1e-300, 1e-25, 1e25, 1e150])
+@pytest.mark.parametrize("step", [2, 50, 4000])
+def test_the_tree_is_fitted_to_rows_of_any_size(scale, step):
+    data = np.random.default_rng(0).standard_normal((9000, 20))
+    data[np.arange(9000) % step > 0] *= scale
+    checked_knn(data, data[:10])
+
+
 def test_small_clusters_get_scalers_of_their_own():
     data = blobs(np.random.default_rng(0), (6000, 48), centres=6, spread=0.001)
     assert checked_knn(data, data[:50])[1].counts["survivors"] < 50 * 50

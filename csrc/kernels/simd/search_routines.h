@@ -164,13 +164,20 @@ Rounded round_row(const float* z, float largest, Size count, Coding coding, char
   }
 }
 
-void fold_row(const float* z, const float* signs, Size count, float* sketch) {
-  for (int lane = 0; lane < kSumLanes; lane += kLanes) {
-    Floats sum{};
-    for (Size i = lane; i < count; i += kSumLanes) {
-      sum += load<Floats>(z + i) * load<Floats>(signs + i);
+void project_row(const float* z, const float* basis, Size count, float* sketch) {
+  constexpr int kVectors = kSumLanes / kLanes, kChains = 8 / kVectors;
+  Floats sums[kChains][kVectors] = {};
+  for (Size j = 0; j < count; j += kChains) {
+    HALFTILE_UNROLL
+    for (int i = 0; i < kChains * kVectors; ++i) {
+      Floats& sum = sums[i / kVectors][i % kVectors];
+      const Floats weights = load<Floats>(basis + j * kSumLanes + i * kLanes);
+      sum = multiply_add(splat<Floats>(z[j + i / kVectors]), weights, sum);
     }
-    store(sketch + lane, sum);
+  }
+  for (int v = 0; v < kVectors; ++v) {
+    for (int chain = 1; chain < kChains; ++chain) sums[0][v] += sums[chain][v];
+    store(sketch + v * kLanes, sums[0][v]);
   }
 }
 
@@ -195,7 +202,7 @@ constexpr SearchRoutines kSearchRoutines = {
     .scale = scale_row,
     .shift = shift_row,
     .round = round_row,
-    .fold = fold_row,
+    .project = project_row,
     .pack_transposing = pack_transposing,
     .insert_sorted = insert_sorted,
     .sift_floats = sift<false>,
