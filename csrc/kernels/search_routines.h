@@ -75,6 +75,8 @@ struct SearchRoutines {
   float (*shift)(const double* x, const double* centre, double scale, Size count, float* z);
   // With `coding.cancels`, the biases follow the `count` codes.
   Rounded (*round)(const float* z, float largest, Size count, Coding coding, char* codes);
+  // Lane i of `sketch` is the sum of z[j] * signs[j] over j % 16 == i.
+  void (*fold)(const float* z, const float* signs, Size count, float* sketch);
   // Lane i of `sketch` is the sum of z[j] * basis[16 * j + i].
   void (*project)(const float* z, const float* basis, Size count, float* sketch);
   void (*pack_transposing)(const PanelCopy& copy);

@@ -12,6 +12,7 @@ namespace {
 constexpr Size kBlock = 32;  // columns
 constexpr Size kBlocks = 4;
 constexpr Size kSamples = 64;
+constexpr Size kFewestFittedRows = 16384;  // with fewer, a fit is too much of the building
 
 std::vector<Size> widest_blocks(const Metric& metric, const Matrix& rows, const Scaler& scaler) {
   if (rows.cols < 2 * kBlocks * kBlock) return {};
@@ -36,18 +37,22 @@ Matrix dense(const std::vector<char>& bytes, Dtype dtype, Size columns) {
   return {bytes.data(), dtype, std::ssize(bytes) / stride, columns, stride, item};
 }
 
+void add_scaled(Sketch& sum, float scale, const Sketch& values) {
+  using Four [[gnu::vector_size(16)]] = float;
+  for (int k = 0; k < kSumLanes; k += 4)
+    store(&sum[k], load<Four>(&sum[k]) + scale * load<Four>(&values[k]));
+}
+
 // By Gram and Schmidt. A direction that adds nothing to those before it becomes zero.
 void orthonormalise(std::span<Sketch> basis) {
   for (int i = 0; i < kSumLanes; ++i) {
     Sketch shares{};
-    for (const Sketch& column : basis) {
-      for (int k = 0; k < kSumLanes; ++k) shares[k] += column[i] * column[k];
-    }
+    for (const Sketch& column : basis) add_scaled(shares, column[i], column);
     const float inverse = shares[i] > 1e-12f ? 1 / std::sqrt(shares[i]) : 0;
     std::fill_n(shares.begin(), i + 1, 0.f);
     for (Sketch& column : basis) {
       const float unit = column[i] * inverse;
-      for (int k = 0; k < kSumLanes; ++k) column[k] -= unit * inverse * shares[k];
+      add_scaled(column, -unit * inverse, shares);
       column[i] = unit;
     }
   }
@@ -96,7 +101,10 @@ class Sketcher::Reader {
 Sketcher::Sketcher(const Metric& metric, const Matrix& rows, const Scaler& scaler)
     : blocks_(widest_blocks(metric, rows, scaler)),
       metric_(metric.type(), blocks_.empty() ? rows.cols : kBlocks * kBlock, metric.routines()),
-      scaler_(scaler) {
+      scaler_(scaler),
+      signs_(metric_.padded()) {
+  std::mt19937 random;
+  for (float& sign : signs_) sign = random() & 1 ? 1.f : -1.f;
   if (!blocks_.empty()) {
     const Size stride = metric_.columns() * size_of(rows.dtype);
     std::vector<char> sample(kSamples * stride);
@@ -106,36 +114,28 @@ Sketcher::Sketcher(const Metric& metric, const Matrix& rows, const Scaler& scale
     const Matrix narrow = dense(sample, rows.dtype, metric_.columns());
     scaler_ = Scaler::fit(metric_, narrow, kSamples, std::identity());
   }
-  if (metric_.columns() > kSumLanes) fit_basis(rows);
+  if (metric_.columns() > kSumLanes && rows.rows >= kFewestFittedRows) fit_basis(rows);
 }
 
-// Random directions, and with rows enough to repay it, two rounds of subspace iteration.
+// Two rounds of subspace iteration, from the random sketch.
 void Sketcher::fit_basis(const Matrix& rows) {
-  constexpr Size kFitted = 384, kFewestRows = 8192;
-  std::mt19937 random;
-  basis_.resize(metric_.padded());
-  for (Size j = 0; j < metric_.columns(); ++j) basis_[j][j % kSumLanes] = random() & 1 ? 1 : -1;
-  if (rows.rows < kFewestRows) return;
-
-  const AlignedVector<Sketch> start = basis_;
+  constexpr Size kFitted = 384;
   Reader reader(*this, rows);
   for (int round = 0; round < 2; ++round) {
-    AlignedVector<Sketch> next(basis_.size());
+    AlignedVector<Sketch> next(metric_.padded());
     for (Size i = 0; i < kFitted; ++i) {
       const std::span<const float> z = reader.read(sample_at(i, kFitted, rows.rows));
       // Each row counts as if its length were 1, so that an outlier counts for no more.
-      const float weight = 1 / std::transform_reduce(z.begin(), z.end(), z.begin(), FLT_MIN);
-      const Sketch sketch = project(z.data());
-      for (Size j = 0; j < std::ssize(z); ++j) {
-        for (int k = 0; k < kSumLanes; ++k) next[j][k] += z[j] * weight * sketch[k];
-      }
+      const float square = std::transform_reduce(z.begin(), z.end(), z.begin(), FLT_MIN);
+      Sketch pull = project(z.data());
+      for (float& value : pull) value /= square;
+      for (Size j = 0; j < std::ssize(z); ++j) add_scaled(next[j], z[j], pull);
     }
     orthonormalise(next);
     basis_ = std::move(next);
   }
   // Within a cluster, rows may differ only in directions that are negligible between clusters.
-  for (Size j = 0; j < std::ssize(start); ++j)
-    basis_[j][j % kSumLanes] += start[j][j % kSumLanes] / 32;
+  for (Size j = 0; j < metric_.columns(); ++j) basis_[j][j % kSumLanes] += signs_[j] / 32;
 }
 
 void Sketcher::gather(const Matrix& rows, Size i, char* to) const {
@@ -150,9 +150,12 @@ void Sketcher::gather(const Matrix& rows, Size i, char* to) const {
 }
 
 Sketch Sketcher::project(const float* z) const {
-  if (basis_.empty()) return load<Sketch>(z);
   Sketch sketch;
-  metric_.routines().project(z, basis_[0].data(), basis_.size(), sketch.data());
+  if (basis_.empty()) {
+    metric_.routines().fold(z, signs_.data(), metric_.padded(), sketch.data());
+  } else {
+    metric_.routines().project(z, basis_[0].data(), metric_.padded(), sketch.data());
+  }
   return sketch;
 }
 

@@ -1,6 +1,6 @@
-// What the tree sees of a row: the row itself up to 16 columns, and beyond that its projection on
-// 16 directions in which the rows vary much. Of a wide row only the blocks of columns that vary
-// most are read, since sketching all the rows is bound by memory.
+// What the tree sees of a row: the row itself up to 16 columns, and beyond that a projection to 16,
+// which is random or, with rows enough, fitted to their principal directions. Of a wide row only
+// the blocks of columns that vary most are read, since sketching all the rows is bound by memory.
 #pragma once
 
 #include <array>
@@ -30,7 +30,8 @@ class Sketcher {
   std::vector<Size> blocks_;  // their first columns; empty if whole rows are read
   Metric metric_;             // over the columns that are read
   Scaler scaler_;
-  AlignedVector<Sketch> basis_;  // by column; empty if a row is its own sketch
+  AlignedVector<float> signs_;
+  AlignedVector<Sketch> basis_;  // by column; empty unless it was fitted
 };
 
 }  // namespace halftile

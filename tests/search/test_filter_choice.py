@@ -85,8 +85,8 @@ def test_the_tree_finds_the_directions_that_vary(isa):
 @pytest.mark.parametrize("scale", [0, 1e-300, 1e-25, 1e25, 1e150])
 @pytest.mark.parametrize("step", [2, 50, 4000])
 def test_the_tree_is_fitted_to_rows_of_any_size(scale, step):
-    data = np.random.default_rng(0).standard_normal((9000, 20))
-    data[np.arange(9000) % step > 0] *= scale
+    data = np.random.default_rng(0).standard_normal((17_000, 20))
+    data[np.arange(17_000) % step > 0] *= scale
     checked_knn(data, data[:10])
 
 

@@ -164,6 +164,16 @@ Rounded round_row(const float* z, float largest, Size count, Coding coding, char
   }
 }
 
+void fold_row(const float* z, const float* signs, Size count, float* sketch) {
+  for (int lane = 0; lane < kSumLanes; lane += kLanes) {
+    Floats sum{};
+    for (Size i = lane; i < count; i += kSumLanes) {
+      sum += load<Floats>(z + i) * load<Floats>(signs + i);
+    }
+    store(sketch + lane, sum);
+  }
+}
+
 void project_row(const float* z, const float* basis, Size count, float* sketch) {
   constexpr int kVectors = kSumLanes / kLanes, kChains = 8 / kVectors;
   Floats sums[kChains][kVectors] = {};
@@ -202,6 +212,7 @@ constexpr SearchRoutines kSearchRoutines = {
     .scale = scale_row,
     .shift = shift_row,
     .round = round_row,
+    .fold = fold_row,
     .project = project_row,
     .pack_transposing = pack_transposing,
     .insert_sorted = insert_sorted,
