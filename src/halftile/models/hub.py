@@ -93,9 +93,8 @@ class Repository:
 
 
 def _cached_list(name: str, commit: str) -> set[str]:
-    """A commit's files, if `snapshot_download` has left their list, as recent clients do."""
+    """A commit's files, if `snapshot_download` has left their list."""
     hub, errors = import_extra("huggingface_hub"), import_extra("huggingface_hub.errors")
-    if hasattr(hub, "get_cached_repo_tree"):
-        with contextlib.suppress(errors.CachedRepoTreeNotFoundError):
-            return {file.path for file in hub.get_cached_repo_tree(name, revision=commit)}
+    with contextlib.suppress(errors.CachedRepoTreeNotFoundError):
+        return {file.path for file in hub.get_cached_repo_tree(name, revision=commit)}
     return set()
