@@ -128,6 +128,7 @@ def test_added_rows_follow_the_indexs_arrays(cli):
     Path("c.csv").write_text("note,x,town\nd,7.5,Dal\n")
     cli("index build a.npz --id-column town --carry note -o a.index")
     cli("index add a.index b.npz")
+    assert "has no column ''" in cli.error("index add a.index c.csv --id-column=")
     cli("index add a.index c.csv")
     found = cli.table("index search a.index b.npz -k 3")
     assert found["neighbor_id"] == ["Cay", "Dal", "Bro"]

@@ -42,7 +42,8 @@ def from_named(path: Path, stored: Mapping[str, Stored], request: Request) -> Ve
         names = labels(request.id_column)
         notes.append(f"names from the array {quoted(request.id_column)}")
     keys = (key for pick in request.carry or () for key in pick.split(","))
-    return Vectors(path, vectors.rows, choice, Labels(names, {k: labels(k) for k in keys}), notes)
+    carried = {key: labels(key) for key in keys}
+    return replace(vectors, choice=choice, labels=Labels(names, carried), notes=notes)
 
 
 def from_array(path: Path, array: Array, request: Request) -> Vectors:

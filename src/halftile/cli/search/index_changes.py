@@ -79,8 +79,9 @@ def _request(args: argparse.Namespace, saved: SavedIndex) -> Request:
     """Labels that came from arrays have no columns to follow, so they are asked for by name."""
     like = saved.choice
     carried_arrays = [] if like.carried else list(saved.labels.carried)
-    names, carry = args.id_column or like.id_array, args.carry or carried_arrays or None
-    return Request(names, args.columns, args.key, carry, inputs.dialect_of(args), like=like)
+    carry, dialect = args.carry or carried_arrays or None, inputs.dialect_of(args)
+    request = Request(args.id_column, args.columns, args.key, carry, dialect, like=like)
+    return request.named_by(like.id_array)
 
 
 def _save(path: Path, saved: SavedIndex, labels: Labels, done: str) -> int:
