@@ -184,3 +184,13 @@ def cpu_model(root: Path = _ROOT) -> str:
     if "CPU implementer" in fields and "CPU part" in fields:
         return f"Arm implementer {fields['CPU implementer']}, part {fields['CPU part']}"
     return platform.processor() or platform.machine()
+
+
+def require_memory(nbytes: int, what: str, remedy: str) -> None:
+    """Raise a `MemoryError` with both figures, before the system ends the process for trying."""
+    available = available_memory()
+    if nbytes > available:
+        raise MemoryError(
+            f"{what} needs {nbytes / 1e6:,.1f} MB of memory, and {available / 1e6:,.1f} MB is "
+            f"available; {remedy}"
+        )

@@ -8,7 +8,8 @@ from language_models import random_tokens, write_model
 from numpy.testing import assert_array_equal
 
 import halftile as ht
-from halftile.models import LanguageModel, engine
+from halftile.models import LanguageModel
+from halftile.models.generation import scheduler
 
 MODES = [{}, {"dtype": np.float32}, {"quantize": "int8"}]
 SAMPLED = {"temperature": 0.9, "top_k": 30, "top_p": 0.95, "repetition_penalty": 1.1, "seed": 3}
@@ -35,7 +36,7 @@ def counts_of(call, *args, **options):
 def test_logits_are_the_same_at_once_and_one_by_one(folder, mode, isa, monkeypatch):
     model, tokens = LanguageModel.load(folder, **mode), random_tokens(36)
     whole = model.logits(tokens)
-    monkeypatch.setattr(engine, "STEP_ROWS", 1)
+    monkeypatch.setattr(scheduler, "STEP_ROWS", 1)
     assert_array_equal(model.logits(tokens), whole)
 
 
@@ -43,7 +44,7 @@ def test_logits_are_the_same_at_once_and_one_by_one(folder, mode, isa, monkeypat
 def test_logits_are_the_same_in_any_chunks_on_any_threads(model, rows, threads, monkeypatch):
     tokens = random_tokens(530)
     whole = model.logits(tokens)
-    monkeypatch.setattr(engine, "STEP_ROWS", rows)
+    monkeypatch.setattr(scheduler, "STEP_ROWS", rows)
     with ht.config_context(threads=threads):
         assert_array_equal(model.logits(tokens), whole)
     assert_array_equal(model.logits(tokens[:259]), whole[:259])

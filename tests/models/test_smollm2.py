@@ -8,7 +8,8 @@ from language_models import SMOLLM2, make_draft
 from scipy.special import log_softmax
 
 import halftile as ht
-from halftile.models import LanguageModel, speculation
+from halftile.models import LanguageModel
+from halftile.models.generation import speculation
 
 CHAT = [
     {"role": "user", "content": "Café, naïve, 東京 and 🙂: what have  these 4 in common?"},

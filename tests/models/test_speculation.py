@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 from language_models import change_tensors, make_draft, random_tokens, write_model
 
 import halftile as ht
-from halftile.models import LanguageModel, ngrams, speculation
-from halftile.models.copies import Copies
-from halftile.models.options import Options
+from halftile.models import LanguageModel
+from halftile.models.generation import ngrams, speculation
+from halftile.models.generation.copies import Copies
+from halftile.models.generation.options import Options
 
 SAMPLINGS = [
     {},

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from language_models import byte_tokenizer
 from tokenizers import Tokenizer, decoders, models, normalizers
 
-from halftile.models.text import TextStream
+from halftile.models.generation.streaming import TextStream
 
 
 def sentencepiece_tokenizer():

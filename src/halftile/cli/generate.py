@@ -12,7 +12,7 @@ from halftile.cli.errors import CommandError, reporting_models
 from halftile.cli.messages import counted, say
 from halftile.cli.tables import figure
 from halftile.models import Generation, LanguageModel
-from halftile.models.options import Options
+from halftile.models.generation.options import Options
 
 
 def run(args: argparse.Namespace) -> int:

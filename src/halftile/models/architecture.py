@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from halftile.arrays import Array
 from halftile.models import rotary
 from halftile.models.checkpoint import Shape
+from halftile.models.checkpoint.fields import Fields
 from halftile.models.families import FAMILIES, Family
-from halftile.models.fields import Fields
 
 ACTIVATIONS = {
     "gelu": "gelu",

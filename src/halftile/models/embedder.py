@@ -11,10 +11,10 @@ import numpy as np
 from halftile import _core, config, profiling
 from halftile.arrays import F32, Array
 from halftile.models.checkpoint import Checkpoint
+from halftile.models.checkpoint.sentence_modules import Dense, SentenceModules, unit_rows
 from halftile.models.encoders import EncoderArchitecture
-from halftile.models.engine import record
 from halftile.models.errors import require_unicode
-from halftile.models.sentence_modules import Dense, SentenceModules, unit_rows
+from halftile.models.generation.scheduler import record
 from halftile.models.text_reader import Batch, TextReader, Tokens, each_text
 from halftile.models.weights import Precision
 

@@ -10,7 +10,7 @@ from halftile import _core
 from halftile.arrays import F32, Array
 from halftile.models.architecture import ACTIVATIONS, layer_count
 from halftile.models.checkpoint import Shape, Tensors
-from halftile.models.fields import Fields
+from halftile.models.checkpoint.fields import Fields
 from halftile.models.weights import Packer, Precision
 
 # Settings that change what a model computes, each with the value at which it does not.

@@ -6,16 +6,17 @@ from typing import Any
 
 from halftile.arrays import Array, require_order
 from halftile.models import loading
-from halftile.models.answer import Answer, Generation
 from halftile.models.architecture import read_architecture
-from halftile.models.chat import ChatTemplate
-from halftile.models.checkpoint import Checkpoint, require_memory
-from halftile.models.engine import Engine
-from halftile.models.options import Options
-from halftile.models.prompts import Prompt, Prompts
-from halftile.models.text import CONTEXT, TextStream
-from halftile.models.tokenizer import add_listed_tokens, tokenizer_settings
+from halftile.models.checkpoint import Checkpoint
+from halftile.models.checkpoint.tokenizer import add_listed_tokens, tokenizer_settings
+from halftile.models.generation.chat import ChatTemplate
+from halftile.models.generation.options import Options
+from halftile.models.generation.prompts import Prompt, Prompts
+from halftile.models.generation.request import Answer, Generation
+from halftile.models.generation.scheduler import Engine
+from halftile.models.generation.streaming import CONTEXT, TextStream
 from halftile.models.weights import Precision
+from halftile.system import require_memory
 
 
 class LanguageModel:

@@ -9,7 +9,7 @@ from halftile import _core
 from halftile.arrays import F32, Array
 from halftile.models.architecture import Architecture, text_config
 from halftile.models.checkpoint import Checkpoint, Tensors
-from halftile.models.prompts import Prompts
+from halftile.models.generation.prompts import Prompts
 from halftile.models.weights import Packer, Precision
 
 # Where the text model and its output layer lie, alone and inside a model that also sees images.

@@ -3,8 +3,8 @@
 import numpy as np
 
 from halftile.arrays import F32, Array
+from halftile.models.checkpoint.fields import Fields
 from halftile.models.families import Family
-from halftile.models.fields import Fields
 
 _COMMON = {"rope_type", "type", "rope_theta", "original_max_position_embeddings"}
 _BY_LAYER = {"full_attention", "sliding_attention"}

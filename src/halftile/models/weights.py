@@ -10,7 +10,8 @@ import numpy as np
 from halftile import _core, config
 from halftile.arrays import BF16, F32, Array, Dtype, as_dtype
 from halftile.gemm.packed import pack_as
-from halftile.models.checkpoint import Shape, Tensors, require_memory
+from halftile.models.checkpoint import Shape, Tensors
+from halftile.system import require_memory
 
 
 @dataclass(frozen=True)

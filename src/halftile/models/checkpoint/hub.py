@@ -3,7 +3,8 @@
 import contextlib
 from pathlib import Path
 
-from halftile.models.errors import CheckpointError, import_extra
+from halftile.extras import import_extra
+from halftile.models.errors import CheckpointError
 
 # Few models need these, so offline they count as absent unless the cache lists them.
 _SELDOM_NEEDED = ("adapter_config.json", "added_tokens.json", "special_tokens_map.json")
@@ -29,7 +30,8 @@ class Repository:
 
     def file(self, name: str) -> Path | None:
         """A file's place in the cache, or None if the commit is known to have no such file."""
-        hub, errors = import_extra("huggingface_hub"), import_extra("huggingface_hub.errors")
+        hub = import_extra("huggingface_hub", "models", "halftile.models")
+        errors = hub.errors
         if self._snapshot:
             known = hub.try_to_load_from_cache(self._name, name, revision=self._revision)
             if not isinstance(known, str | None):  # the cache's record that there is no such file
@@ -94,7 +96,8 @@ class Repository:
 
 def _cached_list(name: str, commit: str) -> set[str]:
     """A commit's files, if `snapshot_download` has left their list."""
-    hub, errors = import_extra("huggingface_hub"), import_extra("huggingface_hub.errors")
+    hub = import_extra("huggingface_hub", "models", "halftile.models")
+    errors = hub.errors
     with contextlib.suppress(errors.CachedRepoTreeNotFoundError):
         return {file.path for file in hub.get_cached_repo_tree(name, revision=commit)}
     return set()

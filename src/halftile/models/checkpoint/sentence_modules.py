@@ -8,13 +8,14 @@ import numpy as np
 
 from halftile import config
 from halftile.arrays import F32, Array
+from halftile.extras import import_extra
 from halftile.gemm.linear import linear
 from halftile.gemm.packed import pack
 from halftile.models.checkpoint import Checkpoint, Shape
-from halftile.models.errors import CheckpointError, import_extra
-from halftile.models.fields import Fields, read_json
+from halftile.models.checkpoint.fields import Fields, read_json
+from halftile.models.checkpoint.tokenizer import add_listed_tokens, tokenizer_settings
+from halftile.models.errors import CheckpointError
 from halftile.models.text_reader import TextReader
-from halftile.models.tokenizer import add_listed_tokens, tokenizer_settings
 
 # Older files have a flag for each mode, and the vectors are joined in this order.
 _POOLING_FLAGS = {
@@ -59,7 +60,7 @@ def _configure(tokenizer: Any, settings: Fields) -> None:
     """As in transformers, a family's tokenizer_config.json overrules its tokenizer.json."""
     if settings.get("tokenizer_class") in ("PreTrainedTokenizerFast", "TokenizersBackend"):
         return
-    library = import_extra("tokenizers")
+    library = import_extra("tokenizers", "models", "halftile.models")
     if isinstance(normalizer := tokenizer.normalizer, library.normalizers.BertNormalizer):
         normalizer.lowercase = settings.flag("do_lower_case", True)
         normalizer.handle_chinese_chars = settings.flag("tokenize_chinese_chars", True)
@@ -151,7 +152,7 @@ class SentenceModules:
                 f"{vocabulary:,}"
             )
         if self._transformer.flag("do_lower_case"):
-            normalizers = import_extra("tokenizers").normalizers
+            normalizers = import_extra("tokenizers", "models", "halftile.models").normalizers
             own = [] if tokenizer.normalizer is None else [tokenizer.normalizer]
             tokenizer.normalizer = normalizers.Sequence([normalizers.Lowercase(), *own])
         limit = int(min(settings.positive("model_max_length", most_tokens), most_tokens))

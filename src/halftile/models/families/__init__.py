@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from halftile.models.fields import Fields
+from halftile.models.checkpoint.fields import Fields
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from halftile.extras import import_extra
 from halftile.models.checkpoint import Checkpoint
-from halftile.models.errors import CheckpointError, import_extra
-from halftile.models.fields import Fields
+from halftile.models.checkpoint.fields import Fields
+from halftile.models.errors import CheckpointError
 
 ROLES = tuple(f"{role}_token" for role in ("bos", "eos", "unk", "sep", "pad", "cls", "mask"))
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
@@ -70,4 +71,6 @@ def _token(value: Any, source: str, **overrides: bool) -> Any:
         raise CheckpointError(f"{source} lists {value!r:.60}, which is not a token")
     fields = Fields(value if isinstance(value, dict) else {}, f"the token {text!r} in {source}")
     flags = {flag: fields.flag(flag) for flag in _FLAGS if flag in fields.values}
-    return import_extra("tokenizers").AddedToken(text, **flags | overrides)
+    return import_extra("tokenizers", "models", "halftile.models").AddedToken(
+        text, **flags | overrides
+    )

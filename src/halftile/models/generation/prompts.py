@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from halftile.arrays import Array, view_of
-from halftile.models.chat import ChatTemplate
 from halftile.models.errors import require_unicode
+from halftile.models.generation.chat import ChatTemplate
 
 Prompt = str | Sequence[Mapping[str, Any]] | Sequence[int] | Array
 

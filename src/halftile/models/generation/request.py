@@ -6,8 +6,8 @@ from typing import Literal
 import numpy as np
 
 from halftile.arrays import Array
-from halftile.models.options import Options
-from halftile.models.text import TextStream
+from halftile.models.generation.options import Options
+from halftile.models.generation.streaming import TextStream
 
 FinishReason = Literal["stop", "length"]
 

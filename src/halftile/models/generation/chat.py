@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, NoReturn
 
+from halftile.extras import import_extra
 from halftile.models.checkpoint import Checkpoint
-from halftile.models.errors import CheckpointError, import_extra
-from halftile.models.fields import Fields
-from halftile.models.tokenizer import ROLES, token_text
+from halftile.models.checkpoint.fields import Fields
+from halftile.models.checkpoint.tokenizer import ROLES, token_text
+from halftile.models.errors import CheckpointError
 
 
 class ChatTemplate:
@@ -53,7 +54,10 @@ class ChatTemplate:
         return text
 
     def _compile(self, source: str) -> Any:
-        jinja, sandbox = import_extra("jinja2"), import_extra("jinja2.sandbox")
+        jinja, sandbox = (
+            import_extra("jinja2", "models", "halftile.models"),
+            import_extra("jinja2.sandbox", "models", "halftile.models"),
+        )
 
         def skip_tag(_: Any, parser: Any) -> Any:
             next(parser.stream)
@@ -61,7 +65,11 @@ class ChatTemplate:
 
         # {% generation %} marks the assistant's words for training, and changes no text.
         members = {"tags": {"generation"}, "parse": skip_tag}
-        generation = type("Generation", (import_extra("jinja2.ext").Extension,), members)
+        generation = type(
+            "Generation",
+            (import_extra("jinja2.ext", "models", "halftile.models").Extension,),
+            members,
+        )
         environment = sandbox.ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols", generation]
         )

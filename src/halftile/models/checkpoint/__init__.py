@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from safetensors import safe_open
 
-from halftile import files, system
+from halftile import files
 from halftile.arrays import BF16, F32, Array, Dtype
-from halftile.models.errors import CheckpointError, import_extra
-from halftile.models.fields import Fields, read_json
-from halftile.models.hub import Repository
+from halftile.extras import import_extra
+from halftile.models.checkpoint.fields import Fields, read_json
+from halftile.models.checkpoint.hub import Repository
+from halftile.models.errors import CheckpointError
 
 Shape = tuple[int, ...]
 
@@ -89,7 +90,7 @@ class Checkpoint:
         path = self.file("tokenizer.json")
         if path is None:
             return None
-        load = import_extra("tokenizers").Tokenizer.from_file
+        load = import_extra("tokenizers", "models", "halftile.models").Tokenizer.from_file
         try:
             tokenizer = load(str(path))
         except Exception as error:  # The library raises nothing narrower.
@@ -181,16 +182,6 @@ class Tensors:
         with _reading(stored.path):
             values: Array = stored.file.get_tensor(name)
         return values if values.dtype == BF16 else values.astype(F32, copy=False)
-
-
-def require_memory(nbytes: int, what: str, remedy: str) -> None:
-    """Raise a `MemoryError` with both figures, before the system ends the process for trying."""
-    available = system.available_memory()
-    if nbytes > available:
-        raise MemoryError(
-            f"{what} needs {nbytes / 1e6:,.1f} MB of memory, and {available / 1e6:,.1f} MB is "
-            f"available; {remedy}"
-        )
 
 
 def _some(names: list[str]) -> str:

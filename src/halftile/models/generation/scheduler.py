@@ -9,8 +9,8 @@ import numpy as np
 
 from halftile import _core, config, profiling
 from halftile.arrays import F32, Array
-from halftile.models.answer import Answer
-from halftile.models.speculation import Speculator, agreed
+from halftile.models.generation.request import Answer
+from halftile.models.generation.speculation import Speculator, agreed
 
 STEP_ROWS = 512  # the most tokens in a step, beyond which the products gain nothing
 _MOST_ANSWERS = 32  # at once, since each holds a cache

@@ -9,9 +9,9 @@ import time
 from typing import NamedTuple
 
 from halftile import _core
-from halftile.models import ngrams
-from halftile.models.answer import Answer
-from halftile.models.copies import Copies
+from halftile.models.generation import ngrams
+from halftile.models.generation.copies import Copies
+from halftile.models.generation.request import Answer
 
 MOST_PROPOSALS = 11
 _MOST_DRAFT_GUESSES = 3

@@ -1,0 +1,1 @@
+"""From a prompt to its answer: chat, scheduling, sampling, speculation and streaming."""
