@@ -52,7 +52,7 @@ def caches():
     return {
         f"{name}.{attribute}": value
         for name, module in list(sys.modules.items())
-        if name.startswith("halftile.") and not name.startswith("halftile.cli")
+        if name.startswith("halftile.") and not name.startswith(("halftile.cli", "halftile.io"))
         for attribute, value in vars(module).items()
         if hasattr(value, "cache_clear") and not isinstance(value, type)
     }

@@ -11,7 +11,7 @@ function, and a line in its benchmark's table of suites.
 
 import argparse
 
-from halftile.cli.commands import add_commands
+from halftile.io.arguments import add_commands
 
 _BENCHMARKS = {
     "matmul": ("halftile_bench.matmul", "matrix multiplication"),

@@ -14,8 +14,8 @@ import numpy as np
 
 import halftile as ht
 from halftile.arrays import Array
-from halftile.cli.errors import import_extra
-from halftile.cli.tables import Column, Table, dimensions, figure, print_paragraph
+from halftile.extras import import_extra
+from halftile.io.tables import Column, Table, dimensions, figure, print_paragraph
 from halftile.search.dbscan import dbscan
 from halftile_bench import dask_growth, options
 from halftile_bench.contender import Contender

@@ -3,7 +3,7 @@
 from typing import Any
 
 from halftile.arrays import Array
-from halftile.cli.tables import Column
+from halftile.io.tables import Column
 from halftile.search.dbscan import dbscan
 from halftile_bench.run import Run
 from halftile_bench.search.datasets import Source

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 import halftile as ht
-from halftile.cli.tables import Column, figure
+from halftile.io.tables import Column, figure
 from halftile_bench import options
 from halftile_bench.race import Schedule
 from halftile_bench.run import Run

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from halftile.cli.commands import positive as positive
+from halftile.io.arguments import positive as positive
 from halftile_bench.contender import Contender
 from halftile_bench.race import Schedule
 

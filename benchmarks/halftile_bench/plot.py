@@ -10,9 +10,9 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
-from halftile.cli.errors import CommandError, first_line
-from halftile.cli.plots.picture import BLUE, GREY, INK, ORANGE, Picture
-from halftile.cli.tables import dimensions, figure
+from halftile.io.errors import CommandError, first_line
+from halftile.io.picture import BLUE, GREY, INK, ORANGE, Picture
+from halftile.io.tables import dimensions, figure
 
 Document = dict[str, Any]
 Row = dict[str, Any]

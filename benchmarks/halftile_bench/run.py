@@ -13,9 +13,9 @@ from typing import Any, Self, TypeVar
 
 import halftile as ht
 from halftile import cpu
-from halftile.cli import outputs
-from halftile.cli.plots.picture import Picture
-from halftile.cli.tables import Column, Table, print_heading, print_paragraph, print_table
+from halftile.io import outputs
+from halftile.io.picture import Picture
+from halftile.io.tables import Column, Table, print_heading, print_paragraph, print_table
 from halftile_bench import footprint, options, plot
 from halftile_bench.contender import Contender
 from halftile_bench.outcome import Outcomes

@@ -20,7 +20,7 @@ from multiprocessing.connection import Connection, Pipe
 from typing import Any, TypeVar
 
 import halftile as ht
-from halftile.cli.errors import first_line
+from halftile.io.errors import first_line
 
 T = TypeVar("T")
 

@@ -186,11 +186,19 @@ def cpu_model(root: Path = _ROOT) -> str:
     return platform.processor() or platform.machine()
 
 
+class NotEnoughMemory(MemoryError):
+    """Work that was refused before it began. The message has the figures and a remedy."""
+
+
 def require_memory(nbytes: int, what: str, remedy: str) -> None:
     """Raise a `MemoryError` with both figures, before the system ends the process for trying."""
     available = available_memory()
     if nbytes > available:
-        raise MemoryError(
-            f"{what} needs {nbytes / 1e6:,.1f} MB of memory, and {available / 1e6:,.1f} MB is "
-            f"available; {remedy}"
+        raise NotEnoughMemory(
+            f"{what} would need {_size(nbytes)} of memory, and {_size(available)} is available; "
+            f"{remedy}"
         )
+
+
+def _size(nbytes: int) -> str:
+    return f"{nbytes / 1e9:,.1f} GB" if nbytes >= 1e9 else f"{nbytes / 1e6:.1f} MB"

@@ -9,7 +9,7 @@ from safetensors.numpy import save_file
 import halftile as ht
 from halftile import cpu
 from halftile.cli import main
-from halftile.cli.tables import print_table
+from halftile.io.tables import print_table
 from halftile_bench import footprint, matmul
 
 

@@ -17,10 +17,10 @@ from numpy.testing import assert_array_equal
 from safetensors.numpy import save_file
 
 import halftile as ht
-from halftile.cli import limits
-from halftile.cli.errors import CommandError
-from halftile.cli.readers import parquet, read_vectors
-from halftile.cli.readers.vectors import Request
+from halftile import system
+from halftile.io.errors import CommandError
+from halftile.io.readers import parquet, read_vectors
+from halftile.io.readers.vectors import Request
 
 ROWS = np.random.default_rng(0).integers(0, 100, (6, 3)).astype(np.float32)
 NAMES = ["007", "é", "c", "d", "e", "f"]
@@ -99,7 +99,7 @@ def test_every_format_gives_the_saved_values(name, cli):
 @pytest.mark.parametrize("name", ["a.npy", "bf16.npy", "a.safetensors", "a.fvecs", "a.fbin"])
 def test_large_formats_are_mapped_and_need_no_memory(name, cli, monkeypatch):
     SAVERS[name](name)
-    monkeypatch.setattr(limits, "available_memory", lambda: 0)
+    monkeypatch.setattr(system, "available_memory", lambda: 0)
     owner = read_vectors(Path(name), Request()).rows
     while not isinstance(owner, np.memmap):
         owner = owner.base
@@ -109,7 +109,7 @@ def test_large_formats_are_mapped_and_need_no_memory(name, cli, monkeypatch):
 @pytest.mark.parametrize("name", ["a.npz", "a.hdf5", "lists.parquet", "big-endian.npy"])
 def test_other_formats_must_fit_in_memory(name, cli, monkeypatch):
     SAVERS[name](name)
-    monkeypatch.setattr(limits, "available_memory", lambda: 50)
+    monkeypatch.setattr(system, "available_memory", lambda: 50)
     assert f"{name}" in cli.error(f"knn {name} -k 1")
     assert "of memory" in cli.err
 

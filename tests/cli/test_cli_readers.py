@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from halftile.cli.checkpoints import find_matrices
-from halftile.cli.errors import CommandError
+from halftile.io.errors import CommandError
+from halftile.models.checkpoint.matrices import find_matrices
 from halftile_bench.search.datasets import read_fashion_mnist
 from halftile_bench.search.idx import read_idx
 

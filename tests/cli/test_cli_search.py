@@ -14,8 +14,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import halftile as ht
 from halftile import cli as program
-from halftile.cli import limits, writers
+from halftile import system
 from halftile.cli.search import index_files
+from halftile.io import writers
 
 # Whole numbers, so that the float64 reference below has no rounding before its square root.
 ROWS = np.random.default_rng(0).integers(-9, 10, (40, 3)).astype(float)
@@ -267,12 +268,12 @@ def test_a_named_pipe_is_written_to_and_not_replaced(cli):
 
 
 def test_a_result_too_large_for_memory_is_refused(cli, monkeypatch):
-    monkeypatch.setattr(limits, "available_memory", lambda: 10**7)
+    monkeypatch.setattr(system, "available_memory", lambda: 10**7)
     np.save("many.npy", np.random.default_rng(0).random((3000, 2)))
     cli("index build many.npy -o many.index")
     assert "would need 48.0 MB of memory, and 10.0 MB" in cli.error("knn many.npy -k 1000")
     assert "lower -k" in cli.error("index search many.index -k 1000")
-    assert "about 4,500,000 pairs would need 144 MB" in cli.error("pairs many.npy --radius 2")
+    assert "about 4,500,000 pairs would need 144.0 MB" in cli.error("pairs many.npy --radius 2")
     assert "lower --radius" in cli.error("index search many.index --radius 1")
     assert cli.table("pairs many.npy --radius 0.001")["i"]
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from halftile.cli.readers import delimited
+from halftile.io.readers import delimited
 
 CLEAN = "name,x,y\nAnn,1.5,-2.25\nBo,1200.5,3\nCy,0.125,4\nDi,7,8.5\n"
 VALUES = [[1.5, -2.25], [1200.5, 3], [0.125, 4], [7, 8.5]]

@@ -171,7 +171,7 @@ def test_a_lost_connection_does_not_pass_for_a_missing_file(
 
 def test_a_model_that_will_not_fit_gives_both_figures(folder, monkeypatch):
     monkeypatch.setattr(system, "available_memory", lambda: 100_000)
-    with pytest.raises(MemoryError, match=r"needs 0\.\d MB of memory, and 0\.1 MB is available"):
+    with pytest.raises(MemoryError, match=r"need 0\.\d MB of memory, and 0\.1 MB is available"):
         LanguageModel.load(folder)
 
 

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from halftile.cli.commands import deferred
+from halftile.io.arguments import deferred
 from halftile_bench import options
 from halftile_bench.embed.contenders import CONTENDERS
 

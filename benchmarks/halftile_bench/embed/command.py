@@ -14,8 +14,8 @@ import numpy as np
 
 import halftile as ht
 from halftile.arrays import Array
-from halftile.cli.errors import CommandError
-from halftile.cli.tables import figure, print_paragraph
+from halftile.io.errors import CommandError
+from halftile.io.tables import figure, print_paragraph
 from halftile.models import CheckpointError
 from halftile.models.checkpoint import Checkpoint
 from halftile.models.encoders import EncoderArchitecture

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from halftile.cli.errors import CommandError
+from halftile.io.errors import CommandError
 from halftile_bench.contender import Call
 
 QUERY = "how long does a domestic cat usually live?"

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from halftile.arrays import Array
-from halftile.cli.errors import CommandError
-from halftile.cli.tables import figure, print_paragraph
+from halftile.io.errors import CommandError
+from halftile.io.tables import figure, print_paragraph
 from halftile.models import CheckpointError, LanguageModel
 from halftile.models.architecture import read_architecture
 from halftile.models.checkpoint import Checkpoint

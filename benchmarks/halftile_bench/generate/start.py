@@ -6,7 +6,7 @@ import sys
 import time
 from dataclasses import dataclass
 
-from halftile.cli.errors import CommandError
+from halftile.io.errors import CommandError
 
 # Each program defines `generate(count)`, as a user would write it. `before` is the peak memory
 # after the imports.

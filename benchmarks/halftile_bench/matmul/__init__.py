@@ -7,8 +7,8 @@ from functools import partial
 
 import halftile as ht
 from halftile import cpu
-from halftile.cli.errors import CommandError
-from halftile.cli.tables import figure, print_paragraph
+from halftile.io.errors import CommandError
+from halftile.io.tables import figure, print_paragraph
 from halftile_bench import options
 from halftile_bench.matmul import backends, compression, memory, speed, tuning
 from halftile_bench.matmul.contenders import CONTENDERS

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import halftile as ht
-from halftile.cli.tables import dimensions, print_heading, print_paragraph, print_table
+from halftile.io.tables import dimensions, print_heading, print_paragraph, print_table
 from halftile_bench.matmul import speed
 from halftile_bench.matmul.jobs import Linear, Weights
 from halftile_bench.matmul.suites import Selection, Suite

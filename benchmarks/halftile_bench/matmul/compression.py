@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from statistics import geometric_mean
 
 import halftile as ht
-from halftile.cli.tables import Column, Table, dimensions, print_heading, print_paragraph
 from halftile.gemm.offline_tuning import compare
 from halftile.gemm.packed import pack_as
+from halftile.io.tables import Column, Table, dimensions, print_heading, print_paragraph
 from halftile_bench.matmul.jobs import Array, Linear, Weights
 from halftile_bench.matmul.suites import Selection
 from halftile_bench.run import Run

@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 
 import halftile as ht
-from halftile.cli.tables import Column, dimensions, figure
+from halftile.io.tables import Column, dimensions, figure
 from halftile_bench.footprint import measure, megabytes
 from halftile_bench.matmul.jobs import Linear, Weights
 from halftile_bench.matmul.suites import Selection

@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from halftile.cli.checkpoints import StoredMatrix, find_matrices
+from halftile.io.errors import reporting_models
+from halftile.models.checkpoint.matrices import StoredMatrix, find_matrices
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,9 @@ def gemma_layers(models: Iterable[str]) -> list[Layer]:
 def checkpoint_layers(source: str) -> list[Layer]:
     """Return a checkpoint's matrices grouped by shape, smallest first. Each is read as (N, K)."""
     groups: dict[tuple[int, int], list[StoredMatrix]] = defaultdict(list)
-    for matrix in find_matrices(source):
+    with reporting_models():
+        matrices = find_matrices(source)
+    for matrix in matrices:
         groups[matrix.shape].append(matrix)
     return [
         Layer(_group_name(groups[n, k]), n, k, stored=tuple(groups[n, k]))

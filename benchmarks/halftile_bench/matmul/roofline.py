@@ -2,7 +2,7 @@
 
 from statistics import median
 
-from halftile.cli.errors import CommandError
+from halftile.io.errors import CommandError
 from halftile_bench import ceilings
 from halftile_bench.matmul.jobs import Linear, Product
 from halftile_bench.worker import Worker, WorkerError

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import geometric_mean, median
 
-from halftile.cli.tables import (
+from halftile.io.tables import (
     Column,
     dimensions,
     figure,

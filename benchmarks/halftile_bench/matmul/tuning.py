@@ -6,8 +6,8 @@ import numpy as np
 
 import halftile as ht
 from halftile import _core
-from halftile.cli.tables import Column, Table, dimensions, print_heading, print_paragraph
 from halftile.gemm.offline_tuning import Calls, Layer, MockLayer, compare
+from halftile.io.tables import Column, Table, dimensions, print_heading, print_paragraph
 from halftile_bench.matmul.suites import Selection
 from halftile_bench.run import Run
 

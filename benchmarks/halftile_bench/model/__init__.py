@@ -2,7 +2,7 @@
 
 import argparse
 
-from halftile.cli.commands import deferred
+from halftile.io.arguments import deferred
 from halftile_bench import options
 from halftile_bench.model import sources
 from halftile_bench.model.contenders import CONTENDERS

@@ -3,7 +3,7 @@
 import argparse
 from importlib import metadata
 
-from halftile.cli.tables import print_paragraph
+from halftile.io.tables import print_paragraph
 from halftile_bench.model import ERROR_TOKENS, accuracy, sources
 from halftile_bench.model.contenders import CONTENDERS, FORMS, Continuation
 from halftile_bench.model.results import Results

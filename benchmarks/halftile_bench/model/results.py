@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import halftile as ht
-from halftile.cli.tables import figure, print_table
+from halftile.io.tables import figure, print_table
 from halftile_bench.contender import Contender
 from halftile_bench.footprint import megabytes
 from halftile_bench.model.contenders import FORMS

@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from halftile.cli.errors import CommandError, first_line
+from halftile.io.errors import CommandError, first_line
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 
-from halftile.cli.errors import CommandError
-from halftile.cli.tables import print_paragraph
+from halftile.io.errors import CommandError
+from halftile.io.tables import print_paragraph
 from halftile_bench import ceilings, options
 from halftile_bench.contender import Contender
 from halftile_bench.race import Schedule

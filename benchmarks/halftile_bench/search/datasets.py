@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from halftile import files
-from halftile.cli.checkpoints import find_matrices
-from halftile.cli.errors import CommandError
-from halftile.cli.tables import dimensions
+from halftile.io.errors import CommandError, reporting_models
+from halftile.io.tables import dimensions
+from halftile.models.checkpoint.matrices import find_matrices
 from halftile_bench.search.idx import read_idx
 
 Rows = NDArray[np.float32]
@@ -90,7 +90,9 @@ def read_fashion_mnist(folder: Path) -> Data:
 
 
 def _gpt2_embeddings() -> Rows:
-    for matrix in find_matrices("openai-community/gpt2"):
+    with reporting_models():
+        matrices = find_matrices("openai-community/gpt2")
+    for matrix in matrices:
         if matrix.name.endswith("wte.weight"):
             return matrix.read().astype(np.float32)
     raise CommandError("openai-community/gpt2 has no embedding table named wte.weight")

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import halftile as ht
-from halftile.cli.tables import Column, figure
+from halftile.io.tables import Column, figure
 from halftile_bench.contender import Call, Contender, Ways
 from halftile_bench.footprint import measure, megabytes
 from halftile_bench.run import Run

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from halftile.cli.errors import CommandError, first_line
+from halftile.io.errors import CommandError, first_line
 
 _MAGIC = b"\x00\x00\x08"  # Unsigned bytes. The next byte is the number of dimensions.
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import halftile as ht
 from halftile import cpu
-from halftile.cli.tables import Column, Table, figure, print_heading, print_paragraph
+from halftile.io.tables import Column, Table, figure, print_heading, print_paragraph
 from halftile_bench.footprint import measure, megabytes
 from halftile_bench.run import Run
 from halftile_bench.search.datasets import Source

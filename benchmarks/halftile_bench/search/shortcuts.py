@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 import halftile as ht
-from halftile.cli.errors import CommandError
-from halftile.cli.tables import Column, Table, figure, print_heading, print_paragraph
+from halftile.io.errors import CommandError
+from halftile.io.tables import Column, Table, figure, print_heading, print_paragraph
 from halftile.search import planner
 from halftile.search.dbscan import dbscan
 from halftile_bench.race import Schedule

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from halftile.cli.errors import CommandError
-from halftile.cli.tables import (
+from halftile.io.errors import CommandError
+from halftile.io.tables import (
     Column,
     figure,
     magnitude,

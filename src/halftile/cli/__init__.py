@@ -6,27 +6,30 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from importlib.metadata import distribution
 from typing import TextIO
 
 import halftile as ht
-from halftile.cli.commands import add_commands
-from halftile.cli.errors import CommandError
-from halftile.cli.messages import say
+from halftile.io.arguments import add_commands
+from halftile.io.errors import CommandError
+from halftile.io.messages import say
+from halftile.system import NotEnoughMemory
 
 _COMMANDS = {
-    "knn": (".search.parsers:knn", "find each row's nearest neighbours"),
-    "dbscan": (".search.parsers:dbscan", "cluster rows by density"),
-    "hdbscan": (".search.parsers:hdbscan", "cluster rows by density, with no radius to choose"),
-    "kmeans": (".search.parsers:kmeans", "cluster rows around k centres"),
-    "pairs": (".search.parsers:pairs", "find all pairs of close rows, such as duplicates"),
-    "index": (".search.parsers:index", "save rows as an index, and search it"),
-    "embed": (".model_parsers:embed", "turn a file's texts into vectors"),
-    "generate": (".model_parsers:generate", "answer a prompt with a language model, or chat"),
-    "info": (".parsers:info", "show the CPU, its kernels and the settings"),
-    "check": (".parsers:check", "run every usable kernel against a reference"),
-    "tune": (".parsers:tune", "tune shapes or a model's weights ahead of time"),
-    "bench": ("halftile_bench", "time halftile beside the installed peers"),
+    "knn": ("search.parsers:knn", "find each row's nearest neighbours"),
+    "dbscan": ("search.parsers:dbscan", "cluster rows by density"),
+    "hdbscan": ("search.parsers:hdbscan", "cluster rows by density, with no radius to choose"),
+    "kmeans": ("search.parsers:kmeans", "cluster rows around k centres"),
+    "pairs": ("search.parsers:pairs", "find all pairs of close rows, such as duplicates"),
+    "index": ("search.parsers:index", "save rows as an index, and search it"),
+    "embed": ("model_parsers:embed", "turn a file's texts into vectors"),
+    "generate": ("model_parsers:generate", "answer a prompt with a language model, or chat"),
+    "info": ("parsers:info", "show the CPU, its kernels and the settings"),
+    "check": ("parsers:check", "run every usable kernel against a reference"),
+    "tune": ("parsers:tune", "tune shapes or a model's weights ahead of time"),
 }
+# The benchmarks are a package above the library, and plug their command in by an entry point.
+_PLUGINS = {"bench": "time halftile beside the installed peers"}
 
 _EXAMPLES = """examples:
   halftile knn items.csv --id-column name -k 5
@@ -62,7 +65,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             status: int = args.run(args)
         finally:
             sys.stdout.flush()
-    except CommandError as error:
+    except (CommandError, ImportError, NotEnoughMemory) as error:
         return _fail(str(error))
     except MemoryError:
         return _fail("out of memory; use fewer rows, or ask for a smaller result")
@@ -97,12 +100,15 @@ def _discard(*streams: TextIO) -> None:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="halftile",
-        description="Low-precision matrix multiplication and exact neighbour search on the CPU.",
+        description="Language models, embeddings and exact neighbour search on the CPU.",
         epilog=_EXAMPLES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"halftile {ht.__version__}")
-    add_commands(parser, "command", _COMMANDS)
+    own = {name: (f"{__name__}.{where}", text) for name, (where, text) in _COMMANDS.items()}
+    points = distribution("halftile").entry_points.select(group="halftile.commands")
+    plugins = {point.name: (point.value, _PLUGINS[point.name]) for point in points}
+    add_commands(parser, "command", own | plugins)
     return parser
 
 

@@ -8,16 +8,17 @@ from typing import BinaryIO
 import numpy as np
 
 from halftile.arrays import Array
-from halftile.cli import outputs
-from halftile.cli.errors import CommandError, import_extra, reporting_models
-from halftile.cli.limits import require_memory
-from halftile.cli.messages import counted, progress_bar, say
-from halftile.cli.readers import parquet
-from halftile.cli.readers.texts import Texts, read_texts
-from halftile.cli.readers.vectors import Request
 from halftile.cli.search import inputs
-from halftile.cli.writers import unused
+from halftile.extras import import_extra
+from halftile.io import outputs
+from halftile.io.errors import CommandError, reporting_models
+from halftile.io.messages import counted, progress_bar, say
+from halftile.io.readers import parquet
+from halftile.io.readers.texts import Texts, read_texts
+from halftile.io.readers.vectors import Request
+from halftile.io.writers import unused
 from halftile.models import Embedder
+from halftile.system import require_memory
 
 _GROUP_ROWS = 1 << 14
 

@@ -8,9 +8,9 @@ import sys
 import time
 from typing import Any
 
-from halftile.cli.errors import CommandError, reporting_models
-from halftile.cli.messages import counted, say
-from halftile.cli.tables import figure
+from halftile.io.errors import CommandError, reporting_models
+from halftile.io.messages import counted, say
+from halftile.io.tables import figure
 from halftile.models import Generation, LanguageModel
 from halftile.models.generation.options import Options
 

@@ -5,7 +5,7 @@ import textwrap
 
 import halftile as ht
 from halftile import _core, cpu
-from halftile.cli.tables import print_table
+from halftile.io.tables import print_table
 
 
 def run(args: argparse.Namespace) -> int:

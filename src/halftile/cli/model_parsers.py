@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from halftile.cli.commands import OnOrOff, deferred, positive
 from halftile.cli.search import options
+from halftile.io.arguments import OnOrOff, deferred, positive
 
 _GENERATE_EXAMPLES = """examples:
   halftile generate HuggingFaceTB/SmolLM2-135M-Instruct "Why is the sky blue?"
@@ -19,7 +19,7 @@ def generate(parser: argparse.ArgumentParser) -> None:
     """Make `parser` the ``generate`` command."""
     parser.description = "Stream a language model's answer to standard output."
     parser.epilog = _GENERATE_EXAMPLES
-    parser.set_defaults(run=deferred(".generate:run"))
+    parser.set_defaults(run=deferred("halftile.cli.generate:run"))
     add = parser.add_argument
     add("model", metavar="MODEL", help="a Hugging Face name, or a folder")
     add(
@@ -55,7 +55,7 @@ def embed(parser: argparse.ArgumentParser) -> None:
         "texts and their names beside the vectors, and the search commands read it as it is."
     )
     parser.epilog = _EMBED_EXAMPLES
-    parser.set_defaults(run=deferred(".embed:run"), decimal=None)
+    parser.set_defaults(run=deferred("halftile.cli.embed:run"), decimal=None)
     add = parser.add_argument
     add(
         "file",

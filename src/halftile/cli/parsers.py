@@ -3,7 +3,7 @@
 import argparse
 import re
 
-from halftile.cli.commands import deferred, positive
+from halftile.io.arguments import deferred, positive
 
 _DTYPES = ("bfloat16", "float32")
 
@@ -16,20 +16,20 @@ _TUNE_EXAMPLES = """examples:
 def info(parser: argparse.ArgumentParser) -> None:
     """Make `parser` the ``info`` command."""
     parser.description = "Show the CPU's features, the kernels it can run and the settings."
-    parser.set_defaults(run=deferred(".info:run"))
+    parser.set_defaults(run=deferred("halftile.cli.info:run"))
 
 
 def check(parser: argparse.ArgumentParser) -> None:
     """Make `parser` the ``check`` command."""
     parser.description = "Run every usable kernel and back end against a float64 reference."
-    parser.set_defaults(run=deferred(".check:run"))
+    parser.set_defaults(run=deferred("halftile.cli.check:run"))
 
 
 def tune(parser: argparse.ArgumentParser) -> None:
     """Make `parser` the ``tune`` command."""
     parser.description = "Find the fastest way to run each layer, and keep it for later programs."
     parser.epilog = _TUNE_EXAMPLES
-    parser.set_defaults(run=deferred(".tune:run"))
+    parser.set_defaults(run=deferred("halftile.cli.tune:run"))
     add = parser.add_argument
     add("shapes", nargs="*", type=_shape, metavar="NxK", help="a weight's outputs and inputs")
     add(

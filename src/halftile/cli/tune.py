@@ -9,10 +9,10 @@ import numpy as np
 
 import halftile as ht
 from halftile import _core, tuning
-from halftile.cli.checkpoints import find_matrices
-from halftile.cli.errors import CommandError
-from halftile.cli.tables import Column, Table, dimensions, figure, print_paragraph
 from halftile.gemm.offline_tuning import Calls, Layer, MockLayer, compare
+from halftile.io.errors import CommandError, reporting_models
+from halftile.io.tables import Column, Table, dimensions, figure, print_paragraph
+from halftile.models.checkpoint.matrices import find_matrices
 
 _ROUNDS = 7
 _WORTH_A_SETTING = 1.05
@@ -45,7 +45,9 @@ def run(args: argparse.Namespace) -> int:
 def _layers(args: argparse.Namespace) -> list[Layer]:
     shapes = [(shape, args.gated) for shape in args.shapes]
     if args.weights is not None:
-        for matrix in find_matrices(args.weights):
+        with reporting_models():
+            matrices = find_matrices(args.weights)
+        for matrix in matrices:
             shapes.append((matrix.shape, False))
             if "gate" in matrix.name:
                 shapes.append((matrix.shape, True))

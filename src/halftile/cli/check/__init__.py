@@ -11,8 +11,8 @@ from halftile import cpu
 from halftile.arrays import BF16, F32
 from halftile.cli.check import products, searches
 from halftile.cli.check.common import CannotRun, WrongResult
-from halftile.cli.errors import CommandError, first_line
-from halftile.cli.tables import print_paragraph
+from halftile.io.errors import CommandError, first_line
+from halftile.io.tables import print_paragraph
 
 
 class _Check(NamedTuple):

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from halftile.arrays import Array
-from halftile.cli.plots.picture import GREY
-from halftile.cli.readers.vectors import Vectors
+from halftile.io.picture import GREY
+from halftile.io.readers.vectors import Vectors
 
 _MOST_POINTS = 30_000
 _MOST_VALUES = 1 << 24

@@ -8,9 +8,9 @@ import numpy as np
 
 import halftile as ht
 from halftile.arrays import Array
-from halftile.cli.errors import CommandError
-from halftile.cli.plots.picture import BLUE, ORANGE
-from halftile.cli.readers.vectors import Vectors
+from halftile.io.errors import CommandError
+from halftile.io.picture import BLUE, ORANGE
+from halftile.io.readers.vectors import Vectors
 
 _MOST_ROWS = 5000
 _MOST_NEIGHBORS = 1 << 24

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from halftile.arrays import Array
-from halftile.cli.messages import counted, say
 from halftile.cli.plots import clusters
-from halftile.cli.plots.picture import Picture
-from halftile.cli.readers.vectors import Vectors
-from halftile.cli.writers import Destination, Result
+from halftile.io.messages import counted, say
+from halftile.io.picture import Picture
+from halftile.io.readers.vectors import Vectors
+from halftile.io.writers import Destination, Result
 
 
 def picture_of(args: argparse.Namespace, subject: str = "clusters") -> Picture | None:

@@ -2,12 +2,12 @@
 
 import argparse
 
-from halftile.cli.errors import CommandError
-from halftile.cli.messages import counted, say
 from halftile.cli.plots import k_distance
-from halftile.cli.plots.picture import Picture
-from halftile.cli.readers.vectors import Vectors
 from halftile.cli.search import clustering, inputs, results, sizes
+from halftile.io.errors import CommandError
+from halftile.io.messages import counted, say
+from halftile.io.picture import Picture
+from halftile.io.readers.vectors import Vectors
 from halftile.search.dbscan import dbscan
 
 

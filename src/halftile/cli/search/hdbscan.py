@@ -2,9 +2,9 @@
 
 import argparse
 
-from halftile.cli.errors import CommandError
-from halftile.cli.messages import counted
 from halftile.cli.search import clustering, inputs, results, sizes
+from halftile.io.errors import CommandError
+from halftile.io.messages import counted
 from halftile.search import hdbscan
 
 

@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 import halftile as ht
-from halftile.cli import outputs
-from halftile.cli.errors import CommandError
-from halftile.cli.messages import say
-from halftile.cli.readers.vectors import Vectors
 from halftile.cli.search import index_files, inputs, results, sizes
-from halftile.cli.writers import Destination, Result
+from halftile.io import outputs
+from halftile.io.errors import CommandError
+from halftile.io.messages import say
+from halftile.io.readers.vectors import Vectors
+from halftile.io.writers import Destination, Result
 from halftile.search.ids import places_in
 from halftile.search.inputs import readable
 from halftile.search.results import Neighbors, RadiusNeighbors

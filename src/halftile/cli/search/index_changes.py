@@ -9,15 +9,15 @@ from pathlib import Path
 import numpy as np
 
 from halftile.arrays import Array
-from halftile.cli import outputs
-from halftile.cli.errors import CommandError
-from halftile.cli.messages import counted, listed, quoted, say
-from halftile.cli.readers import read_vectors, reading
-from halftile.cli.readers.gather import as_text, joined
-from halftile.cli.readers.lines import open_lines
-from halftile.cli.readers.vectors import Dialect, Labels, Request, Vectors
 from halftile.cli.search import index_files, inputs
 from halftile.cli.search.index_files import SavedIndex
+from halftile.io import outputs
+from halftile.io.errors import CommandError
+from halftile.io.messages import counted, listed, quoted, say
+from halftile.io.readers import read_vectors, reading
+from halftile.io.readers.gather import as_text, joined
+from halftile.io.readers.lines import open_lines
+from halftile.io.readers.vectors import Dialect, Labels, Request, Vectors
 from halftile.search.inputs import exact_copy, rounded_copy
 
 

@@ -8,15 +8,15 @@ import numpy as np
 
 import halftile as ht
 from halftile.arrays import Array
-from halftile.cli import outputs
-from halftile.cli.errors import CommandError
-from halftile.cli.limits import available_memory, size
-from halftile.cli.messages import counted, listed
-from halftile.cli.readers.gather import as_text, joined
-from halftile.cli.readers.vectors import Choice, Labels
+from halftile.io import outputs
+from halftile.io.errors import CommandError
+from halftile.io.messages import counted, listed
+from halftile.io.readers.gather import as_text, joined
+from halftile.io.readers.vectors import Choice, Labels
 from halftile.search import labels as entries
 from halftile.search import storage
 from halftile.search.frames import Titles
+from halftile.system import available_memory
 
 _LARGEST_ENTRY = 99_000_000  # safetensors refuses a header above 100 MB.
 
@@ -88,9 +88,9 @@ def _entry(choice: Choice, labels: Labels) -> str | None:
     entry = entries.encode(_to_json(choice, labels), as_text)
     if len(entry) > _LARGEST_ENTRY:
         raise CommandError(
-            f"the labels take {size(len(entry))} when compressed, and an index has room for "
-            f"{size(_LARGEST_ENTRY)}; leave out --id-column or --carry, and join on the "
-            "row numbers"
+            f"the labels take {len(entry) / 1e6:.0f} MB when compressed, and an index has room "
+            f"for {_LARGEST_ENTRY / 1e6:.0f} MB; leave out --id-column or --carry, and join on "
+            "the row numbers"
         )
     return entry
 

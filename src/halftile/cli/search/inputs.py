@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from halftile.cli.errors import CommandError
-from halftile.cli.messages import listed
-from halftile.cli.readers import read_vectors
-from halftile.cli.readers.vectors import Choice, Dialect, Request, Vectors
+from halftile.io.errors import CommandError
+from halftile.io.messages import listed
+from halftile.io.readers import read_vectors
+from halftile.io.readers.vectors import Choice, Dialect, Request, Vectors
 
 
 def check_radius(option: str, radius: float, metric: str) -> None:

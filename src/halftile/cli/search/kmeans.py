@@ -4,10 +4,10 @@ import argparse
 
 import numpy as np
 
-from halftile.cli.errors import CommandError
-from halftile.cli.messages import counted, say
 from halftile.cli.plots.clusters import unit_rows
 from halftile.cli.search import clustering, inputs, results, sizes
+from halftile.io.errors import CommandError
+from halftile.io.messages import counted, say
 from halftile.search import kmeans
 
 _TOLERANCE = 1e-4  # scikit-learn's

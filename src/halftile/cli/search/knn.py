@@ -4,7 +4,7 @@ import argparse
 
 import halftile as ht
 from halftile.cli.search import inputs, results, sizes
-from halftile.cli.writers import Destination
+from halftile.io.writers import Destination
 
 
 def run(args: argparse.Namespace) -> int:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from halftile.cli.commands import OnOrOff
+from halftile.io.arguments import OnOrOff
 from halftile.search.inputs import METRICS
 
 FORMATS = ".npy, .npz, .safetensors, .parquet, .jsonl, .fvecs, .fbin, .hdf5, .vec, .csv or .tsv"

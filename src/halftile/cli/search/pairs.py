@@ -6,11 +6,11 @@ import math
 import numpy as np
 
 import halftile as ht
-from halftile.cli.errors import CommandError
-from halftile.cli.messages import counted, say
-from halftile.cli.readers.vectors import Vectors
 from halftile.cli.search import inputs, results, sizes
-from halftile.cli.writers import Destination, Result
+from halftile.io.errors import CommandError
+from halftile.io.messages import counted, say
+from halftile.io.readers.vectors import Vectors
+from halftile.io.writers import Destination, Result
 from halftile.search.dbscan import dbscan
 
 

@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from halftile.cli.commands import LazyParser, deferred, positive
 from halftile.cli.search import options
+from halftile.io.arguments import LazyParser, deferred, positive
 from halftile.search.inputs import METRICS
 
 _BUILD_EXAMPLES = """
@@ -31,7 +31,7 @@ def knn(parser: argparse.ArgumentParser) -> None:
   halftile knn items.npy queries.npy -k 10 -o neighbors.npz
   halftile knn cities.csv --id-column city --columns x,y -k 3
   halftile knn glove.hdf5 glove.hdf5 --metric cosine    # its train and test sets"""
-    parser.set_defaults(run=deferred(".search.knn:run"))
+    parser.set_defaults(run=deferred("halftile.cli.search.knn:run"))
     options.add_data(parser)
     options.add_queries(parser)
     parser.add_argument("-k", type=positive, default=10, help="neighbours a query (default: 10)")
@@ -50,7 +50,7 @@ def dbscan(parser: argparse.ArgumentParser) -> None:
   halftile dbscan points.csv --plot curve.png           # suggest an eps
   halftile dbscan points.csv --eps 0.3 --plot clusters.png -o clusters.csv
   halftile dbscan docs.parquet --id-column url --metric cosine --eps 0.1 --min-samples 10"""
-    parser.set_defaults(run=deferred(".search.dbscan:run"))
+    parser.set_defaults(run=deferred("halftile.cli.search.dbscan:run"))
     options.add_data(parser, [metric for metric in METRICS if metric != "dot"])
     parser.add_argument(
         "--eps", type=options.finite, metavar="E", help="the radius of a neighbourhood"
@@ -70,7 +70,7 @@ def hdbscan(parser: argparse.ArgumentParser) -> None:
     parser.epilog = """examples:
   halftile hdbscan points.csv --plot clusters.png -o clusters.csv
   halftile hdbscan docs.parquet --id-column url --metric cosine --min-cluster-size 20"""
-    parser.set_defaults(run=deferred(".search.hdbscan:run"))
+    parser.set_defaults(run=deferred("halftile.cli.search.hdbscan:run"))
     options.add_data(parser, [metric for metric in METRICS if metric != "dot"])
     _add_count(parser, "--min-cluster-size", 5, "the fewest rows in a cluster")
     parser.add_argument(
@@ -110,7 +110,7 @@ def kmeans(parser: argparse.ArgumentParser) -> None:
     parser.epilog = """examples:
   halftile kmeans points.csv -k 8 --plot clusters.png -o clusters.csv
   halftile kmeans docs.parquet --id-column url --metric cosine -k 1000 -o clusters.npz"""
-    parser.set_defaults(run=deferred(".search.kmeans:run"))
+    parser.set_defaults(run=deferred("halftile.cli.search.kmeans:run"))
     options.add_data(parser, ["euclidean", "cosine"])
     parser.add_argument("-k", type=positive, default=8, help="clusters (default: 8)")
     parser.add_argument(
@@ -149,7 +149,7 @@ def pairs(parser: argparse.ArgumentParser) -> None:
   halftile pairs rows.csv --radius 0                    # exact duplicates
   halftile pairs docs.parquet --id-column url --metric cosine --radius 0.02 -o near.csv
   halftile pairs docs.parquet --metric cosine --radius 0.05 --groups --carry text"""
-    parser.set_defaults(run=deferred(".search.pairs:run"))
+    parser.set_defaults(run=deferred("halftile.cli.search.pairs:run"))
     options.add_data(parser)
     parser.add_argument(
         "--radius",
@@ -178,7 +178,7 @@ def index(parser: argparse.ArgumentParser) -> None:
     parser = actions.add_parser("build", help="save a file's rows as an index")
     parser.description = "Save DATA as an index, which `halftile.Index.load` opens too."
     parser.epilog = f"examples:{_BUILD_EXAMPLES}"
-    parser.set_defaults(run=deferred(".search.index:build"))
+    parser.set_defaults(run=deferred("halftile.cli.search.index:build"))
     options.add_data(parser)
     parser.add_argument(
         "-o", "--output", type=Path, required=True, metavar="INDEX", help="the file to write"
@@ -190,7 +190,7 @@ def index(parser: argparse.ArgumentParser) -> None:
         "The options for reading apply to QUERIES, whose columns follow the index's by default."
     )
     parser.epilog = f"examples:{_SEARCH_EXAMPLES}"
-    parser.set_defaults(run=deferred(".search.index:search"))
+    parser.set_defaults(run=deferred("halftile.cli.search.index:search"))
     parser.add_argument("index", type=Path, metavar="INDEX", help="a saved index")
     options.add_queries(parser)
     either = parser.add_mutually_exclusive_group()
@@ -211,7 +211,7 @@ def _index_add(parser: argparse.ArgumentParser) -> None:
         "follow the index's by default."
     )
     parser.epilog = f"examples:{_ADD_EXAMPLES}"
-    parser.set_defaults(run=deferred(".search.index_changes:add"))
+    parser.set_defaults(run=deferred("halftile.cli.search.index_changes:add"))
     parser.add_argument("index", type=Path, metavar="INDEX", help="a saved index")
     parser.add_argument("data", type=Path, metavar="DATA", help="a file of new rows")
     parser.add_argument(
@@ -229,7 +229,7 @@ def _index_remove(parser: argparse.ArgumentParser) -> None:
         "neighbor column. The other rows keep their numbers."
     )
     parser.epilog = f"examples:{_REMOVE_EXAMPLES}"
-    parser.set_defaults(run=deferred(".search.index_changes:remove"))
+    parser.set_defaults(run=deferred("halftile.cli.search.index_changes:remove"))
     parser.add_argument("index", type=Path, metavar="INDEX", help="a saved index")
     names = parser.add_argument(
         "names", nargs="+", default=[], metavar="[NAME]", help="the rows to remove"

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from halftile.arrays import Array
-from halftile.cli.readers.vectors import Labels
-from halftile.cli.writers import Field, Result
+from halftile.io.readers.vectors import Labels
+from halftile.io.writers import Field, Result
 from halftile.search.results import Neighbors, Pairs, RadiusNeighbors
 
 

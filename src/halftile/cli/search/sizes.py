@@ -3,11 +3,11 @@
 import numpy as np
 
 import halftile as ht
+from halftile import system
 from halftile.arrays import Array
-from halftile.cli import limits
-from halftile.cli.errors import CommandError
-from halftile.cli.messages import counted
-from halftile.cli.readers.vectors import Vectors
+from halftile.io.errors import CommandError
+from halftile.io.messages import counted
+from halftile.io.readers.vectors import Vectors
 from halftile.search import inputs
 
 _NEIGHBOR_BYTES = 16
@@ -27,7 +27,7 @@ def check_neighbors(k: int, rows: int, queries: int | None, source: object) -> N
 def require_neighbors(k: int, count: int, noun: str, remedy: str) -> None:
     """Check the room for k neighbours of each of `count` rows or queries."""
     what = f"{k:,} neighbours for each of {count:,} {noun}"
-    limits.require_memory(_NEIGHBOR_BYTES * k * count, what, remedy)
+    system.require_memory(_NEIGHBOR_BYTES * k * count, what, remedy)
 
 
 def check_filter(data: Vectors, *, dense: bool = False) -> None:
@@ -36,13 +36,13 @@ def check_filter(data: Vectors, *, dense: bool = False) -> None:
     is_ready = inputs.is_readable(rows) and (rows.flags.c_contiguous or not dense)
     converted = 0 if is_ready else inputs.stored_dtype(rows.dtype).itemsize
     what = f"searching all of {data.path} at once"
-    limits.require_memory(rows.size * (1 + converted), what, "`halftile knn` reads it in pieces")
+    system.require_memory(rows.size * (1 + converted), what, "`halftile knn` reads it in pieces")
 
 
 def check_matches(index: ht.Index, queries: Array, radius: float, *, pairs: bool = False) -> None:
     """Estimate from a sample of the queries how many rows lie within `radius` of them all."""
     share = len(queries) / (2 if pairs else 1)
-    available = limits.available_memory()
+    available = system.available_memory()
     if _MATCH_BYTES * share * len(index) <= available:
         return
     sample = np.random.default_rng(0).choice(len(queries), min(len(queries), _SAMPLE), False)
@@ -54,7 +54,7 @@ def check_matches(index: ht.Index, queries: Array, radius: float, *, pairs: bool
         # Refuse as soon as the rest of the sample could not bring the estimate down far enough.
         if _MATCH_BYTES * matches / len(sample) * share > available:
             estimate = int(float(f"{matches / (start + len(some)) * share:.2g}"))
-            raise limits.too_large(
+            system.require_memory(
                 _MATCH_BYTES * estimate,
                 f"about {estimate:,} {'pairs' if pairs else 'matches'}",
                 f"{'raise' if index.metric == 'dot' else 'lower'} --radius",

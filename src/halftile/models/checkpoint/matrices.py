@@ -10,8 +10,8 @@ from typing import Any
 from numpy.typing import NDArray
 from safetensors import safe_open
 
-from halftile.cli.errors import CommandError, first_line
 from halftile.files import reading_safetensors
+from halftile.models.errors import CheckpointError
 
 _INDEX = "model.safetensors.index.json"
 _FLOAT_TYPES = ("BF16", "F16", "F32", "F64")
@@ -29,7 +29,7 @@ class StoredMatrix:
 
     def read(self) -> NDArray[Any]:
         """Return the values, in the type they are stored in."""
-        with reading_safetensors(self.path, CommandError), safe_open(self.path, "np") as file:
+        with reading_safetensors(self.path, CheckpointError), safe_open(self.path, "np") as file:
             values: NDArray[Any] = file.get_tensor(self.name)
         return values
 
@@ -50,16 +50,16 @@ def find_matrices(source: str) -> list[StoredMatrix]:
 
     Raises
     ------
-    CommandError
+    CheckpointError
         If the checkpoint is missing or damaged, or holds no such tensor.
     """
     try:
         files = _files(source)
     except OSError as error:
-        raise CommandError(f"cannot read {source}: {error.strerror}") from error
+        raise CheckpointError(f"cannot read {source}: {error.strerror}") from error
     matrices = [matrix for path in files for matrix in _matrices_in(path)]
     if not matrices:
-        raise CommandError(f"{source} holds no 2-D matrices of type {', '.join(_FLOAT_TYPES)}")
+        raise CheckpointError(f"{source} holds no 2-D matrices of type {', '.join(_FLOAT_TYPES)}")
     return matrices
 
 
@@ -67,7 +67,7 @@ def _files(source: str) -> list[Path]:
     path = Path(source).expanduser()
     if not source or not path.exists():
         if source.lower().endswith(_FILE_SUFFIXES) or not _HUB_NAME.fullmatch(source):
-            raise CommandError(f"cannot read {source!r}: no such file or folder")
+            raise CheckpointError(f"cannot read {source!r}: no such file or folder")
         path = _download(source)
     if not path.is_dir():
         return _shards(path) if path.suffix.lower() == ".json" else [path]
@@ -75,7 +75,7 @@ def _files(source: str) -> list[Path]:
         return _shards(path / _INDEX)
     files = sorted(path.glob("[!.]*.safetensors"))
     if not files:
-        raise CommandError(f"{source} has no safetensors weights")
+        raise CheckpointError(f"{source} has no safetensors weights")
     return files
 
 
@@ -84,9 +84,9 @@ def _shards(index: Path) -> list[Path]:
         names = json.loads(index.read_bytes())["weight_map"].values()
         return sorted({index.parent / name for name in names})
     except ValueError as error:
-        raise CommandError(f"{index} is not valid JSON: {first_line(error)}") from error
+        raise CheckpointError(f"{index} is not valid JSON: {error}") from error
     except (KeyError, TypeError, AttributeError) as error:
-        raise CommandError(
+        raise CheckpointError(
             f"{index} is not a safetensors index: it needs a weight_map from tensors to files"
         ) from error
 
@@ -95,21 +95,20 @@ def _download(name: str) -> Path:
     try:
         from huggingface_hub import snapshot_download
     except ImportError as error:
-        raise CommandError(
+        raise CheckpointError(
             f"{name} is not a file, and downloading it needs huggingface_hub: "
             "pip install 'halftile[bench]'"
         ) from error
     try:
         return Path(snapshot_download(name, allow_patterns=["model*.safetensors", _INDEX]))
     except Exception as error:  # The Hub's client lets its HTTP library's own errors through.
-        raise CommandError(
-            f"{name} is neither a file nor a Hugging Face model that can be downloaded: "
-            f"{first_line(error)}"
+        raise CheckpointError(
+            f"{name} is neither a file nor a Hugging Face model that can be downloaded: {error}"
         ) from error
 
 
 def _matrices_in(path: Path) -> Iterator[StoredMatrix]:
-    with reading_safetensors(path, CommandError), safe_open(path, "np") as file:
+    with reading_safetensors(path, CheckpointError), safe_open(path, "np") as file:
         for name in file.keys():  # noqa: SIM118  (the file is not iterable)
             tensor = file.get_slice(name)
             shape = tensor.get_shape()

@@ -8,8 +8,8 @@ from typing import Self
 import numpy as np
 
 from halftile.arrays import Array
-from halftile.cli.errors import CommandError
-from halftile.cli.messages import counted, listed
+from halftile.io.errors import CommandError
+from halftile.io.messages import counted, listed
 from halftile.search.inputs import blocks, largest_values
 
 NOT_FINITE = "is not a finite number; drop the row or fill the value in"

@@ -7,7 +7,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from halftile import files
-from halftile.cli.errors import CommandError, first_line
+from halftile.io.errors import CommandError, first_line
 
 
 def check_writable(path: Path, inputs: Iterable[Path | None] = ()) -> None:

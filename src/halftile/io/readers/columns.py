@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from halftile.cli.errors import CommandError
-from halftile.cli.messages import listed, quoted
-from halftile.cli.readers.vectors import Choice, Request
+from halftile.io.errors import CommandError
+from halftile.io.messages import listed, quoted
+from halftile.io.readers.vectors import Choice, Request
 
 UNNAMED = re.compile(r"Unnamed: \d+(\.\d+)?")  # What pandas makes of an empty title.
 

@@ -9,11 +9,11 @@ from itertools import pairwise, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
-from halftile.cli.errors import CommandError
-from halftile.cli.messages import quoted
-from halftile.cli.readers.columns import LISTS_AS_TEXT, UNNAMED, comparable
-from halftile.cli.readers.lists import are_lists, is_list
-from halftile.cli.readers.numbers import is_meant_as_number, is_missing, is_number
+from halftile.io.errors import CommandError
+from halftile.io.messages import quoted
+from halftile.io.readers.columns import LISTS_AS_TEXT, UNNAMED, comparable
+from halftile.io.readers.lists import are_lists, is_list
+from halftile.io.readers.numbers import is_meant_as_number, is_missing, is_number
 
 SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 SAMPLE_LINES = 200

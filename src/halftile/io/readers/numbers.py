@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from halftile.arrays import Array
-from halftile.cli.messages import quoted
+from halftile.io.messages import quoted
 
 _MISSING = {"na", "n/a", "nan", "null", "none", "inf", "-inf", "infinity", "-infinity", "?", "-"}
 _EXPONENT = r"(?:[eE][-+]?\d+)?"

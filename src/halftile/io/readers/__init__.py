@@ -13,10 +13,10 @@ from pathlib import Path
 from safetensors import SafetensorError
 
 from halftile import files
-from halftile.cli.errors import CommandError, first_line
-from halftile.cli.messages import say
-from halftile.cli.readers import arrays, delimited, hdf5, jsonl, parquet, shards, typed, words
-from halftile.cli.readers.vectors import Request, Vectors
+from halftile.io.errors import CommandError, first_line
+from halftile.io.messages import say
+from halftile.io.readers import arrays, delimited, hdf5, jsonl, parquet, shards, typed, words
+from halftile.io.readers.vectors import Request, Vectors
 from halftile.search import storage
 
 _Readers = dict[str, Callable[[Path, Request], Vectors]]

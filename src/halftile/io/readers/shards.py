@@ -6,11 +6,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from halftile.cli.errors import CommandError
-from halftile.cli.messages import counted, listed
-from halftile.cli.readers import parquet
-from halftile.cli.readers.gather import RowGatherer, joined
-from halftile.cli.readers.vectors import Choice, Labels, NoRows, Request, Vectors
+from halftile.io.errors import CommandError
+from halftile.io.messages import counted, listed
+from halftile.io.readers import parquet
+from halftile.io.readers.gather import RowGatherer, joined
+from halftile.io.readers.vectors import Choice, Labels, NoRows, Request, Vectors
 
 _SUFFIXES = (parquet.SUFFIXES, (".npy",))
 _NUMBERED = re.compile(r"(.*?)[0-9]+-of-([0-9]{1,9})")  # as in train-00000-of-00003

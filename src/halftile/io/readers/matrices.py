@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from halftile.arrays import BF16, Array
-from halftile.cli.errors import CommandError
-from halftile.cli.limits import require_memory
-from halftile.cli.messages import listed, quoted
-from halftile.cli.readers import columns
-from halftile.cli.readers.gather import joined
-from halftile.cli.readers.vectors import Labels, NoRows, Request, Vectors
+from halftile.io.errors import CommandError
+from halftile.io.messages import listed, quoted
+from halftile.io.readers import columns
+from halftile.io.readers.gather import joined
+from halftile.io.readers.vectors import Labels, NoRows, Request, Vectors
+from halftile.system import require_memory
 
 _MOST_COLUMNS = 1 << 24
 

@@ -11,12 +11,12 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from halftile.cli.errors import CommandError, first_line
-from halftile.cli.readers import columns
-from halftile.cli.readers.gather import Block, Table
-from halftile.cli.readers.lines import open_lines
-from halftile.cli.readers.lists import are_lists
-from halftile.cli.readers.vectors import NoRows, Request
+from halftile.io.errors import CommandError, first_line
+from halftile.io.readers import columns
+from halftile.io.readers.gather import Block, Table
+from halftile.io.readers.lines import open_lines
+from halftile.io.readers.lists import are_lists
+from halftile.io.readers.vectors import NoRows, Request
 
 SUFFIXES = (".jsonl", ".ndjson", ".json")
 

@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 
 from halftile.arrays import F64, Array
-from halftile.cli.errors import CommandError, import_extra
-from halftile.cli.limits import require_memory
-from halftile.cli.readers import columns
-from halftile.cli.readers.gather import TOO_LARGE, Block, Gatherer, Table, as_list, as_text
-from halftile.cli.readers.lists import parse_lists, wrong_length
-from halftile.cli.readers.numbers import CellError
-from halftile.cli.readers.vectors import NOT_FINITE, Choice, Request, Vectors
+from halftile.extras import import_extra
+from halftile.io.errors import CommandError
+from halftile.io.readers import columns
+from halftile.io.readers.gather import TOO_LARGE, Block, Gatherer, Table, as_list, as_text
+from halftile.io.readers.lists import parse_lists, wrong_length
+from halftile.io.readers.numbers import CellError
+from halftile.io.readers.vectors import NOT_FINITE, Choice, Request, Vectors
 from halftile.search.inputs import stored_dtype
+from halftile.system import require_memory
 
 Opener = Callable[[Path, Request], AbstractContextManager[Table]]
 

@@ -1,11 +1,11 @@
-"""Subcommands that are imported only when they are named, so that none waits for the others."""
+"""Parse arguments. A subcommand is imported only when named, so that none waits for the others."""
 
 import argparse
+import pkgutil
 from collections.abc import Callable, Mapping
-from importlib import import_module
 from typing import Any
 
-from halftile.cli.messages import say
+from halftile.io.messages import say
 
 
 class _Store(argparse.Action):
@@ -43,12 +43,8 @@ class LazyParser(argparse.ArgumentParser):
 
 
 def deferred(name: str) -> Callable[[Any], Any]:
-    """Return the function ``module:function``, to be imported when called.
-
-    A module that begins with a dot is under `halftile.cli`.
-    """
-    module, _, function = name.partition(":")
-    return lambda argument: getattr(import_module(module, __package__), function)(argument)
+    """Return the function ``module:function``, to be imported when called."""
+    return lambda argument: pkgutil.resolve_name(name)(argument)
 
 
 def positive(text: str) -> int:

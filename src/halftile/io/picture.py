@@ -7,9 +7,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from halftile.cli import outputs
-from halftile.cli.errors import CommandError, import_extra
-from halftile.cli.messages import say
+from halftile.extras import import_extra
+from halftile.io import outputs
+from halftile.io.errors import CommandError
+from halftile.io.messages import say
 
 BLUE, ORANGE, INK, GREY = "#0b6bcb", "#e08a1e", "#24292f", "#aab1b9"
 

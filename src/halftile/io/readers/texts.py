@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from halftile.arrays import Array
-from halftile.cli.errors import CommandError
-from halftile.cli.messages import counted, listed, quoted, say
-from halftile.cli.readers import delimited, jsonl, layout, parquet, reading, text_suffix
-from halftile.cli.readers.columns import Titles, comparable
-from halftile.cli.readers.gather import (
+from halftile.io.errors import CommandError
+from halftile.io.messages import counted, listed, quoted, say
+from halftile.io.readers import delimited, jsonl, layout, parquet, reading, text_suffix
+from halftile.io.readers.columns import Titles, comparable
+from halftile.io.readers.gather import (
     NAME_THE_ENCODING,
     SURROGATE,
     Block,
@@ -19,9 +19,9 @@ from halftile.cli.readers.gather import (
     Table,
     as_list,
 )
-from halftile.cli.readers.layout import Record
-from halftile.cli.readers.lines import open_lines
-from halftile.cli.readers.vectors import Choice, NoRows, Request
+from halftile.io.readers.layout import Record
+from halftile.io.readers.lines import open_lines
+from halftile.io.readers.vectors import Choice, NoRows, Request
 
 _USUAL_TITLE = "text"
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".tab": "\t"}

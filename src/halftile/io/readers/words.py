@@ -8,12 +8,12 @@ from collections.abc import Iterable, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
-from halftile.cli.errors import CommandError
-from halftile.cli.messages import counted
-from halftile.cli.readers import columns
-from halftile.cli.readers.gather import Block, Gatherer
-from halftile.cli.readers.numbers import CellError, NumberParser, is_meant_as_number
-from halftile.cli.readers.vectors import NoRows, Request, Vectors
+from halftile.io.errors import CommandError
+from halftile.io.messages import counted
+from halftile.io.readers import columns
+from halftile.io.readers.gather import Block, Gatherer
+from halftile.io.readers.numbers import CellError, NumberParser, is_meant_as_number
+from halftile.io.readers.vectors import NoRows, Request, Vectors
 
 SUFFIX = ".vec"
 

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from halftile.arrays import F64, Array
-from halftile.cli.errors import CommandError
-from halftile.cli.limits import require_memory
-from halftile.cli.readers.vectors import Choice, Labels, NoRows, Vectors
+from halftile.io.errors import CommandError
+from halftile.io.readers.vectors import Choice, Labels, NoRows, Vectors
+from halftile.system import require_memory
 
 TOO_LARGE = "save it as .npy, which is read in place"
 NAME_THE_ENCODING = "name the file's encoding, as in --encoding cp1252"

@@ -12,11 +12,12 @@ from typing import Any, TextIO
 import numpy as np
 
 from halftile.arrays import Array
-from halftile.cli import outputs
-from halftile.cli.errors import CommandError, import_extra
-from halftile.cli.limits import require_memory
-from halftile.cli.messages import counted, progress_bar, say
-from halftile.cli.readers.gather import as_text
+from halftile.extras import import_extra
+from halftile.io import outputs
+from halftile.io.errors import CommandError
+from halftile.io.messages import counted, progress_bar, say
+from halftile.io.readers.gather import as_text
+from halftile.system import require_memory
 
 _BLOCK_ROWS = 1 << 17
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}

@@ -12,15 +12,15 @@ from typing import Any
 import numpy as np
 
 from halftile.arrays import Array
-from halftile.cli.errors import CommandError
-from halftile.cli.messages import counted, quoted
-from halftile.cli.readers import columns, layout, words
-from halftile.cli.readers.gather import NAME_THE_ENCODING, SURROGATE, Block, Gatherer
-from halftile.cli.readers.layout import Layout, Record
-from halftile.cli.readers.lines import open_lines
-from halftile.cli.readers.lists import parse_lists
-from halftile.cli.readers.numbers import CellError, NumberParser, is_number
-from halftile.cli.readers.vectors import Dialect, NoRows, Request, Vectors
+from halftile.io.errors import CommandError
+from halftile.io.messages import counted, quoted
+from halftile.io.readers import columns, layout, words
+from halftile.io.readers.gather import NAME_THE_ENCODING, SURROGATE, Block, Gatherer
+from halftile.io.readers.layout import Layout, Record
+from halftile.io.readers.lines import open_lines
+from halftile.io.readers.lists import parse_lists
+from halftile.io.readers.numbers import CellError, NumberParser, is_number
+from halftile.io.readers.vectors import Dialect, NoRows, Request, Vectors
 
 _HEAD_LINES = 3 * layout.SAMPLE_LINES  # NumPy prints a list over as many as 250.
 _BLOCK_CELLS = 1 << 15

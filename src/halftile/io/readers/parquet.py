@@ -9,13 +9,14 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from halftile.cli.errors import CommandError, first_line, import_extra
-from halftile.cli.messages import progress_bar
-from halftile.cli.readers import columns
-from halftile.cli.readers.gather import Block, Table
-from halftile.cli.readers.lists import are_lists
-from halftile.cli.readers.typed import kind_of
-from halftile.cli.readers.vectors import NoRows, Request
+from halftile.extras import import_extra
+from halftile.io.errors import CommandError, first_line
+from halftile.io.messages import progress_bar
+from halftile.io.readers import columns
+from halftile.io.readers.gather import Block, Table
+from halftile.io.readers.lists import are_lists
+from halftile.io.readers.typed import kind_of
+from halftile.io.readers.vectors import NoRows, Request
 
 SUFFIXES = (".parquet", ".pq")
 ID_ENTRY = b"halftile.id_column"  # in the schema's metadata, where `halftile embed` names its ids

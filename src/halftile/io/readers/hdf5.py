@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from halftile.arrays import Array
-from halftile.cli.errors import CommandError, first_line, import_extra
-from halftile.cli.limits import require_memory
-from halftile.cli.messages import quoted
-from halftile.cli.readers.gather import TOO_LARGE
-from halftile.cli.readers.matrices import Stored, from_named
-from halftile.cli.readers.vectors import Request, Vectors
+from halftile.extras import import_extra
+from halftile.io.errors import CommandError, first_line
+from halftile.io.messages import quoted
+from halftile.io.readers.gather import TOO_LARGE
+from halftile.io.readers.matrices import Stored, from_named
+from halftile.io.readers.vectors import Request, Vectors
+from halftile.system import require_memory
 
 
 def read(path: Path, request: Request) -> Vectors:

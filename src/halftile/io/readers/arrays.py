@@ -17,11 +17,11 @@ from numpy.lib import format as npy
 
 from halftile import files
 from halftile.arrays import Array
-from halftile.cli.errors import CommandError, first_line
-from halftile.cli.limits import require_memory
-from halftile.cli.readers.gather import TOO_LARGE
-from halftile.cli.readers.matrices import Stored, check_size, from_array, from_named
-from halftile.cli.readers.vectors import Request, Vectors
+from halftile.io.errors import CommandError, first_line
+from halftile.io.readers.gather import TOO_LARGE
+from halftile.io.readers.matrices import Stored, check_size, from_array, from_named
+from halftile.io.readers.vectors import Request, Vectors
+from halftile.system import require_memory
 
 VECS_TYPES = {".fvecs": "<f4", ".bvecs": "u1", ".ivecs": "<i4"}
 BIN_TYPES = {".fbin": "<f4", ".u8bin": "u1", ".i8bin": "i1"}

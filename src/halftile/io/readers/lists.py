@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from halftile.arrays import Array
-from halftile.cli.messages import counted, quoted
-from halftile.cli.readers.numbers import CellError, NumberParser
+from halftile.io.messages import counted, quoted
+from halftile.io.readers.numbers import CellError, NumberParser
 
 _LIST = re.compile(r"[\[{](?=\D*\d)(?:[-+.,\deE\s)]++|nan|NaN|inf|None|null|np\.\w+\()++[\]}]")
 _SCALAR_TYPE = re.compile(r"np\.\w+\(|\)")  # as in [np.float32(0.5), np.float32(1.0)]

@@ -11,9 +11,9 @@ from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 
-from halftile.cli.errors import CommandError, first_line
-from halftile.cli.messages import progress_bar
-from halftile.cli.readers.vectors import Dialect
+from halftile.io.errors import CommandError, first_line
+from halftile.io.messages import progress_bar
+from halftile.io.readers.vectors import Dialect
 
 _CHUNK = 1 << 20
 _MARKED = ("utf-8-sig", "utf-16", "utf-32")  # by a byte-order mark, which outranks --encoding

@@ -1,0 +1,1 @@
+"""What the commands and the benchmarks read and write: files, arguments, messages and pictures."""
