@@ -3,7 +3,7 @@ project(halftile LANGUAGES CXX)
 
 option(HALFTILE_WERROR "Treat warnings as errors" OFF)
 option(HALFTILE_ONEDNN "Build the brgemm and onednn back ends" OFF)
-option(HALFTILE_MODEL "Run every x86 kernel on a software model of its instructions (for tests)" OFF)
+option(HALFTILE_EMULATOR "Run every x86 kernel on an emulator of its instructions (for tests)" OFF)
 set(HALFTILE_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
 
 set(CMAKE_CXX_STANDARD 20)

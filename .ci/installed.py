@@ -20,7 +20,7 @@ OPTIONAL |= {"halftile_bench"}
 FOREIGN = {
     "oneDNN": b"dnnl",
     "the native tests": b"doctest",
-    "the model of AMX": b"AMX_MODEL",
+    "the emulator of AMX": b"AMX_EMULATOR",
 }
 
 # Three tight clumps of 200 rows, in turn.

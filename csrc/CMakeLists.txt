@@ -6,8 +6,8 @@ target_include_directories(halftile_options INTERFACE .)
 # Results must not depend on whether the compiler fuses a multiply and an add.
 target_compile_options(halftile_options INTERFACE
   -ffp-contract=off -fno-math-errno -Wall -Wextra $<$<BOOL:${HALFTILE_WERROR}>:-Werror>)
-if(HALFTILE_MODEL)
-  target_compile_definitions(halftile_options INTERFACE HALFTILE_MODEL)
+if(HALFTILE_EMULATOR)
+  target_compile_definitions(halftile_options INTERFACE HALFTILE_EMULATOR)
 endif()
 if(HALFTILE_SANITIZE)
   target_compile_options(halftile_options INTERFACE

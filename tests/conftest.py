@@ -47,7 +47,8 @@ def pytest_configure(config):
     if backend := config.getoption("backend"):
         os.environ["HALFTILE_BACKEND"] = backend
     config.addinivalue_line(
-        "markers", "kernels: a small test whose outcome depends on the kernel; also run on models"
+        "markers",
+        "kernels: a small test whose outcome depends on the kernel; also run on emulators",
     )
 
 

@@ -11,10 +11,10 @@ void bind_machine(nb::module_& module) {
   module.def("cpu_features", [] { return feature_names(Cpu::host().usable); });
   module.def("set_allowed_cpus", ThreadPool::set_cpus);
   module.def("set_caches", [](Size l1, Size l2) { caches = {l1, l2}; });
-#if defined(HALFTILE_MODEL)
-  module.attr("MODELLED") = true;
+#if defined(HALFTILE_EMULATOR)
+  module.attr("EMULATED") = true;
 #else
-  module.attr("MODELLED") = false;
+  module.attr("EMULATED") = false;
 #endif
 }
 

@@ -23,7 +23,7 @@
 //
 // Filters. Below some hundreds of columns the threshold test takes longer than the product, so it
 // runs at the CPU's full vector width, in another file. This one has no AVX-512, which lets the
-// model in tests/native/amx run its machine code on a CPU with only AVX2.
+// emulator in tests/native/amx run its machine code on a CPU with only AVX2.
 #include "kernels/amx/filter.h"
 #include "kernels/amx/matmul.h"
 #include "kernels/instruction_set.h"

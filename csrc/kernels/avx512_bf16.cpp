@@ -11,7 +11,7 @@ namespace {
 
 struct PairProduct : WordProduct<Floats, Dtype::bfloat16> {
   static Sum add(Sum sum, Words a, Words b) {
-#if defined(__clang__) && !defined(HALFTILE_MODEL)  // the intrinsic's type crashes version 16
+#if defined(__clang__) && !defined(HALFTILE_EMULATOR)  // the intrinsic's type crashes version 16
     asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(b), "v"(a));
     return sum;
 #else

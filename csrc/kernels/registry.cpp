@@ -25,7 +25,7 @@ constexpr const InstructionSet* kInstructionSets[] = {
 #endif
 
 std::string fallback_reason(const InstructionSet& set) {
-#if defined(HALFTILE_MODEL)  // a test build, in which software stands in for vector instructions
+#if defined(HALFTILE_EMULATOR)  // a test build, in which software stands in for vector instructions
   return Cpu::host().fallback_reason(set.needs & feature::amx);
 #else
   return Cpu::host().fallback_reason(set.needs);

@@ -1,4 +1,4 @@
-"""The public API with AMX selected, on the hardware or on the model in tests/native/amx."""
+"""The public API with AMX selected, on the hardware or on the emulator in tests/native/amx."""
 
 import contextlib
 import ctypes
@@ -21,13 +21,13 @@ from halftile import cpu
 from halftile.cli import main
 
 PROCESS = ctypes.CDLL(None)
-MODELLED = hasattr(PROCESS, "amx_model_active") and bool(PROCESS.amx_model_active())
+EMULATED = hasattr(PROCESS, "amx_emulator_active") and bool(PROCESS.amx_emulator_active())
 
 pytestmark = [
     pytest.mark.kernels,
-    pytest.mark.skipif(not (MODELLED or ht.machine().has_amx_bf16), reason="amx cannot run here"),
+    pytest.mark.skipif(not (EMULATED or ht.machine().has_amx_bf16), reason="amx cannot run here"),
 ]
-on_the_model = pytest.mark.skipif(not MODELLED, reason="only the model can refuse on request")
+on_the_emulator = pytest.mark.skipif(not EMULATED, reason="only the emulator can refuse on request")
 each_filter = pytest.mark.parametrize(
     ("precision", "name"), [("strict", "i8_32x32_amx"), ("require_bf16", "bf16_32x32_amx")]
 )
@@ -41,10 +41,10 @@ def _as_fast_as_the_hardware(pin_rates):
 
 def on_tiles(name, function, *args, **kwargs):
     """The result of a call, whose record names this kernel and which ran tile products."""
-    before = PROCESS.amx_model_products() if MODELLED else None
+    before = PROCESS.amx_emulator_products() if EMULATED else None
     result, call = traced(function, *args, **kwargs)
     assert call.kernel == name
-    assert before is None or PROCESS.amx_model_products() != before
+    assert before is None or PROCESS.amx_emulator_products() != before
     return result
 
 
@@ -119,7 +119,7 @@ def from_threads_and_a_fork():
     child.start()
     child.join()
     assert child.exitcode == 0
-    assert not MODELLED or PROCESS.amx_model_requests() == 1
+    assert not EMULATED or PROCESS.amx_emulator_requests() == 1
 
 
 def test_one_permission_serves_threads_and_children():
@@ -144,7 +144,7 @@ def fall_back(why, int8_too):
 REFUSED = "refused the permission for AMX: "
 
 
-@on_the_model
+@on_the_emulator
 @pytest.mark.parametrize(
     ("fallback_reason", "why"),
     [
@@ -159,5 +159,8 @@ REFUSED = "refused the permission for AMX: "
 )
 def test_after_a_refusal_the_next_kernel_runs_and_info_says_why(fallback_reason, why):
     run_isolated(
-        fall_back, why, fallback_reason != "bf16", env={"AMX_MODEL_OBSTACLE": str(fallback_reason)}
+        fall_back,
+        why,
+        fallback_reason != "bf16",
+        env={"AMX_EMULATOR_OBSTACLE": str(fallback_reason)},
     )

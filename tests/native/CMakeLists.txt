@@ -2,9 +2,9 @@
 find_path(DOCTEST_DIR doctest.h PATH_SUFFIXES doctest REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *_test.cpp support/*.cpp)
-if(HALFTILE_MODEL)
-  list(APPEND sources model/model_test.cpp)
-  set_source_files_properties(model/model_test.cpp PROPERTIES COMPILE_OPTIONS -Wno-psabi)
+if(HALFTILE_EMULATOR)
+  list(APPEND sources emulator/emulator_test.cpp)
+  set_source_files_properties(emulator/emulator_test.cpp PROPERTIES COMPILE_OPTIONS -Wno-psabi)
 endif()
 
 add_executable(tester ${sources})
@@ -19,10 +19,10 @@ set_target_properties(tester PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINAR
 
 # Preloaded into the tester or into Python. It takes none of the build's sanitizers or levels.
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
-  add_library(amx_model MODULE EXCLUDE_FROM_ALL amx/model.cpp amx/tile_unit.cpp)
-  target_include_directories(amx_model PRIVATE ${PROJECT_SOURCE_DIR}/csrc)
-  target_compile_options(amx_model PRIVATE -O3 -mavx2 -mfma -ffp-contract=off -Wall -Wextra
+  add_library(amx_emulator MODULE EXCLUDE_FROM_ALL amx/emulator.cpp amx/tile_unit.cpp)
+  target_include_directories(amx_emulator PRIVATE ${PROJECT_SOURCE_DIR}/csrc)
+  target_compile_options(amx_emulator PRIVATE -O3 -mavx2 -mfma -ffp-contract=off -Wall -Wextra
     $<$<BOOL:${HALFTILE_WERROR}>:-Werror>)
-  target_link_libraries(amx_model PRIVATE ${CMAKE_DL_LIBS})
-  set_target_properties(amx_model PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  target_link_libraries(amx_emulator PRIVATE ${CMAKE_DL_LIBS})
+  set_target_properties(amx_emulator PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 endif()

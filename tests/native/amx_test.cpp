@@ -1,4 +1,4 @@
-// AMX's state belongs to the thread: that the kernels look after it, and that the model in amx/
+// AMX's state belongs to the thread: that the kernels look after it, and that the emulator in amx/
 // would notice if they did not.
 #if defined(__x86_64__) && defined(__linux__)
 #include <dlfcn.h>
@@ -20,12 +20,12 @@ namespace halftile::test {
 namespace {
 
 template <class Function>
-Function* from_model(const char* name) {
+Function* from_emulator(const char* name) {
   return reinterpret_cast<Function*>(dlsym(RTLD_DEFAULT, name));
 }
 
-bool modelled() {
-  const auto active = from_model<int()>("amx_model_active");
+bool emulated() {
+  const auto active = from_emulator<int()>("amx_emulator_active");
   return active && active();
 }
 
@@ -77,7 +77,7 @@ Words filled(std::uint32_t word) {
 
 constexpr std::uint32_t kOnes = 0x3f803f80, kThirtyTwo = 0x42000000;
 
-// What the model says as it ends a child that runs `body`, or "" if the child lives.
+// What the emulator says as it ends a child that runs `body`, or "" if the child lives.
 template <class Body>
 std::string complaint(const Body& body) {
   int ends[2];
@@ -119,7 +119,7 @@ std::uint32_t first_sum(std::uint32_t a, std::uint32_t b, std::uint32_t sum) {
 
 TEST_SUITE_BEGIN("amx");
 
-TEST_CASE("the model catches a missing configuration" * doctest::skip(!modelled())) {
+TEST_CASE("the emulator catches a missing configuration" * doctest::skip(!emulated())) {
   REQUIRE(has_amx());
   CHECK(complaint_under(full()) == "");
   CHECK(complaint([] { careless_product({}, {}); }) == "no tile configuration is loaded");
@@ -129,7 +129,7 @@ TEST_CASE("the model catches a missing configuration" * doctest::skip(!modelled(
   CHECK(complaint_under(full().shape(2, 0, 0)) == "the tile is not configured");
 }
 
-TEST_CASE("the model catches a bad configuration" * doctest::skip(!modelled())) {
+TEST_CASE("the emulator catches a bad configuration" * doctest::skip(!emulated())) {
   REQUIRE(has_amx());
   CHECK(complaint_under(full().set(0, 2)) == "there is no such palette");
   CHECK(complaint_under(full().set(1, 1)) == "the configuration has a start row");
@@ -146,17 +146,18 @@ TEST_CASE("the model catches a bad configuration" * doctest::skip(!modelled())) 
   }
 }
 
-TEST_CASE("the model wants the permission, asked for once" * doctest::skip(!modelled())) {
+TEST_CASE("the emulator wants the permission, asked for once" * doctest::skip(!emulated())) {
   REQUIRE(has_amx());
-  CHECK(from_model<long()>("amx_model_requests")() == 1);
+  CHECK(from_emulator<long()>("amx_emulator_requests")() == 1);
   CHECK(complaint([] {
-          from_model<void()>("amx_model_withdraw_permission")();
+          from_emulator<void()>("amx_emulator_withdraw_permission")();
           full().load();
           careless_product({}, {});
         }) == "the process has no permission to use the tiles");
 }
 
-TEST_CASE("the model catches tiles reconfigured between two calls" * doctest::skip(!modelled())) {
+TEST_CASE("the emulator catches tiles reconfigured between two calls" *
+          doctest::skip(!emulated())) {
   REQUIRE(has_amx());
   const auto second_call_after = [](const auto& other_library) {
     full().load();
@@ -183,7 +184,7 @@ TEST_CASE("each thread has tiles of its own") {
   std::thread([&] { released_there = is_released(), release(); }).join();
   CHECK(!is_released());
   // Linux may hand a new thread its parent's configuration, though never its data.
-  CHECK((released_there || !modelled()));
+  CHECK((released_there || !emulated()));
   release();
 }
 

@@ -40,9 +40,9 @@ constexpr int unzipped_byte(int i) {
 
 HALFTILE_INLINE Bytes load_table(const std::uint8_t* table) {
   const auto bytes = load<Vector<std::uint8_t, kTableSize>>(table);
-#if HALFTILE_VECTOR_BYTES == 64 && !defined(HALFTILE_MODEL)
+#if HALFTILE_VECTOR_BYTES == 64 && !defined(HALFTILE_EMULATOR)
   return as<Bytes>(_mm512_maskz_broadcast_i32x4(0xffff, as<__m128i>(bytes)));
-#elif HALFTILE_VECTOR_BYTES == 32 && !defined(HALFTILE_MODEL)
+#elif HALFTILE_VECTOR_BYTES == 32 && !defined(HALFTILE_EMULATOR)
   return as<Bytes>(_mm256_broadcastsi128_si256(as<__m128i>(bytes)));
 #else  // GCC 12 would do this through the stack on x86
   return shuffle<kVectorBytes, [](int i) { return i % kTableSize; }>(bytes, bytes);

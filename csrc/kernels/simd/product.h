@@ -64,7 +64,7 @@ concept HasSpans = Product::kSpan > 0;
 // Makes the optimiser compute a value here, in a register, and then forget what it is.
 template <class V>
 HALFTILE_INLINE V pinned(V v) {
-#if defined(HALFTILE_MODEL)
+#if defined(HALFTILE_EMULATOR)
   asm volatile("" : "+m"(v));
 #elif defined(__x86_64__)
   asm volatile("" : "+v"(v));

@@ -51,7 +51,7 @@ float rotate_blocks(const char* from, float* to, Size count) {
 // The lowest byte of each lane, in order.
 HALFTILE_INLINE auto low_bytes(const Words (&x)[4]) {
 #if HALFTILE_VECTOR_BYTES == 64 && \
-    !defined(HALFTILE_MODEL)  // which has no shuffle of bytes across lanes
+    !defined(HALFTILE_EMULATOR)  // which has no shuffle of bytes across lanes
   const __m512i packed =
       _mm512_packus_epi16(_mm512_packus_epi32(as<__m512i>(x[0] & 255), as<__m512i>(x[1] & 255)),
                           _mm512_packus_epi32(as<__m512i>(x[2] & 255), as<__m512i>(x[3] & 255)));

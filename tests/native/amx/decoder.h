@@ -7,7 +7,7 @@
 #include <cstring>
 #include <optional>
 
-namespace halftile::amx_model {
+namespace halftile::amx_emulator {
 
 enum class Prefix { none, x66, xf3, xf2 };
 
@@ -71,4 +71,4 @@ inline std::optional<Instruction> decode(const mcontext_t& context) {
   return i;
 }
 
-}  // namespace halftile::amx_model
+}  // namespace halftile::amx_emulator

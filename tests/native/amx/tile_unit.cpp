@@ -7,7 +7,7 @@
 #include <cstring>
 #include <initializer_list>
 
-namespace halftile::amx_model {
+namespace halftile::amx_emulator {
 namespace {
 
 void require(bool condition, const char* reason) {
@@ -122,4 +122,4 @@ void TileUnit::multiply_bytes(int c, int a, bool a_signed, int b, bool b_signed)
   }
 }
 
-}  // namespace halftile::amx_model
+}  // namespace halftile::amx_emulator

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-namespace halftile::amx_model {
+namespace halftile::amx_emulator {
 
 // Ends the process where the hardware would fault, with the reason.
 [[noreturn]] void fault(const char* reason);
@@ -43,4 +43,4 @@ class TileUnit {
   std::uint32_t data_[kTiles][kRows][kWords];  // zero outside each tile's shape
 };
 
-}  // namespace halftile::amx_model
+}  // namespace halftile::amx_emulator

@@ -1,11 +1,11 @@
-// Gives AMX to an x86-64 Linux process whose CPU has only AVX2: LD_PRELOAD=libamx_model.so.
+// Gives AMX to an x86-64 Linux process whose CPU has only AVX2: LD_PRELOAD=libamx_emulator.so.
 //
 // A tile instruction raises SIGILL, and the handler performs it. So what is tested is the machine
 // code that ships, after the optimiser has been at it. The library also lists AMX among the CPU's
 // features, and answers the request for permission as Linux would. On a CPU that has AMX it does
 // nothing.
 //
-// AMX_MODEL_OBSTACLE makes AMX unusable in one way:
+// AMX_EMULATOR_OBSTACLE makes AMX unusable in one way:
 //
 //   xcr0      the system does not save the tiles
 //   palette   the CPU does not describe them
@@ -32,7 +32,7 @@
 
 #define EXPORTED extern "C" [[gnu::visibility("default")]]
 
-namespace halftile::amx_model {
+namespace halftile::amx_emulator {
 namespace {
 
 constexpr std::uint32_t kBf16Flag = 1 << 22, kTileFlag = 1 << 24, kInt8Flag = 1 << 25;
@@ -119,7 +119,7 @@ long on_permission_call(long code, long argument) {
 [[gnu::constructor]] void install() {
   unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
   if (__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) && edx & kTileFlag) return;
-  if (const char* text = std::getenv("AMX_MODEL_OBSTACLE")) fallback_reason = text;
+  if (const char* text = std::getenv("AMX_EMULATOR_OBSTACLE")) fallback_reason = text;
   struct sigaction action = {};
   action.sa_sigaction = on_illegal_instruction;
   action.sa_flags = SA_SIGINFO;
@@ -129,7 +129,7 @@ long on_permission_call(long code, long argument) {
 }  // namespace
 
 void fault(const char* reason) {
-  std::fprintf(stderr, "AMX model: %s\n", reason);
+  std::fprintf(stderr, "AMX emulator: %s\n", reason);
   std::abort();
 }
 
@@ -169,9 +169,9 @@ EXPORTED long syscall(long number, ...) noexcept {
 }
 
 // For tests.
-EXPORTED int amx_model_active() { return active; }
-EXPORTED long amx_model_requests() { return requests; }
-EXPORTED long amx_model_products() { return products; }
-EXPORTED void amx_model_withdraw_permission() { permitted = false; }
+EXPORTED int amx_emulator_active() { return active; }
+EXPORTED long amx_emulator_requests() { return requests; }
+EXPORTED long amx_emulator_products() { return products; }
+EXPORTED void amx_emulator_withdraw_permission() { permitted = false; }
 
-}  // namespace halftile::amx_model
+}  // namespace halftile::amx_emulator

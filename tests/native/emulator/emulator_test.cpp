@@ -1,10 +1,10 @@
-// The model is only worth its lane while it is as strict as the hardware.
+// The emulator is only worth its lane while it is as strict as the hardware.
 #include <doctest.h>
 
 #include <algorithm>
 #include <cmath>
 
-#include "model/immintrin.h"
+#include "emulator/immintrin.h"
 #include "support/random.h"
 
 namespace halftile::test {
@@ -67,7 +67,7 @@ float dpbf16(float sum, Pair a, Pair b) {
   return _mm512_dpbf16_ps(sum - __m512{}, vector(a), vector(b))[15];
 }
 
-TEST_SUITE_BEGIN("model");
+TEST_SUITE_BEGIN("emulator");
 
 TEST_CASE("FMA rounds once") {
   constexpr float kX = 1 + 0x1p-13f, kMinusRoundedSquare = -(1 + 0x1p-12f);

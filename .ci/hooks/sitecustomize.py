@@ -1,4 +1,4 @@
-"""Make ``halftile._core`` come from the folder that MODEL_CORE_DIR names.
+"""Make ``halftile._core`` come from the folder that CORE_FOLDER names.
 
 The editable install's import hook outranks ``sys.path``. Python imports this file after that hook
 is in place, and does so in the tests' child processes too.
@@ -9,12 +9,12 @@ import sys
 from importlib.machinery import PathFinder
 
 
-class ModelFinder:
+class CoreFinder:
     @staticmethod
     def find_spec(name, path=None, target=None):
         if name != "halftile._core":
             return None
-        return PathFinder.find_spec(name, [os.environ["MODEL_CORE_DIR"]])
+        return PathFinder.find_spec(name, [os.environ["CORE_FOLDER"]])
 
 
-sys.meta_path.insert(0, ModelFinder)
+sys.meta_path.insert(0, CoreFinder)

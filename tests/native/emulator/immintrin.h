@@ -1,4 +1,5 @@
-// Stands in for <immintrin.h> when HALFTILE_MODEL is on, so that any x86 CPU can run every kernel.
+// Stands in for <immintrin.h> when HALFTILE_EMULATOR is on, so that any x86 CPU can run every
+// kernel.
 //
 // It offers only the intrinsics that kernels use; a new one fails to compile until it is added
 // here. SIMDe does the work, except where it is laxer than the hardware: it rounds twice in an FMA,
@@ -30,7 +31,7 @@ using __m512i = simde__m512i;
 using __m512bh [[gnu::vector_size(64)]] = std::uint16_t;
 using __mmask16 = simde__mmask16;
 
-namespace halftile::model {
+namespace halftile::emulator {
 
 HALFTILE_UNSANITIZED [[gnu::always_inline]] static inline float flushed(float x) {
   const auto bits = __builtin_bit_cast(std::uint32_t, x);
@@ -48,7 +49,7 @@ static V wrapping_add(V a, V b) {
   return reinterpret_cast<V>(reinterpret_cast<Words>(a) + reinterpret_cast<Words>(b));
 }
 
-}  // namespace halftile::model
+}  // namespace halftile::emulator
 
 // Floating-point products
 
@@ -66,7 +67,7 @@ HALFTILE_UNSANITIZED HALFTILE_INSTRUCTION __m512 _mm512_fmadd_ps(__m512 a, __m51
 // as zero. The instruction always rounds to nearest; here that comes from the mode tasks run in.
 HALFTILE_UNSANITIZED HALFTILE_INSTRUCTION __m512 _mm512_dpbf16_ps(__m512 sums, __m512bh a,
                                                                   __m512bh b) {
-  using halftile::model::flushed, halftile::model::operand;
+  using halftile::emulator::flushed, halftile::emulator::operand;
   for (int i = 0; i < 16; ++i) {
     float sum = flushed(sums[i]);
     sum = flushed(__builtin_fmaf(operand(a[2 * i + 1]), operand(b[2 * i + 1]), sum));
@@ -102,11 +103,11 @@ HALFTILE_INSTRUCTION __m512i _mm512_madd_epi16(__m512i a, __m512i b) {
 }
 
 HALFTILE_INSTRUCTION __m256i _mm256_dpbusd_avx_epi32(__m256i sums, __m256i a, __m256i b) {
-  return halftile::model::wrapping_add(sums, simde_mm256_dpbusd_epi32(__m256i{}, a, b));
+  return halftile::emulator::wrapping_add(sums, simde_mm256_dpbusd_epi32(__m256i{}, a, b));
 }
 
 HALFTILE_INSTRUCTION __m512i _mm512_dpbusd_epi32(__m512i sums, __m512i a, __m512i b) {
-  return halftile::model::wrapping_add(sums, simde_mm512_dpbusd_epi32(__m512i{}, a, b));
+  return halftile::emulator::wrapping_add(sums, simde_mm512_dpbusd_epi32(__m512i{}, a, b));
 }
 
 // Conversions
