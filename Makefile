@@ -3,7 +3,8 @@
 #   make run      describe this machine, generate, embed, search and cluster, and time two jobs
 #   make test     the usual lanes of .ci/lanes, or some: make test LANES="host python"
 #   make onednn   build with the oneDNN back ends, and oneDNN itself if need be
-#   make lint     check style and types
+#   make stubs    generate src/halftile/_core.pyi from the bindings
+#   make lint     check style and types, and that the stubs are current
 #   make format   fix what can be fixed of the style
 #   make clean    remove .venv and build
 
@@ -16,6 +17,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-com
 INSTALL := $(PIP) --no-build-isolation --no-deps --editable . --config-settings=build-dir=build/python
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
+STUBS := src/halftile/_core.pyi
 CXX_FILES = $(shell find csrc tests -name '*.cpp' -o -name '*.h')
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(shell find csrc -type f)
 
@@ -23,7 +25,7 @@ BUILD_INPUTS := pyproject.toml CMakeLists.txt $(shell find csrc -type f)
 FILE_SET := $(firstword $(shell find benchmarks csrc src -type f ! -name '*.pyc' ! -name '.*' | sort | cksum))
 BUILT := $(DONE)/built-$(FILE_SET)
 
-.PHONY: run onednn test lint format clean
+.PHONY: run onednn test stubs lint format clean
 .NOTPARALLEL:
 
 run: $(DONE)/extra-models $(DONE)/extra-sklearn $(BUILT)
@@ -43,8 +45,13 @@ onednn: $(DONE)/base
 test: $(DONE)/extra-test $(BUILT)-werror
 	bash .ci/lanes $(LANES)
 
+stubs: $(BUILT)
+	.ci/stubs build/python > build/_core.pyi
+	cp build/_core.pyi $(STUBS)
+
 # mypy reads the types of the optional packages, which the test extra has.
-lint: $(DONE)/extra-lint $(DONE)/extra-test
+lint: $(DONE)/extra-lint $(DONE)/extra-test $(BUILT)
+	.ci/stubs build/python | diff $(STUBS) - || { echo "The stubs are out of date: make stubs"; exit 1; }
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

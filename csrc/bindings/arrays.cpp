@@ -92,8 +92,10 @@ void require(bool condition, const char* what) {
   if (!condition) throw std::invalid_argument(std::string("halftile's core expected ") + what);
 }
 
+bool Array::accepts(nb::handle object) { return PyArray_Check(object.ptr()); }
+
 Array::Array(nb::handle handle) : object(handle) {
-  require(PyArray_Check(object.ptr()), "a NumPy array");
+  require(accepts(object), "a NumPy array");
   PyArrayObject* array = as_numpy(object);
   const std::size_t ndim = PyArray_NDIM(array);
   data = PyArray_BYTES(array);
@@ -149,10 +151,17 @@ void bind_arrays(nb::module_& module) {
   bfloat16_number =
       nb::cast<int>(nb::module_::import_("numpy").attr("dtype")(bfloat16).attr("num"));
 
-  module.def("empty", [](const std::vector<Size>& shape, bool narrow) {
-    return new_array(shape, narrow ? Dtype::bfloat16 : Dtype::float32).first;
-  });
-  module.def("bfloat16_bits", bfloat16_bits<>).def("bfloat16_bits", bfloat16_bits<nb::ro>);
+  module.def(
+      "empty",
+      [](const std::vector<Size>& shape, bool narrow) {
+        return new_array(shape, narrow ? Dtype::bfloat16 : Dtype::float32).first;
+      },
+      nb::sig("def empty(shape: collections.abc.Sequence[int], bfloat16: bool, /)"
+              " -> numpy.typing.NDArray[typing.Any]"));
+  const nb::sig bits(
+      "def bfloat16_bits(tensor: object, /) -> numpy.typing.NDArray[typing.Any] | None");
+  module.def("bfloat16_bits", bfloat16_bits<>, bits)
+      .def("bfloat16_bits", bfloat16_bits<nb::ro>, bits);
 }
 
 }  // namespace halftile::bindings

@@ -44,9 +44,13 @@ struct Axes {
   }
 };
 
-// A NumPy array, read through its C structure: the buffer protocol refuses BF16.
+// A NumPy array, read through its C structure: the buffer protocol refuses BF16. It holds no
+// reference. As a parameter of a binding it is an NDArray in the stubs, where a handle is an
+// object.
 struct Array : Axes {
+  Array() = default;
   explicit Array(nb::handle object);
+  static bool accepts(nb::handle object);
 
   Matrix matrix() const;
   char* writable() const;
@@ -75,3 +79,18 @@ Enum named(const std::string& name, const Table& table, Name name_of = {}) {
 }
 
 }  // namespace halftile::bindings
+
+template <>
+struct nanobind::detail::type_caster<halftile::bindings::Array> {
+  NB_TYPE_CASTER(halftile::bindings::Array, const_name("numpy.typing.NDArray[typing.Any]"))
+
+  bool from_python(handle object, std::uint32_t, cleanup_list*) noexcept {
+    if (!Value::accepts(object)) return false;
+    value = Value(object);
+    return true;
+  }
+
+  static handle from_cpp(const Value& array, rv_policy, cleanup_list*) noexcept {
+    return array.object.inc_ref();
+  }
+};

@@ -179,8 +179,14 @@ void bind_gemm(nb::module_& module) {
       .def("report", &Tuner::report);
 
   const auto any = nb::arg().none();
-  module.def("multiply", multiply_objects, nb::arg(), any, any, any, any, any, any, any, nb::arg(),
-             nb::arg(), any);
+  module.def(
+      "multiply", multiply_objects, nb::arg(), any, any, any, any, any, any, any, nb::arg(),
+      nb::arg(), any,
+      nb::sig(
+          "def multiply(kind: int, a: object, b: object, up: object, bias: object, scale: object, "
+          "activation: object, out: object, settings: Settings, "
+          "thread_count: collections.abc.Callable[[], int], record: Record | None, /) -> "
+          "typing.Any"));
   module.def("choose_kernel", [](Size smallest, const Settings& settings) {
     const auto [kernel, reason] =
         choose_kernel(Dtype::float32, Dtype::float32, smallest < kLeastRoundedSize, settings);

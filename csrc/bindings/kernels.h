@@ -25,7 +25,7 @@ template <class Kernel>
 nb::class_<Kernel> bind_kernel(nb::module_& module, const char* class_name, const char* list_name,
                                const std::vector<Kernel>& all) {
   module.def(list_name, [&all] {
-    nb::list list;
+    nb::typed<nb::list, Kernel> list;
     for (const Kernel& kernel : all) list.append(nb::cast(&kernel, nb::rv_policy::reference));
     return list;
   });

@@ -2,18 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 from halftile import _core, config, system
 
-Kernel = TypeVar("Kernel", bound="_core._Kernel")
+AnyKernel: TypeAlias = _core.MatmulKernel | _core.FilterKernel
+Kernel = TypeVar("Kernel", bound=AnyKernel)
 
 MATMUL_KERNELS = _core.matmul_kernels()
 FILTER_KERNELS = _core.filter_kernels()
-ALL_KERNELS: Sequence["_core._Kernel"] = [*MATMUL_KERNELS, *FILTER_KERNELS]
+ALL_KERNELS: Sequence[AnyKernel] = [*MATMUL_KERNELS, *FILTER_KERNELS]
 
 
-def fallback_reason(kernel: "_core._Kernel", max_isa: str | None) -> str | None:
+def fallback_reason(kernel: AnyKernel, max_isa: str | None) -> str | None:
     """Why a kernel may not run, if there is a reason."""
     too_new = config.LEVELS.index(kernel.isa) > config.level_of(max_isa)
     return kernel.fallback_reason or (f"max_isa is {max_isa}" if too_new else None)
@@ -94,7 +95,7 @@ def report() -> Report:
     """Everything that ``halftile info`` shows."""
     settings = config.current()
     allowance = system.limits.refresh()
-    roles: dict[str, Sequence[_core._Kernel]] = {"matmul": MATMUL_KERNELS, "filter": FILTER_KERNELS}
+    roles: dict[str, Sequence[AnyKernel]] = {"matmul": MATMUL_KERNELS, "filter": FILTER_KERNELS}
     return Report(
         model=system.cpu_model(),
         features=tuple(_core.cpu_features()),
