@@ -10,6 +10,7 @@ from halftile.gemm.linear import gated_linear, linear
 from halftile.gemm.matmul import matmul
 from halftile.gemm.packed import PackedWeight, pack
 from halftile.profiling import profile
+from halftile.search.duplicates import duplicates
 from halftile.search.index import Index
 from halftile.search.knn import knn
 from halftile.search.pairwise import pairwise_distances
@@ -21,6 +22,7 @@ __all__ = [
     "PackedWeight",
     "bfloat16",
     "config_context",
+    "duplicates",
     "gated_linear",
     "get_config",
     "knn",

@@ -29,5 +29,12 @@ class Pairs(NamedTuple):
     distances: NDArray[np.float64]
 
 
+class Duplicates(NamedTuple):
+    """For each row, the row that it repeats and their distance. A kept row has -1 and NaN."""
+
+    duplicate_of: NDArray[np.int64]
+    distances: NDArray[np.float64]
+
+
 def empty_neighbors(queries: int, k: int) -> Neighbors:
     return Neighbors(np.empty((queries, k)), np.empty((queries, k), np.int64))
