@@ -10,7 +10,6 @@
 #include "gemm/grid.h"
 #include "gemm/plan.h"
 #include "gemm/policy.h"
-#include "gemm/tuner.h"
 
 namespace halftile::bindings {
 namespace {
@@ -172,11 +171,6 @@ void bind_gemm(nb::module_& module) {
       .def_ro("reason", &Record::reason)
       .def_ro("weight_bytes", &Record::weight_bytes)
       .def_ro("on_trial", &Record::on_trial);
-
-  nb::class_<Tuner>(module, "Tuner")
-      .def(nb::init<int, std::vector<int>>())
-      .def_prop_ro("next", &Tuner::next)
-      .def("report", &Tuner::report);
 
   const auto any = nb::arg().none();
   module.def(

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <numeric>
 
 #include "base/host_team.h"
 #include "bindings/views.h"
@@ -59,51 +60,56 @@ struct Sample {
   }
 };
 
+std::optional<Matrix> matrix_of(nb::handle weight) {
+  const auto view = view_of_tensor(weight);
+  return view && view->ndim() == 2 ? std::optional(view->matrix()) : std::nullopt;
+}
+
+// The rows of x, if a layer's operands are plain tensors that fit together, and otherwise zero.
+// `axis` is the weight's for input features. A token's weights flush the caches, so in Python these
+// checks take a tenth of a small model's time. Zero only sends the call to them.
+Size plain_rows(nb::handle x, nb::handle weight, nb::handle bias, int axis) {
+  const auto input = view_of_tensor(x);
+  const auto stored = matrix_of(weight);
+  if (!input || !stored || input->dtype != stored->dtype) return 0;
+  const Matrix layer = axis == 1 ? *stored : stored->transposed();
+  if (input->shape.back() != layer.cols) return 0;
+  if (!bias.is_none()) {
+    const auto offsets = view_of_tensor(bias);
+    if (!offsets || offsets->ndim() != 1 || offsets->dtype != layer.dtype ||
+        offsets->shape[0] != layer.rows) {
+      return 0;
+    }
+  }
+  return std::reduce(input->shape.begin(), input->shape.end() - 1, Size{1}, std::multiplies());
+}
+
 // Remembers a weight tensor as it was when it was packed, without keeping it alive.
 class WeightFingerprint {
  public:
   WeightFingerprint(nb::handle weight, nb::object storage, std::optional<std::int64_t> version,
-                    std::uintptr_t address, std::size_t bytes, int axis)
+                    std::uintptr_t address, std::size_t bytes)
       : weight_(weight.ptr()),
         storage_(storage),
         version_(version),
         sample_{address, bytes},
         hash_(sample_.hash()),
-        axis_(axis),
         matrix_(matrix_of(weight)) {}
 
   // The caller must have made sure that the weight still has the memory that it had.
   bool has_same_sample() const { return !expired_ && sample_.hash() == hash_; }
 
-  // Whether the weight is unchanged, and x and the bias are plain tensors that fit it. A token's
-  // weights flush the caches, so in Python these checks take a tenth of a small model's time.
-  // False only sends the call to them.
-  bool admits(nb::handle x, nb::handle weight, nb::handle bias) const {
+  // Whether the weight is a plain tensor, and unchanged.
+  bool matches(nb::handle weight) const {
     if (weight.ptr() != weight_ || !matrix_) return false;
     sample_.prefetch();
-    const auto rows = view_of_tensor(x);
-    const auto now = matrix_of(weight);
-    if (!rows || now != matrix_ || rows->dtype != now->dtype) return false;
-    const Matrix layer = axis_ == 1 ? *now : now->transposed();
-    if (rows->shape.back() != layer.cols) return false;
-    if (!bias.is_none()) {
-      const auto offsets = view_of_tensor(bias);
-      if (!offsets || offsets->ndim() != 1 || offsets->dtype != now->dtype ||
-          offsets->shape[0] != layer.rows) {
-        return false;
-      }
-    }
-    return has_same_version(weight) && !storage_().is_none() && has_same_sample();
+    return matrix_of(weight) == matrix_ && has_same_version(weight) && !storage_().is_none() &&
+           has_same_sample();
   }
 
   void expire() { expired_ = true; }
 
  private:
-  static std::optional<Matrix> matrix_of(nb::handle weight) {
-    const auto view = view_of_tensor(weight);
-    return view && view->ndim() == 2 ? std::optional(view->matrix()) : std::nullopt;
-  }
-
   bool has_same_version(nb::handle weight) const {
     static const nb::handle name = PyUnicode_InternFromString("_version");
     std::int64_t version = 0;
@@ -116,7 +122,6 @@ class WeightFingerprint {
   std::optional<std::int64_t> version_;
   Sample sample_;
   std::uint64_t hash_;
-  int axis_;  // of the input features
   bool expired_ = false;
   std::optional<Matrix> matrix_;
 };
@@ -127,12 +132,14 @@ void bind_host(nb::module_& module) {
   module.def("set_openmp_runtime", set_openmp_runtime);
   module.def("set_host_team", host_team::set_size);
   const auto any = nb::arg().none();
+  module.def("plain_rows", plain_rows, nb::arg("x").none(), nb::arg("weight").none(),
+             nb::arg("bias").none(), nb::arg("axis"));
   nb::class_<WeightFingerprint>(module, "WeightFingerprint")
       .def(nb::init<nb::handle, nb::object, std::optional<std::int64_t>, std::uintptr_t,
-                    std::size_t, int>(),
-           nb::arg(), nb::arg(), any, nb::arg(), nb::arg(), nb::arg())
+                    std::size_t>(),
+           nb::arg(), nb::arg(), any, nb::arg(), nb::arg())
       .def("has_same_sample", &WeightFingerprint::has_same_sample)
-      .def("admits", &WeightFingerprint::admits, any, any, any)
+      .def("matches", &WeightFingerprint::matches, nb::arg("weight").none())
       .def("expire", &WeightFingerprint::expire);
 }
 

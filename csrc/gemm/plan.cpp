@@ -18,9 +18,8 @@ namespace {
 
 constexpr std::size_t kMostPlans = 1024;
 
-// In multiply-adds. Smaller products are over before a timer can tell two configs apart, and below
-// the second, oneDNN's generating of code would show in a shape's first hundred calls.
-constexpr double kLeastTunedWork = 1 << 24, kLeastRivalledWork = 1 << 29;
+// In multiply-adds. Smaller products are over before a timer can tell two configs apart.
+constexpr double kLeastTunedWork = 1 << 24;
 
 Size power_of_two(Size count) { return std::bit_ceil(static_cast<std::size_t>(count)); }
 
@@ -77,27 +76,19 @@ struct Plan {
   std::string name;  // in that file
 };
 
-// The back ends that may serve, the default first. A named one that may not says why in `choice`.
-std::vector<Backend> backends_for(const Key& key, double tuned_work, Choice& choice) {
+// Each back end has bits of its own, so only the setting chooses another than the native one, and
+// never a timing. A named one that may not serve says why in `choice`.
+Backend backend_for(const Key& key, Choice& choice) {
   const Backend named = key.settings.backend;
-  const auto declined = [&](Backend backend) {
-    const Size m = key.suits_brgemm ? key.m : std::min(key.m, kBrgemmUnit - 1);
-    return why_declined(backend, *choice.kernel, key.a, m, key.n, key.k, key.settings.max_isa);
-  };
-  std::vector backends{Backend::native};
-  if (key.restart_sums || named == Backend::native) return backends;
-  if (named != Backend::automatic) {
-    std::string why = declined(named);
-    if (why.empty()) why = why_unsupported(named, *choice.kernel);
-    if (why.empty()) return {named};
-    choice.reason = name_of(named) + (" declines: " + why) + "; " + choice.reason;
-  } else if (key.form != Form::packed && tuned_work >= kLeastRivalledWork) {
-    // Never for packed weights, whose bits must stay the same.
-    for (const Backend rival : {Backend::brgemm, Backend::onednn}) {
-      if (declined(rival).empty()) backends.push_back(rival);
-    }
-  }
-  return backends;
+  if (key.restart_sums || named == Backend::native || named == Backend::automatic)
+    return Backend::native;
+  const Size m = key.suits_brgemm ? key.m : std::min(key.m, kBrgemmUnit - 1);
+  std::string why =
+      why_declined(named, *choice.kernel, key.a, m, key.n, key.k, key.settings.max_isa);
+  if (why.empty()) why = why_unsupported(named, *choice.kernel);
+  if (why.empty()) return named;
+  choice.reason = name_of(named) + (" declines: " + why) + "; " + choice.reason;
+  return Backend::native;
 }
 
 // With a few rows of bytes, vectors keep up with memory and start sooner than tiles. Integer sums
@@ -129,13 +120,9 @@ std::shared_ptr<Plan> make_plan(const Key& key, const TuningFile& file) {
   const double work = tuning == Tuning::off ? 0 : 1.0 * key.members * key.m * key.n * key.k;
 
   std::vector<GemmConfig>& configs = plan->configs;
-  std::vector<int> warm_ups;
-  for (const Backend backend : backends_for(key, work, plan->choice)) {
-    const auto own =
-        likely_configs(backend, *plan->choice.kernel, key.form, key.m * key.terms, key.n, key.k);
-    warm_ups.push_back(configs.size());
-    configs.insert(configs.end(), own.begin(), configs.empty() ? own.end() : own.begin() + 1);
-  }
+  const Backend backend = backend_for(key, plan->choice);
+  configs =
+      likely_configs(backend, *plan->choice.kernel, key.form, key.m * key.terms, key.n, key.k);
   if (key.restart_sums) configs = {{std::max<Size>(configs[0].mc, 128), 256, kRestartDepth}};
   if (work < kLeastTunedWork || configs.size() == 1) {
     configs.resize(1);
@@ -152,7 +139,7 @@ std::shared_ptr<Plan> make_plan(const Key& key, const TuningFile& file) {
     const auto saved = std::ranges::find(all, file.load(plan->name), &GemmConfig::name);
     if (saved != all.end()) configs = {*saved};
   }
-  if (configs.size() > 1) plan->tuner.emplace(configs.size(), warm_ups);
+  if (configs.size() > 1) plan->tuner.emplace(configs.size());
   return plan;
 }
 
@@ -195,14 +182,13 @@ void lay_out(Problem& p, const Multiplier& kernel, Backend backend, Executor& ex
   }
 }
 
-void describe(Record& record, const Problem& p, const Settings& settings, const Choice& choice) {
+void describe(Record& record, const Problem& p, const Choice& choice) {
   record.kernel = choice.kernel;
   record.reason = choice.reason;
   if (const Backend backend = record.config.backend; backend != Backend::native) {
     const bool bf16 = p.a.dtype == Dtype::bfloat16 && p.b[0].plain.dtype == Dtype::bfloat16;
-    record.reason = settings.backend == Backend::automatic ? "the tuner" : "the backend setting";
-    record.reason +=
-        " chose " + (name_of(backend) + ("; " + (bf16 ? "BF16 operands" : choice.reason)));
+    record.reason = "the backend setting chose " +
+                    (name_of(backend) + ("; " + (bf16 ? "BF16 operands" : choice.reason)));
   }
   bool compressed = false;
   for (const Weights& b : std::span(p.b, p.operands)) {
@@ -249,7 +235,7 @@ double run(Problem& p, const Settings& settings, const Choice& choice, const Gem
   stopwatch.lap(&Zones::multiply);
   if (record) {
     record->zones.pack += stopwatch.zones().pack;
-    describe(*record, p, settings, choice);
+    describe(*record, p, choice);
   }
   return stopwatch.zones().multiply;
 }

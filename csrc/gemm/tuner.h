@@ -15,13 +15,9 @@ namespace halftile {
 
 class Tuner {
  public:
-  // The first calls go to `warm_ups` and are not counted: they pay for page faults and for
-  // generating code.
-  Tuner(int candidates, std::vector<int> warm_ups)
-      : queue_(std::move(warm_ups)),
-        close_(candidates),
-        times_(candidates),
-        settled_(candidates == 1) {
+  // The first call is not counted: it pays for page faults and for generating code.
+  explicit Tuner(int candidates)
+      : queue_{0}, close_(candidates), times_(candidates), settled_(candidates == 1) {
     std::iota(close_.begin(), close_.end(), 0);
   }
 

@@ -1,4 +1,4 @@
-"""Run a PyTorch model's linear layers on halftile's engine."""
+"""Run a PyTorch model's linear layers on halftile's kernels."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -29,25 +29,27 @@ _core.set_openmp_runtime(openmp.entry_point())
 def accelerate(
     model: _Model,
     *,
+    pack: bool = False,
     dtype: Any = None,
     filter: Callable[[str, nn.Module], bool] | None = None,
     fuse: bool = True,
 ) -> _Model:
-    """Put a model's linear layers on the engine, in place.
+    """Put a model's linear layers on halftile's kernels, in place.
 
-    Each ``nn.Linear``, and each ``Conv1D`` of Transformers, packs a copy of its weights at its
-    first call and again when they change. Modules and parameters stay the same objects. Calls that
-    need gradients, run on another device or are being compiled take PyTorch's own path.
+    Each ``nn.Linear``, and each ``Conv1D`` of Transformers, then reads its parameters where they
+    lie. Modules and parameters stay the same objects. Calls that need gradients, run on another
+    device or are being compiled take PyTorch's own path.
 
-    Calling this again replaces the options and repacks every layer. Do so after writing to a few
-    weights through ``.data``, through NumPy or under ``inference_mode``, which can go unseen.
+    Calling this again replaces the options, and drops any packed copies.
 
     Parameters
     ----------
     model : torch.nn.Module
+    pack : bool
+        Whether each layer keeps a copy of its weight in the kernels' layout, which is faster with
+        few rows of input. It is for weights that will not change.
     dtype : {torch.bfloat16, torch.float32}, optional
-        The type of the packed weights, by default each weight's own. Parameters and activations
-        keep theirs.
+        Keep the packed copy, as with `pack`, in this type. Parameters and activations keep theirs.
     filter : callable, optional
         ``filter(name, layer)`` says whether to accelerate a linear layer.
     fuse : bool
@@ -68,7 +70,7 @@ def accelerate(
     torch.float32
     """
     _check_model("accelerate", model)
-    options = _Options(_dtype_name(dtype))
+    options = _Options(_dtype_name(dtype), bool(pack))
     if filter is not None and not callable(filter):
         raise TypeError(f"accelerate: filter must be a function of (name, layer), got {filter!r}")
     # The filter is asked first, so that the model is as it was if it raises.
@@ -91,7 +93,7 @@ def accelerate(
 
 
 def restore(model: _Model) -> _Model:
-    """Undo `accelerate` in place, free the packed weights, and return `model`.
+    """Undo `accelerate` in place, free any packed weights, and return `model`.
 
     Examples
     --------
@@ -111,7 +113,7 @@ def restore(model: _Model) -> _Model:
 def report(model: nn.Module) -> Report:
     """List each linear layer with its kernel and packed bytes, or with why it is left to PyTorch.
 
-    This packs the layers that are not yet packed, so it also serves as a warm-up.
+    This makes any packed copies that are still to be made, so it also serves as a warm-up.
 
     Returns
     -------
@@ -122,7 +124,7 @@ def report(model: nn.Module) -> Report:
     --------
     >>> import torch, halftile.torch
     >>> model = torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.Linear(64, 2))
-    >>> _ = halftile.torch.accelerate(model, filter=lambda name, layer: name != "1")
+    >>> _ = halftile.torch.accelerate(model, pack=True, filter=lambda name, layer: name != "1")
     >>> [(layer.nbytes, layer.reason) for layer in halftile.torch.report(model)]
     [(16384, None), (0, 'the filter left it out')]
     """

@@ -87,12 +87,12 @@ def test_other_work_is_tuned_apart(tried):
     assert len(saved()) == 4
 
 
-def test_only_unpacked_operands_try_the_other_back_ends(tried):
+def test_a_timing_never_chooses_another_back_end(tried):
     x = np.ones((2048, 512), F32)
-    for w, expected in [(x[:512], ht.machine().backends), (ht.pack(x[:512]), ["native"])]:
+    for w in x[:512], ht.pack(x[:512]):
         tried.clear()
         assert all((ht.linear(x, w) == 512).all() for _ in range(4))
-        assert {config.split()[0] for config in tried} == set(expected)
+        assert {config.split()[0] for config in tried} == {"native"}
 
 
 def test_a_winner_is_used_at_once_by_the_next_process(tried):

@@ -15,9 +15,8 @@ struct Outcome {
   std::vector<int> trials;  // of each candidate
 };
 
-Outcome tune(int count, const std::function<double(int candidate, int trial)>& seconds,
-             std::vector<int> warm_ups = {0}) {
-  Tuner tuner(count, warm_ups);
+Outcome tune(int count, const std::function<double(int candidate, int trial)>& seconds) {
+  Tuner tuner(count);
   std::vector<int> trials(count);
   int calls = 0, announced = 0;
   while (!tuner.settled()) {
@@ -50,11 +49,9 @@ TEST_CASE("a slow or failing candidate is tried once") {
   for (const double slow : {1.5, HUGE_VAL}) CHECK(tune({1, 1.1, slow}).trials[2] == 1);
 }
 
-TEST_CASE("a warm-up does not count") {
-  const auto seconds = [](int candidate, int trial) {
-    return candidate < 2 ? 1 : trial ? 0.5 : 50;
-  };
-  CHECK(tune(3, seconds, {0, 2}).winner == 2);
+TEST_CASE("the first call does not count") {
+  const auto seconds = [](int candidate, int trial) { return candidate ? 0.9 : trial ? 0.5 : 50; };
+  CHECK(tune(2, seconds).trials[1] == 1);
 }
 
 TEST_CASE("a lucky start does not unseat the default") {

@@ -1,6 +1,7 @@
-"""Weights that change after they were packed."""
+"""Weights that change between calls, read where they lie and packed."""
 
 import contextlib
+import functools
 import gc
 import weakref
 
@@ -9,12 +10,15 @@ import torch
 from torch import nn
 from torch_support import LINEAR, PACK, assert_right, traced
 
+import halftile.torch
 from halftile._integrations.torch import fallbacks, layers
-from halftile.torch import accelerate, report, restore
+from halftile.torch import report, restore
 
 pytestmark = pytest.mark.filterwarnings("error:halftile")
 
 N = 200
+
+accelerate = functools.partial(halftile.torch.accelerate, pack=True)
 
 
 def edited(weight):
@@ -64,10 +68,29 @@ def way(request, monkeypatch):
     return request.param
 
 
-def test_a_repeated_call_takes_the_short_way(way, monkeypatch):
+SMALL_WRITES = {
+    "one value, through data": lambda m: m.weight.data[5, 7].add_(10),
+    "one value, through NumPy": lambda m: m.weight.detach().numpy().__setitem__((101, 7), 10),
+    "one column, through data": lambda m: m.weight.data[:, 33].zero_(),
+}
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_by_default_no_copy_is_held_and_every_write_is_seen(mode):
+    for change in (*SMALL_WRITES.values(), *CHANGES.values()):
+        with mode():
+            layer, x = halftile.torch.accelerate(nn.Linear(N, N)), torch.randn(3, N)
+            assert traced(layer, x)[1] == [LINEAR]
+            assert report(layer).nbytes == 0
+            change(layer)
+            assert_right(layer, x)
+
+
+@pytest.mark.parametrize("pack", [False, True])
+def test_a_repeated_call_takes_the_short_way(way, pack, monkeypatch):
     if not hasattr(torch.Tensor, "__dlpack_c_exchange_api__"):
         pytest.skip("this PyTorch's tensors all take the long way")
-    layer, x = accelerate(nn.Linear(N, N)), torch.randn(3, N)
+    layer, x = accelerate(nn.Linear(N, N), pack=pack), torch.randn(3, N)
     assert_right(layer, x)
     asked = []
     monkeypatch.setattr(fallbacks, "in_call", lambda *args: asked.append(args))
@@ -164,7 +187,7 @@ def test_a_move_that_changes_nothing_keeps_the_copy():
 @pytest.mark.parametrize("end", [restore, accelerate, nn.Module.bfloat16, lambda m: m.to("meta")])
 def test_packed_weights_are_freed_at_once(end):
     layer = accelerate(nn.Linear(N, N))
-    packed = weakref.ref(layer._halftile.packed(layer.weight, autocast=False))
+    packed = weakref.ref(layer._halftile.operand(layer.weight, autocast=False))
     gc.disable()
     try:
         assert packed() is not None
@@ -189,8 +212,9 @@ def test_parameters_can_still_be_swapped():
     assert_right(layer, torch.randn(N))
 
 
-def test_freed_storage_is_an_error_and_no_crash():
-    layer = accelerate(nn.Linear(N, N))
+@pytest.mark.parametrize("pack", [False, True])
+def test_freed_storage_is_an_error_and_no_crash(pack):
+    layer = accelerate(nn.Linear(N, N), pack=pack)
     traced(layer, torch.randn(N))
     layer.weight.untyped_storage().resize_(0)
     with pytest.raises(RuntimeError, match="storage freed"):

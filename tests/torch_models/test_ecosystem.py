@@ -22,10 +22,10 @@ from halftile._integrations.torch import options
 from halftile.torch import accelerate, report, restore
 
 
-@pytest.fixture
-def model():
-    """Accelerated, and already packed."""
-    model = accelerate(tiny_model())
+@pytest.fixture(params=[False, True], ids=["in place", "packed"])
+def model(request):
+    """Accelerated, and already called."""
+    model = accelerate(tiny_model(), pack=request.param)
     logits(model)
     return model
 
@@ -96,7 +96,8 @@ def test_copies_are_accelerated_and_independent(clone):
     assert torch.equal(logits(model), expected)
 
 
-def test_pickles_hold_no_packed_weights(model):
+def test_pickles_hold_the_options_and_no_packed_weights(model):
+    assert report(pickle.loads(pickle.dumps(model))) == report(model)
     assert len(pickle.dumps(model)) < len(pickle.dumps(tiny_model())) + 2000
 
 

@@ -40,10 +40,11 @@ def test_every_known_class_is_tested():
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_known_blocks_are_fused(family):
-    model = accelerate(tiny_model(family))
+@pytest.mark.parametrize("pack", [False, True])
+def test_known_blocks_are_fused(family, pack):
+    model = accelerate(tiny_model(family), pack=pack)
     result, calls = traced(logits, model)
-    assert (calls.count(GATED), calls.count(LINEAR), calls.count(PACK)) == (2, 11, 15)
+    assert (calls.count(GATED), calls.count(LINEAR), calls.count(PACK)) == (2, 11, 15 * pack)
     assert_same_model(result, logits(tiny_model(family)))
     fused = [layer.name.rpartition(".")[2] for layer in report(model) if layer.fused]
     assert fused == ["gate_proj", "up_proj"] * 2
@@ -135,14 +136,15 @@ def test_a_hook_on_the_last_layer_does_not_prevent_it():
     assert (result, GATED in calls) == ("hooked", True)
 
 
-def test_changed_weights_reach_the_fused_product():
-    ours, plain, x = accelerate(block_of()), block_of(), torch.randn(3, 64)
+@pytest.mark.parametrize("pack", [False, True])
+def test_changed_weights_reach_the_fused_product(pack):
+    ours, plain, x = accelerate(block_of(), pack=pack), block_of(), torch.randn(3, 64)
     for name in ("gate_proj", "up_proj"):
         traced(ours, x)
         for block in (ours, plain):
             getattr(block, name).weight.data.neg_()
         result, calls = traced(ours, x)
-        assert calls == [PACK, GATED, LINEAR]
+        assert calls == pack * [PACK] + [GATED, LINEAR]
         assert_same_model(result, traced(plain, x)[0])
 
 

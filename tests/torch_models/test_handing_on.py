@@ -185,10 +185,13 @@ def test_a_bias_that_only_broadcasts(pair, bias):
 
 @pytest.mark.parametrize("weights", [float32, bfloat16])
 @pytest.mark.parametrize("inputs", [float32, bfloat16])
-def test_autocast_runs_on_the_engine_in_bf16(weights, inputs):
-    layer, x = accelerate(nn.Linear(40, 9, dtype=weights)), torch.randn(3, 40, dtype=inputs)
-    for expected_calls in ([PACK, LINEAR], [LINEAR]):
-        with torch.autocast("cpu"):
+@pytest.mark.parametrize("pack", [False, True])
+@pytest.mark.usefixtures("own_backend")
+def test_autocast_runs_in_bf16(weights, inputs, pack):
+    layer = accelerate(nn.Linear(40, 9, dtype=weights), pack=pack)
+    x = torch.randn(3, 40, dtype=inputs)
+    for expected_calls in (pack * [PACK] + [LINEAR], [LINEAR]):
+        with torch.autocast("cpu"), ht.config_context(backend="native"):
             result, calls = traced(layer, x)
         assert (result.dtype, calls) == (bfloat16, expected_calls)
         assert_product(result, x.bfloat16(), layer.weight.bfloat16(), layer.bias)

@@ -24,7 +24,7 @@ def test_activations_keep_their_type_and_weights_take_the_one_asked(packed, dtyp
     layer = accelerate(nn.Linear(70, 33, bias, dtype=dtype), dtype=packed)
     x = torch.randn(2, 5, 70, dtype=dtype)
     result, calls = traced(layer, x)
-    assert calls == [PACK, LINEAR]
+    assert calls == ([PACK, LINEAR] if packed else [LINEAR])
     assert result.dtype == layer.weight.dtype == dtype
     assert_product(result, x, layer.weight.to(packed or dtype), layer.bias)
     assert report(layer)[0].dtype == (packed or dtype)
@@ -34,7 +34,7 @@ def test_activations_keep_their_type_and_weights_take_the_one_asked(packed, dtyp
 @pytest.mark.parametrize("precision", ["strict", "allow_bf16"])
 def test_float32_is_rounded_only_when_the_setting_allows(precision, pin_rates):
     pin_rates()
-    layer = accelerate(nn.Linear(128, 128, bias=False))
+    layer = accelerate(nn.Linear(128, 128, bias=False), pack=True)
     nn.init.eye_(layer.weight)
     with ht.config_context(precision=precision):
         result, _ = traced(layer, torch.full((4, 128), 1 + 2**-10))
@@ -47,7 +47,7 @@ def test_layers_use_the_back_end_that_a_direct_call_would(backend):
     layer, x = accelerate(nn.Linear(64, 64)), torch.randn(64, 64)
     with ht.config_context(backend=backend), ht.profile() as profile:
         assert_right(layer, x)
-        ht.linear(x, ht.pack(layer.weight), layer.bias)
+        ht.linear(x, layer.weight, layer.bias)
     (path,) = {(c.backend, c.kernel) for c in profile.calls if c.op == "linear"}
     assert path[0] == backend
 
@@ -75,20 +75,22 @@ def test_empty_and_tiny_weights(shape):
     assert_right(accelerate(nn.Linear(*shape)), torch.randn(3, shape[0]))
 
 
-def test_weights_that_are_views():
-    layer, whole = accelerate(nn.Linear(40, 30)), torch.randn(80, 90)
+@pytest.mark.parametrize("pack", [False, True])
+def test_weights_that_are_views(pack):
+    layer, whole = accelerate(nn.Linear(40, 30), pack=pack), torch.randn(80, 90)
     for view in (whole[:40, :30].T, whole[50:, :80:2], whole[0, :40].expand(30, 40)):
         layer.weight = nn.Parameter(view)
         assert_right(layer, torch.randn(3, 40))
 
 
-def test_conv1d_has_its_weights_transposed():
+@pytest.mark.parametrize("pack", [False, True])
+def test_conv1d_has_its_weights_transposed(pack):
     from transformers.pytorch_utils import Conv1D
 
-    layer, x = accelerate(Conv1D(nf=20, nx=36)), torch.randn(2, 3, 36)
+    layer, x = accelerate(Conv1D(nf=20, nx=36), pack=pack), torch.randn(2, 3, 36)
     nn.init.normal_(layer.bias)
     result, calls = traced(lambda: layer(x=x))
-    assert calls == [PACK, LINEAR]
+    assert calls == pack * [PACK] + [LINEAR]
     assert_product(result, x, layer.weight.T, layer.bias)
     assert report(layer)[0].shape == (20, 36)
 
@@ -118,7 +120,7 @@ def test_the_report_says_why_each_layer_was_left():
         }
     )
     model.patched.forward = torch.relu
-    accelerate(model, filter=lambda name, layer: layer is not model.skipped)
+    accelerate(model, pack=True, filter=lambda name, layer: layer is not model.skipped)
     model["late"] = nn.Linear(4, 4)
     words = {
         "doubled": "forward of its own",

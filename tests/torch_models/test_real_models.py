@@ -56,6 +56,7 @@ def output_of(model, prompt, centred):
 )
 def test_the_error_is_no_more_than_that_of_pytorchs_bf16(name, linear, gated):
     model, prompt = load(name)
+    ht.set_config(backend="native")  # so that no size is left to PyTorch, on any CPU
     # A few positions decide these two models' raw error, so on a sentence it is a matter of luck.
     centred = name in (SMOLLM2, GPT2)
     (expected, _), _ = traced(output_of, model, prompt, centred)

@@ -22,7 +22,7 @@ def expect_no_thread_of_our_own(layer, x, expected):
         torch.ones(1 << 20).add_(1)  # starts the team
         before = thread_count()
         for backend in ht.machine().backends:
-            accelerate(layer)  # so that packing is covered too
+            accelerate(layer, pack=True)  # so that packing is covered too
             with ht.config_context(threads=threads, backend=backend):
                 torch.testing.assert_close(layer(x), expected)
         assert thread_count() <= before
@@ -51,13 +51,13 @@ def expect_concurrent_callers_to_agree(layer, x, expected):
         with ht.config_context(threads=1 + i % 3):
             return all(torch.equal(layer(x[i:]), expected[i:]) for _ in range(5))
 
-    accelerate(layer)  # they race to pack, too
+    accelerate(layer, pack=True)  # they race to pack, too
     with ThreadPoolExecutor(8) as pool:
         assert all(pool.map(call, range(8)))
 
 
 def expect_ctrl_c_to_stop_a_long_product():
-    wide = accelerate(nn.Linear(1 << 17, 64, bias=False))
+    wide = accelerate(nn.Linear(1 << 17, 64, bias=False), pack=True)
     wide(torch.ones(1 << 17))
     with ctrl_c():
         wide(torch.ones(1 << 17).expand(1 << 20, -1))  # minutes of work

@@ -136,7 +136,7 @@ def _ways(name: str, job: Embedding) -> Ways:
         for setting, encode in _engine(name, job.source).items()
         for size in (job.batch_sizes[:1] if name.startswith("halftile") else job.batch_sizes)
     }
-    # Generating code for new shapes would show in the narrow types, and so would a layer's tuning.
+    # Generating code for new shapes would show in the narrow types, and so would tuning.
     passes = 8 if name.startswith("accelerate") else int(not name.endswith("float32"))
     for call in passes * list(ways.values()):
         call()

@@ -52,8 +52,8 @@ def _print_key(name: str, args: argparse.Namespace, checked: int) -> None:
     print_paragraph(f"Model: {name}{', with random weights' if name in sources.RANDOM else ''}")
     print_paragraph(
         f"Speeds are medians of interleaved calls to `generate`: for {args.new_tokens} tokens "
-        f"after one, and for one after a prompt of {args.prompt_tokens}. halftile packs BF16 for "
-        "both models. Peak memory is the whole process's, with loading and mapped files, and "
+        f"after one, and for one after a prompt of {args.prompt_tokens}. Packed copies are always "
+        "BF16. Peak memory is the whole process's, with loading and mapped files, and "
         "private memory is what it holds apart from files. The error is the relative root mean "
         f"square against PyTorch float32, in the logits of {checked:,} random tokens. The centred "
         "error leaves out each position's mean logit, which does not reach the probabilities."

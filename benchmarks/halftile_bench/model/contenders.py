@@ -1,4 +1,4 @@
-"""The job of continuing a prompt, and the four forms of a model that contend for it."""
+"""The job of continuing a prompt, and the forms of a model that contend for it."""
 
 import functools
 import re
@@ -32,10 +32,11 @@ class Continuation:
 
 @dataclass(frozen=True)
 class Form:
-    """The type that a model is loaded in, and whether it is then accelerated."""
+    """The type that a model is loaded in, whether it is then accelerated, and how."""
 
     dtype: str
     accelerated: bool
+    packed: bool = False  # in BF16
 
     def ways(self, job: Continuation) -> Ways:
         """Prepare the job's one call."""
@@ -71,9 +72,9 @@ def _load(source: str, form: Form) -> Any:
     model = AutoModelForCausalLM.from_pretrained(source, dtype=dtype, trust_remote_code=False)
     model.generation_config = GenerationConfig(do_sample=False, pad_token_id=0)  # with no end token
     if form.accelerated:
-        accelerate(model, dtype=torch.bfloat16)
+        accelerate(model, dtype=torch.bfloat16 if form.packed else None)
     with torch.inference_mode():
-        model(_tokens(model, 1))  # reads the weights from the disk, and packs them
+        model(_tokens(model, 1))  # reads the weights from the disk, and may pack them
     return model
 
 
@@ -94,6 +95,8 @@ class _Entrant(Contender):
 FORMS = {
     "halftile": Form("bfloat16", accelerated=True),
     "halftile-float32": Form("float32", accelerated=True),
+    "halftile-packed": Form("bfloat16", accelerated=True, packed=True),
+    "halftile-float32-packed": Form("float32", accelerated=True, packed=True),
     "torch-float32": Form("float32", accelerated=False),
     "torch-bfloat16": Form("bfloat16", accelerated=False),
 }
@@ -107,6 +110,8 @@ def _entrant(name: str, label: str, module: str) -> Contender:
 CONTENDERS = (
     _entrant("halftile", "halftile, BF16 model", "halftile.torch"),
     _entrant("halftile-float32", "halftile, float32 model", "halftile.torch"),
+    _entrant("halftile-packed", "halftile, BF16 model, packed", "halftile.torch"),
+    _entrant("halftile-float32-packed", "halftile, float32 model, packed", "halftile.torch"),
     _entrant("torch-float32", "PyTorch, float32", "torch"),
     _entrant("torch-bfloat16", "PyTorch, BF16", "torch"),
 )

@@ -11,7 +11,7 @@ from torch.compiler import is_compiling
 from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
 
 from halftile._core import set_host_team
-from halftile._integrations.torch import fallbacks, layers, tuning
+from halftile._integrations.torch import fallbacks, layers
 from halftile._integrations.torch.classes import Accelerated, recogniser
 from halftile._integrations.torch.options import _Options
 from halftile.gemm.linear import gated_linear
@@ -119,28 +119,18 @@ def _gated(block: GatedBlock, x: Tensor) -> Tensor | None:
     try:
         set_host_team(get_num_threads())
         a: Any = first.ready(x, w_gate, None) if fallbacks.is_plain_inference() else None
-        b = a and second.ready(x, w_up, None)
+        b = None if a is None else second.ready(x, w_up, None)
         if b is None:
             autocast = is_autocast_enabled("cpu")
-            if any(fallbacks.in_call(x, w, None, 1, autocast) for w in (w_gate, w_up)):
-                return None
-            a, b = first.packed(w_gate, autocast), second.packed(w_up, autocast)
+            for packer, w in (first, w_gate), (second, w_up):
+                if fallbacks.in_call(x, w, None, 1, autocast) or packer.declines(x, w, autocast):
+                    return None
+            a, b = first.operand(w_gate, autocast), second.operand(w_up, autocast)
             x = x.to(bfloat16) if autocast else x
         if a.shape != b.shape:
             return None
         out_dtype = bfloat16 if (first.widens or second.widens) and x.dtype is bfloat16 else None
-        if tuner := tuning.tuner_for("gated_linear", x, w_gate, a):
-            fused = functools.partial(gated_linear, x, a, b, activation=activation)
-            return tuning.run(tuner, x, fused, functools.partial(_on_torch, block, x))
         result: Tensor = gated_linear(x, a, b, activation=activation, out_dtype=out_dtype)
     finally:
         set_host_team(0)
     return result
-
-
-def _on_torch(block: GatedBlock, x: Tensor) -> Tensor:
-    gate, up = (
-        layers.hand_on(layer, x, nn.Linear.forward, fallbacks.TUNED)
-        for layer in (block.gate_proj, block.up_proj)
-    )
-    return block.act_fn(gate) * up

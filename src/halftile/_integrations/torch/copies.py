@@ -10,6 +10,15 @@ from halftile._core import WeightFingerprint
 from halftile.gemm.packed import pack
 
 
+def values_of(weight: torch.Tensor, axis: int) -> torch.Tensor:
+    """A weight as (out_features, in_features), in its own memory."""
+    if _extent(weight) > weight.untyped_storage().nbytes():
+        raise RuntimeError("a linear layer's weight has had its storage freed; load it again")
+    # A storage that NumPy has viewed can never be resized again, so an alias takes that risk.
+    values: torch.Tensor = from_dlpack(weight.detach().resolve_neg())
+    return values if axis == 1 else values.T
+
+
 class Copy:
     """A weight in packed form. It keeps neither the tensor nor its memory alive."""
 
@@ -17,17 +26,14 @@ class Copy:
 
     def __init__(self, weight: torch.Tensor, dtype: torch.dtype, axis: int) -> None:
         storage, extent = weight.untyped_storage(), _extent(weight)
-        if extent > storage.nbytes():
-            raise RuntimeError("a linear layer's weight has had its storage freed; load it again")
+        values = values_of(weight, axis)
         # These come before the packing, so that a write during it shows at the next call.
         self._stamp = _stamp(weight)
         self._storage = weakref.ref(storage)
         address, version = weight.data_ptr(), _version(weight)
         self.has_version = version is not None
-        self.fingerprint = WeightFingerprint(weight, self._storage, version, address, extent, axis)
-        # A storage that NumPy has viewed can never be resized again, so an alias takes that risk.
-        values = from_dlpack(weight.detach().resolve_neg())
-        self.packed = pack(values if axis == 1 else values.T, dtype=dtype)
+        self.fingerprint = WeightFingerprint(weight, self._storage, version, address, extent)
+        self.packed = pack(values, dtype=dtype)
 
     def matches(self, weight: torch.Tensor) -> bool:
         """Whether this is still a copy of `weight`, as far as can be told in microseconds."""

@@ -34,7 +34,7 @@ COMPUTED = Fallback(
 UNUSUAL_WEIGHT = Fallback("the weight is not a plain dense matrix", "use an ordinary Parameter")
 UNUSUAL_INPUT = Fallback("the input is not a plain dense tensor")
 MISMATCH = Fallback("the input, weight and bias do not agree")
-TUNED = Fallback("the tuner chose PyTorch for this size")
+SIZE = Fallback("PyTorch is as fast at this size on this CPU")
 
 _PLAIN = (Tensor, Parameter)
 _TYPES = (float32, bfloat16)
@@ -46,7 +46,7 @@ def is_plain_inference() -> bool:
 
 
 def _is_watched() -> bool:
-    # The engine works behind the dispatcher's back, so these would see nothing, or a constant.
+    # halftile works behind the dispatcher's back, so these would see nothing, or a constant.
     return (
         _is_tracing()
         or _len_torch_dispatch_stack() > 0
@@ -63,7 +63,7 @@ def _has_function_mode() -> bool:
 
 
 def in_parameters(weight: Any, bias: Any) -> Fallback | None:
-    """What keeps a layer off the engine, whatever its input."""
+    """What keeps a layer off halftile's kernels, whatever its input."""
     if weight is None or bias is ...:
         return COMPUTED
     if type(weight) not in _PLAIN or weight.layout is not strided or weight.ndim != 2:
@@ -78,7 +78,7 @@ def in_parameters(weight: Any, bias: Any) -> Fallback | None:
 
 
 def in_call(x: Any, weight: Any, bias: Any, axis: int, autocast: bool) -> Fallback | None:
-    """What keeps one call off the engine. `axis` is the weight's axis of input features."""
+    """What keeps one call off halftile's kernels. `axis` is the weight's for input features."""
     if type(x) not in _PLAIN or x.layout is not strided or x.is_nested:
         return UNUSUAL_INPUT
     if _is_watched():

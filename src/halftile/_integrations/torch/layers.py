@@ -1,10 +1,9 @@
-"""`nn.Linear` and GPT-2's `Conv1D` on the engine."""
+"""`nn.Linear` and GPT-2's `Conv1D` on halftile's kernels."""
 
 import math
 import sys
 import time
 from collections.abc import Callable
-from functools import partial
 from typing import Any, Self
 
 import torch
@@ -13,7 +12,7 @@ from torch.compiler import is_compiling
 
 from halftile import profiling
 from halftile._core import set_host_team
-from halftile._integrations.torch import fallbacks, tuning
+from halftile._integrations.torch import fallbacks
 from halftile._integrations.torch.classes import Accelerated, recogniser
 from halftile._integrations.torch.fallbacks import is_plain_inference
 from halftile._integrations.torch.options import _Options, warn_of_compiling
@@ -106,23 +105,22 @@ def _forward(layer: Any, x: Tensor, original: Callable[[Any, Tensor], Tensor]) -
     weight, bias = parameters.get("weight"), parameters.get("bias", ...)
     try:
         set_host_team(get_num_threads())
-        packed = packer.ready(x, weight, bias) if is_plain_inference() else None
-        if packed is None:
+        operand = packer.ready(x, weight, bias) if is_plain_inference() else None
+        if operand is None:
             autocast = is_autocast_enabled("cpu")
             if fallback := fallbacks.in_call(x, weight, bias, packer.axis, autocast):
-                return hand_on(layer, x, original, fallback)
-            x, packed = x.to(bfloat16) if autocast else x, packer.packed(weight, autocast)
+                return _hand_on(layer, x, original, fallback)
+            if packer.declines(x, weight, autocast):
+                return _hand_on(layer, x, original, fallbacks.SIZE)
+            x, operand = x.to(bfloat16) if autocast else x, packer.operand(weight, autocast)
         out_dtype = bfloat16 if packer.widens and x.dtype is bfloat16 else None
-        if tuner := tuning.tuner_for("linear", x, weight, packed):
-            on_torch = partial(hand_on, layer, x, original, fallbacks.TUNED)
-            return tuning.run(tuner, x, partial(linear, x, packed, bias), on_torch)
-        result: Tensor = linear(x, packed, bias, out_dtype=out_dtype)
+        result: Tensor = linear(x, operand, bias, out_dtype=out_dtype)
     finally:
         set_host_team(0)
     return result
 
 
-def hand_on(
+def _hand_on(
     layer: Any, x: Tensor, original: Callable[[Any, Tensor], Tensor], fallback: fallbacks.Fallback
 ) -> Tensor:
     """Run a call on PyTorch's own code, and record why."""

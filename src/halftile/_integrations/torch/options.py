@@ -16,20 +16,21 @@ DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16}
 
 
 class _Options:
-    """The packed type, the warnings given so far, and the copies that tied layers can share."""
+    """The user's choices, the warnings given so far, and the copies that tied layers can share."""
 
     __module__ = "halftile.torch"  # the name in pickles, which must outlast this file's
 
-    def __init__(self, dtype_name: str | None) -> None:
+    def __init__(self, dtype_name: str | None, pack: bool) -> None:
         self._dtype_name = dtype_name
         self.dtype = DTYPES[dtype_name] if dtype_name else None
+        self.pack = pack or dtype_name is not None
         self.token = uuid.uuid4().hex
         _by_token[self.token] = self
         self._warned: set[Fallback] = set()
         self._copies: WeakValueDictionary[tuple[Any, ...], Copy] = WeakValueDictionary()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"format": FORMAT_VERSION, "dtype": self._dtype_name}
+        return {"format": FORMAT_VERSION, "dtype": self._dtype_name, "pack": self.pack}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if not isinstance(state.get("format"), int) or state["format"] < 1:
@@ -39,7 +40,7 @@ class _Options:
                 f"this accelerated model was saved in format {state['format']}, and this halftile "
                 f"reads format {FORMAT_VERSION}; upgrade halftile to open it"
             )
-        _Options.__init__(self, state["dtype"])
+        _Options.__init__(self, state["dtype"], state.get("pack", False))
 
     def copy_of(self, weight: torch.Tensor, dtype: torch.dtype, axis: int) -> Copy:
         """Pack a weight, unless a layer that is tied to it has done so."""

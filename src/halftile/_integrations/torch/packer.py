@@ -4,13 +4,18 @@ from typing import Any
 
 from torch import Tensor, bfloat16, float32
 
-from halftile._integrations.torch.copies import Copy
+from halftile._core import plain_rows
+from halftile._integrations.torch import sizes
+from halftile._integrations.torch.copies import Copy, values_of
 from halftile._integrations.torch.options import _Options
 from halftile.gemm.packed import PackedWeight
 
 
 class Packer:
-    """A layer's packed weights. They are made at first use, and again after a change."""
+    """Gives a layer's weight to its products: where it lies, or packed if the user asked for that.
+
+    A packed copy is made at first use, and again after a change.
+    """
 
     __slots__ = ("_autocast", "_plain", "axis", "options", "widens")
 
@@ -24,13 +29,29 @@ class Packer:
     def __reduce__(self) -> Any:
         return Packer, (self.options, self.axis)  # for copies that pass by the module's own method
 
-    def ready(self, x: Any, weight: Any, bias: Any) -> PackedWeight | None:
-        """The short way to `packed`, when the call is a plain one and nothing has changed."""
+    def ready(self, x: Any, weight: Any, bias: Any) -> Tensor | PackedWeight | None:
+        """The short way to `operand`, for a plain call that is not left to PyTorch."""
+        rows = plain_rows(x, weight, bias, self.axis)
+        if not rows or (rows >= sizes.FEWEST_ROWS and self.declines(x, weight, autocast=False)):
+            return None
+        if not self.options.pack:
+            return weight if self.axis == 1 else weight.T  # type: ignore[no-any-return]
         copy = self._plain
-        return copy.packed if copy and copy.fingerprint.admits(x, weight, bias) else None
+        return copy.packed if copy and copy.fingerprint.matches(weight) else None
 
-    def packed(self, weight: Tensor, autocast: bool) -> PackedWeight:
-        """The packed form of a weight that needs no fallback."""
+    def declines(self, x: Tensor, weight: Tensor, autocast: bool) -> bool:
+        """Whether a call that could run here is left to PyTorch for its size."""
+        own_type = autocast or self.options.dtype in (None, weight.dtype)
+        return own_type and sizes.is_pytorchs(x, weight, autocast, self.options.pack)
+
+    def operand(self, weight: Tensor, autocast: bool) -> Tensor | PackedWeight:
+        """What to multiply by, as (out_features, in_features). The weight needs no fallback."""
+        if self.options.pack:
+            return self._packed(weight, autocast)
+        values = values_of(weight, self.axis)
+        return values.to(bfloat16) if autocast else values
+
+    def _packed(self, weight: Tensor, autocast: bool) -> PackedWeight:
         copy = self._autocast if autocast else self._plain
         if copy is None or not copy.matches(weight):
             del copy  # so that the old one is freed before the new one is made

@@ -28,9 +28,9 @@ class LayerReport:
     kernel : str or None
         The kernel for one row under the present settings. None if the layer is left to PyTorch.
     dtype : torch.dtype or None
-        The type of the packed weights.
+        The type of the weights that the kernel reads.
     nbytes : int
-        The bytes of the packed weights. Tied layers share theirs, and the first one counts them.
+        The bytes of the packed copy, if there is one. Of tied layers, the first counts them.
     fused : bool
         Whether it runs as one half of a gated block's fused product.
     reason : str or None
@@ -93,14 +93,15 @@ def _describe_layer(name: str, layer: Any, fused: bool, counted: set[PackedWeigh
         return LayerReport(name, shape, reason=reason)
 
     weight, packer = layer.weight, layer._halftile
-    packed = packer.packed(weight, autocast=False)
+    operand = packer.operand(weight, autocast=False)
     with profiling.profile() as profile:
-        linear(weight.new_zeros((1, packed.shape[1])), packed)
+        linear(weight.new_zeros((1, operand.shape[1])), operand)
     held = {copy.packed for copy in packer.copies()} - counted
     counted |= held
     dtype = packer.options.dtype or weight.dtype
     nbytes = sum(each.nbytes for each in held)
-    return LayerReport(name, packed.shape, profile.calls[-1].kernel, dtype, nbytes, fused)
+    rows, cols = operand.shape
+    return LayerReport(name, (rows, cols), profile.calls[-1].kernel, dtype, nbytes, fused)
 
 
 def _reason(layer: nn.Module) -> str | None:
