@@ -3,22 +3,9 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from language_models import byte_tokenizer
-from tokenizers import Tokenizer, decoders, models, normalizers
+from language_models import byte_tokenizer, sentencepiece_tokenizer
 
 from halftile.models.generation.streaming import TextStream
-
-
-def sentencepiece_tokenizer():
-    """As Llama 2's: it adds a space at the start, and falls back on bytes."""
-    pieces = ["▁", "a", "b", "▁a", "ab", *(f"<0x{byte:02X}>" for byte in range(256))]
-    vocabulary = {piece: i for i, piece in enumerate(pieces)}
-    tokenizer = Tokenizer(models.BPE(vocabulary, [("▁", "a"), ("a", "b")], byte_fallback=True))
-    tokenizer.normalizer = normalizers.Replace(" ", "▁")
-    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
-    tokenizer.decoder = decoders.Sequence([*steps, decoders.Strip(" ", 1, 0)])
-    return tokenizer
-
 
 TOKENIZERS = [byte_tokenizer(), sentencepiece_tokenizer()]
 texts = st.text("ab é東🙂\n", max_size=12)

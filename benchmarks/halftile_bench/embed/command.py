@@ -18,6 +18,7 @@ from halftile.io.errors import CommandError
 from halftile.io.tables import figure, print_paragraph
 from halftile.models import CheckpointError
 from halftile.models.checkpoint import Checkpoint
+from halftile.models.checkpoint.tokenizer import load_tokenizer
 from halftile.models.encoders import EncoderArchitecture
 from halftile_bench import ceilings
 from halftile_bench.embed import SUITES, contenders, texts
@@ -63,7 +64,7 @@ class Suites:
         self._run, self._quick = run, quick
         self._corpus = texts.definitions(wordnet)
         checkpoint = Checkpoint(name)
-        self._tokenizer = checkpoint.tokenizer()
+        self._tokenizer = load_tokenizer(checkpoint)
         self._model = EncoderArchitecture(checkpoint.config)
         self._small = self._model.width < 512
         calibration = texts.sample(self._corpus, 8 if quick else 124, seed=1)

@@ -9,6 +9,7 @@ import numpy as np
 
 import halftile as ht
 from halftile.models.checkpoint import Checkpoint
+from halftile.models.checkpoint.tokenizer import load_tokenizer
 from halftile_bench.contender import Entrant, Ways
 from halftile_bench.embed.exports import converted, import_quietly, padded, sentence_transformer
 from halftile_bench.embed.texts import Embedding, Source
@@ -79,7 +80,7 @@ def _openvino(source: Source, mode: str) -> Engine:
 
 def _sorting(source: Source, run: Callable[[Iterator[Any]], list[Any]]) -> Encode:
     """Give `run` the texts in padded batches, longest first."""
-    tokenizer = Checkpoint(source.checkpoint).tokenizer()
+    tokenizer = load_tokenizer(Checkpoint(source.checkpoint))
 
     def encode(texts: Sequence[str], size: int) -> Any:
         encodings = tokenizer.encode_batch_fast(texts)

@@ -12,6 +12,7 @@ import numpy as np
 
 from halftile.arrays import Array
 from halftile.models.checkpoint import Checkpoint
+from halftile.models.checkpoint.tokenizer import load_tokenizer
 from halftile_bench.embed.texts import Source
 
 INPUTS = ("input_ids", "attention_mask")
@@ -61,7 +62,7 @@ def _module(checkpoint: str, attention: str | None) -> tuple[Any, tuple[Any, ...
             features = {"input_ids": input_ids, "attention_mask": attention_mask}
             return self.model(features)["sentence_embedding"]
 
-    example = padded(Checkpoint(checkpoint).tokenizer().encode_batch(["a cat sat", "a"]))
+    example = padded(load_tokenizer(Checkpoint(checkpoint)).encode_batch(["a cat sat", "a"]))
     return Whole().eval(), tuple(map(torch.from_numpy, example.values()))
 
 
@@ -92,7 +93,7 @@ def _openvino(source: Source, to: Path) -> None:
 
 def _openvino_int8(source: Source, to: Path) -> None:
     ov, nncf = import_quietly("openvino"), import_quietly("nncf")
-    encodings = Checkpoint(source.checkpoint).tokenizer().encode_batch(source.calibration)
+    encodings = load_tokenizer(Checkpoint(source.checkpoint)).encode_batch(source.calibration)
     model = nncf.quantize(
         ov.Core().read_model(converted(source, "float32.xml")),
         nncf.Dataset([padded([encoding]) for encoding in encodings]),

@@ -8,7 +8,7 @@ from halftile.arrays import Array, require_order
 from halftile.models import loading
 from halftile.models.architecture import read_architecture
 from halftile.models.checkpoint import Checkpoint
-from halftile.models.checkpoint.tokenizer import add_listed_tokens, tokenizer_settings
+from halftile.models.checkpoint.tokenizer import load_tokenizer, tokenizer_settings
 from halftile.models.generation.chat import ChatTemplate
 from halftile.models.generation.options import Options
 from halftile.models.generation.prompts import Prompt, Prompts
@@ -79,9 +79,7 @@ class LanguageModel:
         precision = Precision.of(dtype, quantize, "LanguageModel.load")
         checkpoint = Checkpoint(name_or_folder, revision)
         architecture = read_architecture(checkpoint.config)
-        tokenizer, settings = checkpoint.tokenizer(), tokenizer_settings(checkpoint)
-        if tokenizer is not None:
-            add_listed_tokens(tokenizer, checkpoint, settings)
+        tokenizer, settings = load_tokenizer(checkpoint), tokenizer_settings(checkpoint)
         model = object.__new__(cls)
         model._prompts = Prompts(
             tokenizer,

@@ -12,7 +12,6 @@ from safetensors import safe_open
 
 from halftile import files
 from halftile.arrays import BF16, F32, Array, Dtype
-from halftile.extras import import_extra
 from halftile.models.checkpoint.fields import Fields, read_json
 from halftile.models.checkpoint.hub import Repository
 from halftile.models.errors import CheckpointError
@@ -84,20 +83,6 @@ class Checkpoint:
             return None if path is None else path.read_text("utf-8-sig")
         except (OSError, UnicodeDecodeError) as error:
             raise CheckpointError(f"cannot read {path}: {error}") from error
-
-    def tokenizer(self) -> Any:
-        """A `tokenizers.Tokenizer` that neither pads nor truncates, or None if there is none."""
-        path = self.file("tokenizer.json")
-        if path is None:
-            return None
-        load = import_extra("tokenizers", "models", "halftile.models").Tokenizer.from_file
-        try:
-            tokenizer = load(str(path))
-        except Exception as error:  # The library raises nothing narrower.
-            raise CheckpointError(f"{path} is damaged or is not a tokenizer: {error}") from error
-        tokenizer.no_padding()
-        tokenizer.no_truncation()
-        return tokenizer
 
     def tensors(self, subfolder: str = "") -> "Tensors":
         """Open the weights, whether they are in one file or in shards."""

@@ -13,7 +13,7 @@ from halftile.gemm.linear import linear
 from halftile.gemm.packed import pack
 from halftile.models.checkpoint import Checkpoint, Shape
 from halftile.models.checkpoint.fields import Fields, read_json
-from halftile.models.checkpoint.tokenizer import add_listed_tokens, tokenizer_settings
+from halftile.models.checkpoint.tokenizer import load_tokenizer, tokenizer_settings
 from halftile.models.errors import CheckpointError
 from halftile.models.text_reader import TextReader
 
@@ -54,19 +54,6 @@ _NEUTRAL_STEP = dict.fromkeys(("module_input_name", "module_output_name"), "sent
 def unit_rows(vectors: Array) -> Array:
     lengths = np.sqrt(np.square(vectors, dtype=np.float64).sum(axis=1, keepdims=True))
     return np.asarray(vectors / np.maximum(lengths, 1e-12), F32)
-
-
-def _configure(tokenizer: Any, settings: Fields) -> None:
-    """As in transformers, a family's tokenizer_config.json overrules its tokenizer.json."""
-    if settings.get("tokenizer_class") in ("PreTrainedTokenizerFast", "TokenizersBackend"):
-        return
-    library = import_extra("tokenizers", "models", "halftile.models")
-    if isinstance(normalizer := tokenizer.normalizer, library.normalizers.BertNormalizer):
-        normalizer.lowercase = settings.flag("do_lower_case", True)
-        normalizer.handle_chinese_chars = settings.flag("tokenize_chinese_chars", True)
-        normalizer.strip_accents = settings.flag("strip_accents", normalizer.lowercase)
-    if isinstance(splitter := tokenizer.pre_tokenizer, library.pre_tokenizers.ByteLevel):
-        splitter.add_prefix_space = settings.flag("add_prefix_space")
 
 
 class Dense:
@@ -136,7 +123,7 @@ class SentenceModules:
     def text_reader(self, vocabulary: int, most_tokens: int) -> TextReader:
         """The tokenizer, for an encoder with this many tokens and positions."""
         source = f"{self._checkpoint.name}/tokenizer.json"
-        tokenizer = self._checkpoint.tokenizer()
+        tokenizer = load_tokenizer(self._checkpoint)
         if tokenizer is None:
             raise CheckpointError(
                 f"{self._checkpoint.name} has no tokenizer.json; transformers' "
@@ -144,8 +131,6 @@ class SentenceModules:
             )
         settings = tokenizer_settings(self._checkpoint)
         settings.refuse_unless({"truncation_side": "right", "split_special_tokens": False})
-        _configure(tokenizer, settings)
-        add_listed_tokens(tokenizer, self._checkpoint, settings)
         if (size := tokenizer.get_vocab_size()) > vocabulary:
             raise CheckpointError(
                 f"the tokenizer of {self._checkpoint.name} has {size:,} tokens, and the model has "
