@@ -50,7 +50,12 @@ class Settings:
     progress: bool | None = None
 
     def thread_count(self) -> int:
-        return self.threads or limits.cpus()
+        """For products and models, which keep a core's arithmetic busy with one thread."""
+        return self.threads or limits.current().cores
+
+    def search_thread_count(self) -> int:
+        """For searches, which wait for memory often enough that a core has room for two."""
+        return self.threads or limits.current().cpus
 
     def for_core(self, backend: str, tuning: str) -> _core.Settings:
         return _core.Settings(self.precision, backend, tuning, level_of(self.max_isa))
@@ -142,7 +147,7 @@ def get_config() -> dict[str, Any]:
     ['autotune', 'backend', 'max_isa', 'precision', 'progress', 'threads']
     """
     settings = current()
-    return dataclasses.asdict(settings) | {"threads": settings.threads or limits.refresh().cpus}
+    return dataclasses.asdict(settings) | {"threads": settings.threads or limits.refresh().cores}
 
 
 def set_config(**settings: Any) -> None:
@@ -158,7 +163,8 @@ def set_config(**settings: Any) -> None:
         The back end to try first. The native one takes the calls that another declines. Naming
         one that is not built is an error.
     threads : int or None
-        None is as many as the affinity mask and the cgroup's quota allow.
+        None is one for each physical core in products and models, and one for each CPU in
+        searches, as far as the affinity mask and the cgroup's quota allow.
     max_isa : str or None
         The newest instruction set to use. None is no limit.
     autotune : bool

@@ -36,6 +36,7 @@ class Machine:
     has_amx_bf16, has_bf16 : bool
         Whether a usable kernel multiplies BF16 with AMX, and with BF16 instructions of any kind.
     threads : int
+        Those of products and models.
     backends : tuple of str
         The back ends in this build.
     """

@@ -9,7 +9,7 @@ import re
 import resource
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -25,6 +25,14 @@ def _read(path: Path) -> str:
         return path.read_text(errors="replace").strip()
     except OSError:
         return ""
+
+
+def _sysctl(name: str) -> int:
+    """One of macOS's numbers, or 0 if it has none of that name."""
+    value, size = ctypes.c_uint64(), ctypes.c_size_t(8)
+    pointers = ctypes.byref(value), ctypes.byref(size)
+    ctypes.CDLL(None).sysctlbyname(name.encode(), *pointers, None, ctypes.c_size_t())
+    return value.value
 
 
 def _cgroups(root: Path, controller: str) -> Iterator[Path]:
@@ -59,9 +67,19 @@ def cgroup_quota(root: Path = _ROOT) -> int | None:
     return min(quotas, default=None)
 
 
+def physical_cores(cpus: Collection[int], root: Path = _ROOT) -> int:
+    """How many cores these CPUs belong to. Where the system does not say, each is a core."""
+    if sys.platform == "darwin":
+        return _sysctl("hw.physicalcpu") or len(cpus)
+    folder = root / "sys/devices/system/cpu"
+    # The hyperthreads of one core all have the same list.
+    return len({_read(folder / f"cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in cpus})
+
+
 class Allowance(NamedTuple):
     cpus: int
-    source: str
+    cores: int  # the physical ones among them
+    source: str  # of the limit on the cores
 
 
 class _Limits:
@@ -72,21 +90,24 @@ class _Limits:
 
     def reset(self) -> None:
         self._quota = cgroup_quota()
+        self._cores_of = functools.lru_cache(maxsize=8)(physical_cores)
         self.refresh()
 
     def refresh(self) -> Allowance:
         if hasattr(os, "sched_getaffinity"):
-            allowance = Allowance(len(os.sched_getaffinity(0)), "the affinity mask")
+            mask, source = frozenset(os.sched_getaffinity(0)), "the affinity mask's physical cores"
         else:
-            allowance = Allowance(os.cpu_count() or 1, "the CPU count")
-        if self._quota is not None and self._quota < allowance.cpus:
-            allowance = Allowance(self._quota, "the cgroup's CPU quota")
-        _core.set_allowed_cpus(allowance.cpus)
-        self._cpus, self._expiry = allowance.cpus, time.monotonic() + _RECHECK_SECONDS
-        return allowance
+            mask, source = frozenset(range(os.cpu_count() or 1)), "the physical cores"
+        cpus, cores = min(len(mask), self._quota or len(mask)), self._cores_of(mask)
+        if cpus < cores:
+            cores, source = cpus, "the cgroup's CPU quota"
+        _core.set_allowed_cpus(cpus)
+        self._allowance = Allowance(cpus, cores, source)
+        self._expiry = time.monotonic() + _RECHECK_SECONDS
+        return self._allowance
 
-    def cpus(self) -> int:
-        return self._cpus if time.monotonic() < self._expiry else self.refresh().cpus
+    def current(self) -> Allowance:
+        return self._allowance if time.monotonic() < self._expiry else self.refresh()
 
 
 limits = _Limits()
@@ -142,14 +163,6 @@ def caches() -> Caches:
         if kib.isdecimal() and int(kib) > 0 and _read(folder / "type") != "Instruction":
             sizes[_read(folder / "level")] = int(kib) << 10
     return Caches(sizes["1"], sizes["2"], sizes["3"])
-
-
-def _sysctl(name: str) -> int:
-    """One of macOS's numbers, or 0 if it has none of that name."""
-    value, size = ctypes.c_uint64(), ctypes.c_size_t(8)
-    pointers = ctypes.byref(value), ctypes.byref(size)
-    ctypes.CDLL(None).sysctlbyname(name.encode(), *pointers, None, ctypes.c_size_t())
-    return value.value
 
 
 def _macos_caches() -> Caches:

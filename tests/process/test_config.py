@@ -31,7 +31,7 @@ def precision():
 
 def test_defaults():
     defaults = {name: values[0] for name, values in VALUES.items()}
-    assert ht.get_config() == defaults | {"threads": system.limits.cpus()}
+    assert ht.get_config() == defaults | {"threads": system.limits.current().cores}
 
 
 @pytest.mark.parametrize("name", VALUES)
@@ -127,7 +127,7 @@ def test_a_bad_variable_is_named(monkeypatch, variable, text, known):
 def test_openmps_variable_comes_second(monkeypatch, ours, openmp, threads):
     monkeypatch.setenv("HALFTILE_THREADS", ours)
     monkeypatch.setenv("OMP_NUM_THREADS", openmp)
-    assert ht.get_config()["threads"] == (threads or system.limits.cpus())
+    assert ht.get_config()["threads"] == (threads or system.limits.current().cores)
 
 
 def mend_the_variable():

@@ -1,5 +1,6 @@
 """The default thread count follows quotas and affinity, and `machine` says what there is."""
 
+import functools
 import os
 import sys
 
@@ -137,17 +138,62 @@ def test_no_cgroups(quota, tmp_path):
     assert quota("nonsense", "nonsense", {}) is None
 
 
+# Each CPU's core, as lscpu has shown them on these machines.
+TOPOLOGIES = {
+    "two EPYC 7451": 2 * list(range(48)),
+    "four Xeon X7550": 2 * list(range(32)),
+    "Core Ultra 9 185H": [0, 1, 1, 2, 2, 0, 3, 3, 4, 4, 5, 5, *range(6, 16)],
+    "POWER7": [cpu // 4 for cpu in range(16)],
+    "a virtual machine": [0, 1],
+}
+
+
+def write_topology(root, cores):
+    for number, core in enumerate(cores):
+        siblings = [other for other, its in enumerate(cores) if its == core]
+        first, last = siblings[0], siblings[-1]
+        is_range = 0 < last - first < len(siblings)
+        folder = root / f"sys/devices/system/cpu/cpu{number}/topology"
+        folder.mkdir(parents=True)
+        text = f"{first}-{last}" if is_range else ",".join(map(str, siblings))
+        (folder / "thread_siblings_list").write_text(text + "\n")
+
+
+@linux_only
 @pytest.mark.parametrize(
-    ("cpus", "threads", "source"), [(None, 8, "affinity"), (3, 3, "quota"), (16, 8, "affinity")]
+    ("machine", "mask", "quota", "cores", "cpus", "source"),
+    [
+        ("two EPYC 7451", range(96), None, 48, 96, "affinity"),
+        ("two EPYC 7451", range(24), None, 24, 24, "affinity"),
+        ("two EPYC 7451", [*range(6), *range(48, 54)], None, 6, 12, "affinity"),
+        ("two EPYC 7451", range(96), 3, 3, 3, "quota"),
+        ("two EPYC 7451", range(96), 64, 48, 64, "affinity"),
+        ("four Xeon X7550", range(64), 100, 32, 64, "affinity"),
+        ("four Xeon X7550", [0, 32], None, 1, 2, "affinity"),
+        ("Core Ultra 9 185H", range(22), None, 16, 22, "affinity"),
+        ("Core Ultra 9 185H", range(6), None, 3, 6, "affinity"),
+        ("POWER7", range(16), None, 4, 16, "affinity"),
+        ("a virtual machine", range(2), None, 2, 2, "affinity"),
+        ("a sandbox that shows no topology", range(8), None, 8, 8, "affinity"),
+    ],
 )
-def test_the_default_is_the_lower_of_quota_and_affinity(monkeypatch, cpus, threads, source):
+def test_products_default_to_cores_and_searches_to_cpus(
+    monkeypatch, tmp_path, machine, mask, quota, cores, cpus, source
+):
+    write_topology(tmp_path, TOPOLOGIES.get(machine, []))
+    count = functools.partial(system.physical_cores, root=tmp_path)
     try:
         with monkeypatch.context() as patch:
-            patch.setattr(os, "sched_getaffinity", lambda pid: set(range(8)), raising=False)
-            patch.setattr(system, "cgroup_quota", lambda: cpus)
+            patch.setattr(os, "sched_getaffinity", lambda pid: set(mask))
+            patch.setattr(system, "cgroup_quota", lambda: quota)
+            patch.setattr(system, "physical_cores", count)
             system.limits.reset()
-            assert ht.get_config()["threads"] == ht.machine().threads == threads
+            settings = config.current()
+            assert ht.get_config()["threads"] == ht.machine().threads == cores
+            assert (settings.thread_count(), settings.search_thread_count()) == (cores, cpus)
             assert source in cpu.report().threads_source
+            ht.set_config(threads=5)
+            assert config.current().thread_count() == config.current().search_thread_count() == 5
     finally:
         system.limits.reset()
 

@@ -20,7 +20,7 @@ class SearchCall:
     def __init__(self, op: str, shape: tuple[int, ...], *, quiet: bool = False) -> None:
         self.op, self.shape = op, shape
         self.settings = config.current()
-        self.threads = self.settings.thread_count()
+        self.threads = self.settings.search_thread_count()
         self.backend = "native"
         self._recording = bool(profiling.active())
         self._choices: dict[str, str] = {}

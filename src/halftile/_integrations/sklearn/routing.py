@@ -91,7 +91,7 @@ def threads(n_jobs: int | None) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()
     if n_jobs == 0:
         raise ValueError("n_jobs == 0 has no meaning; pass None for every thread, or a count")
-    allowed = config.current().thread_count()
+    allowed = config.current().search_thread_count()
     count = min(n_jobs, allowed) if n_jobs > 0 else max(allowed + 1 + n_jobs, 1)
     return config.config_context(threads=count)
 
