@@ -1,6 +1,7 @@
 """What every part of halftile does with files: replace one whole, map tensors, keep a cache."""
 
 import contextlib
+import fcntl
 import json
 import os
 import shutil
@@ -14,6 +15,7 @@ import safetensors
 
 from halftile.arrays import BF16, Array, Dtype
 
+_DRAFT_FOLDER = ".halftile-{}.tmp"
 _TENSOR_TYPES: dict[str, Dtype] = {
     "BF16": BF16,
     "BOOL": np.dtype(bool),
@@ -30,11 +32,33 @@ def cache_folder() -> Path:
     return Path(os.path.expanduser(chosen))
 
 
-def draft_beside(path: Path) -> Path:
-    """A new, empty, hidden file in the folder of `path`, or of the file that it links to."""
-    draft = Path(os.path.realpath(path)).with_name(f".halftile-{uuid.uuid4().hex}.tmp")
-    draft.touch(exist_ok=False)
-    return draft
+@contextlib.contextmanager
+def draft_beside(target: Path) -> Iterator[Path]:
+    """Yield a new, empty file in a hidden folder beside `target`, and remove the folder afterwards.
+
+    A killed process leaves its folder behind, with any temporary files that a library made in it.
+    The lock that it held there ends with it, which tells the next writer to remove the folder.
+    """
+    _sweep(target.parent)
+    folder = target.with_name(_DRAFT_FOLDER.format(uuid.uuid4().hex))
+    folder.mkdir()
+    try:
+        with open(folder / "lock", "wb") as lock:
+            with contextlib.suppress(OSError):  # Where there are no locks, nothing is swept either.
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            (folder / "draft").touch()  # only now, since a sweep looks for it
+            yield folder / "draft"
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _sweep(parent: Path) -> None:
+    for folder in parent.glob(_DRAFT_FOLDER.format("[0-9a-f]" * 32)):
+        with contextlib.suppress(OSError):
+            if (folder / "draft").exists():
+                with open(folder / "lock", "r+b") as lock:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    shutil.rmtree(folder)
 
 
 @contextlib.contextmanager
@@ -43,8 +67,8 @@ def replacing(path: Path) -> Iterator[Path]:
 
     The old file's mode is kept, and so are symbolic links to it.
     """
-    target, draft = Path(os.path.realpath(path)), draft_beside(path)
-    try:
+    target = Path(os.path.realpath(path))
+    with draft_beside(target) as draft:
         usual_mode = draft.stat().st_mode  # safetensors makes its files private
         yield draft
         with draft.open("rb") as file:
@@ -53,9 +77,6 @@ def replacing(path: Path) -> Iterator[Path]:
         with contextlib.suppress(FileNotFoundError):
             shutil.copymode(target, draft)
         draft.replace(target)
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
 
 
 class Tensor(NamedTuple):

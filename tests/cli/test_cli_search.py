@@ -249,7 +249,7 @@ def test_a_failed_run_leaves_the_old_file(name, cli, monkeypatch):
     monkeypatch.setattr(os, "fsync", interrupt)
     assert program.main(f"{line} name".split()) == 130
     assert Path(name).read_text() == "earlier results"
-    assert sorted(Path().iterdir()) == before
+    assert sorted(path for path in Path().iterdir() if path.suffix != ".lock") == before
 
 
 def test_a_replaced_file_keeps_its_mode_and_its_links(cli):

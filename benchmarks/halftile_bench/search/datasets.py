@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from halftile import files
 from halftile.io.errors import CommandError, reporting_models
 from halftile.io.tables import dimensions
+from halftile.io.writers import write_npy
 from halftile.models.checkpoint.matrices import find_matrices
 from halftile_bench.search.idx import read_idx
 
@@ -109,7 +110,7 @@ def _wordnet_embeddings() -> Rows:
         vectors = Embedder.load(MINILM).encode(definitions(WORDNET))
         path.parent.mkdir(parents=True, exist_ok=True)
         with files.replacing(path) as draft, draft.open("wb") as file:
-            np.save(file, vectors)
+            write_npy(file, vectors)
     rows: Rows = np.load(path)
     return rows
 

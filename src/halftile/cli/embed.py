@@ -16,7 +16,7 @@ from halftile.io.messages import counted, progress_bar, say
 from halftile.io.readers import parquet
 from halftile.io.readers.texts import Texts, read_texts
 from halftile.io.readers.vectors import Request
-from halftile.io.writers import unused
+from halftile.io.writers import unused, write_npy
 from halftile.models import Embedder
 from halftile.system import require_memory
 
@@ -33,7 +33,7 @@ def run(args: argparse.Namespace) -> int:
         if is_table:
             _write_parquet(file, texts, vectors)
         else:
-            np.save(file, vectors)
+            write_npy(file, vectors)
     say(f"Wrote {args.output}: {counted(len(vectors), 'vector')} of {vectors.shape[1]:,} values")
     return 0
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from halftile import files
 from halftile.io.errors import CommandError, first_line
+from halftile.io.messages import say
 
 
 def check_writable(path: Path, inputs: Iterable[Path | None] = ()) -> None:
@@ -20,7 +21,8 @@ def check_writable(path: Path, inputs: Iterable[Path | None] = ()) -> None:
         if path.is_file() and any(os.path.exists(p) and path.samefile(p) for p in inputs if p):
             raise CommandError(f"{path} is an input of this command; write to another file")
         if not is_stream(path):
-            files.draft_beside(path).unlink()
+            with files.draft_beside(Path(os.path.realpath(path))):
+                pass
 
 
 def is_stream(path: Path) -> bool:
@@ -33,6 +35,31 @@ def replacing(path: Path) -> Iterator[Path]:
     """Yield a file to write, which takes the place of `path` if the block ends well."""
     with naming(path), nullcontext(path) if is_stream(path) else files.replacing(path) as draft:
         yield draft
+
+
+@contextmanager
+def changing(path: Path) -> Iterator[None]:
+    """Make other commands wait while this one reads, changes and replaces a file.
+
+    The lock is a hidden file beside it, since the file itself is replaced.
+    """
+    import filelock
+
+    if not os.path.isfile(path):
+        yield
+        return
+    target = Path(os.path.realpath(path))
+    lock = filelock.FileLock(target.with_name(f".{target.name[:60]}.lock"))
+    with naming(path):
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            say(f"Waiting for another command to finish changing {path}")
+            lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, BinaryIO, TextIO
 
 import numpy as np
 
@@ -157,6 +157,13 @@ def _write_parquet(result: Result, path: Path, advance: Callable[[float], None])
     with path.open("wb") as file, pq.ParquetWriter(file, schema) as writer:
         for block in _blocks(result, advance):
             writer.write_table(pa.table(block, schema=schema))
+
+
+def write_npy(file: BinaryIO, array: Array) -> None:
+    """Save an array as `numpy.save` does, which would not notice that its last block was lost."""
+    array = np.ascontiguousarray(array)
+    np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(array))
+    file.write(array.reshape(-1).view(np.uint8).data)
 
 
 def _write_npz(result: Result, path: Path) -> None:

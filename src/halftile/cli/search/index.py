@@ -27,7 +27,8 @@ def build(args: argparse.Namespace) -> int:
     with inputs.naming_files(args.metric, data):
         data = replace(data, rows=readable("index build", "data", data.rows))
         index = ht.Index(data.rows, metric=args.metric, copy=False)
-    index_files.save(args.output, index_files.SavedIndex(index, data.choice, data.labels))
+    with outputs.changing(args.output):
+        index_files.save(args.output, index_files.SavedIndex(index, data.choice, data.labels))
     say(f"Wrote {args.output}")
     return 0
 

@@ -23,6 +23,17 @@ from halftile.search.inputs import exact_copy, rounded_copy
 
 def add(args: argparse.Namespace) -> int:
     """Add a file's rows, and save the index in place."""
+    with outputs.changing(args.index):
+        return _add(args)
+
+
+def remove(args: argparse.Namespace) -> int:
+    """Remove the rows of some names, and save the index in place."""
+    with outputs.changing(args.index):
+        return _remove(args)
+
+
+def _add(args: argparse.Namespace) -> int:
     saved = _open(args.index, args.data)
     index = saved.index
     inputs.check_degrees(args, index.metric)
@@ -47,8 +58,7 @@ def add(args: argparse.Namespace) -> int:
     return _save(args.index, saved, labels, f"Added {counted(len(rows), 'row')}{dropped}")
 
 
-def remove(args: argparse.Namespace) -> int:
-    """Remove the rows of some names, and save the index in place."""
+def _remove(args: argparse.Namespace) -> int:
     if not args.names and args.names_from is None:
         raise CommandError("name the rows to remove, or give a file of names with --from")
     saved, names = _open(args.index, args.names_from), list(args.names)

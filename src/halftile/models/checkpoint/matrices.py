@@ -103,7 +103,8 @@ def _download(name: str) -> Path:
         return Path(snapshot_download(name, allow_patterns=["model*.safetensors", _INDEX]))
     except Exception as error:  # The Hub's client lets its HTTP library's own errors through.
         raise CheckpointError(
-            f"{name} is neither a file nor a Hugging Face model that can be downloaded: {error}"
+            f"{name} is neither a file nor a Hugging Face model that can be downloaded: "
+            + str(error).partition("\n")[0]
         ) from error
 
 
