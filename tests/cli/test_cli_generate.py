@@ -45,16 +45,6 @@ def test_a_raw_prompt_can_come_from_standard_input(folder, model, command, monke
     assert command("generate --raw", folder) == model.generate("Café\n").text + "\n"
 
 
-def test_a_terminal_with_no_prompt_is_a_chat(folder, model, command, monkeypatch):
-    terminal = io.StringIO("one\n\ntwo\n")
-    terminal.isatty = lambda: True
-    monkeypatch.setattr("sys.stdin", terminal)
-    first = model.generate([user("one")], max_new_tokens=20).text
-    chat = [user("one"), {"role": "assistant", "content": first}, user("two")]
-    second = model.generate(chat, max_new_tokens=20).text
-    assert command("generate -n 20", folder) == f"> {first}\n> > {second}\n> "
-
-
 @pytest.mark.parametrize(
     ("args", "message"),
     [

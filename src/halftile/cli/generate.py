@@ -1,13 +1,13 @@
 """``halftile generate``: a language model's answer to one prompt, or a chat with it."""
 
 import argparse
-import contextlib
 import dataclasses
 import io
 import sys
 import time
 from typing import Any
 
+from halftile.extras import import_extra
 from halftile.io.errors import CommandError, reporting_models
 from halftile.io.messages import counted, say
 from halftile.io.tables import figure
@@ -35,9 +35,13 @@ def run(args: argparse.Namespace) -> int:
             raise CommandError(f"--system needs a chat template, and {args.model} has none")
         messages = [] if args.system is None else [{"role": "system", "content": args.system}]
         if chatting:
-            _chat(model, None if raw else messages, options)
+            import_extra("prompt_toolkit", "models", "the chat")
+            from halftile.cli.chat import chat
+
+            chat(lambda turn: _answer(model, turn, options).text, None if raw else messages)
         else:
-            _answer(model, prompt if raw else [*messages, _from_user(prompt)], options)
+            asked = [*messages, {"role": "user", "content": prompt}]
+            _answer(model, prompt if raw else asked, options)
     return 0
 
 
@@ -46,34 +50,6 @@ def _read_prompt() -> str:
         return "" if sys.stdin is None else sys.stdin.buffer.read().decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise CommandError(f"standard input is not UTF-8 text: {error}") from error
-
-
-def _from_user(text: str) -> dict[str, str]:
-    return {"role": "user", "content": text}
-
-
-def _chat(
-    model: LanguageModel, messages: list[dict[str, str]] | None, options: dict[str, Any]
-) -> None:
-    """Without `messages`, each line is continued on its own."""
-    with contextlib.suppress(ImportError):
-        import readline  # noqa: F401  (gives `input` editing and history)
-    say("Ctrl-C stops an answer, and Ctrl-D ends the chat.")
-    while True:
-        try:
-            line = input("> ")
-        except EOFError:
-            return say("")
-        if not line.strip():
-            continue
-        try:
-            if messages is None:
-                _answer(model, line, options)
-            else:
-                text = _answer(model, [*messages, _from_user(line)], options).text
-                messages += [_from_user(line), {"role": "assistant", "content": text}]
-        except KeyboardInterrupt:
-            say("\nStopped. That turn is left out of the chat.")
 
 
 def _answer(model: LanguageModel, prompt: Any, options: dict[str, Any]) -> Generation:
