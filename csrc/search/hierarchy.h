@@ -14,19 +14,66 @@ struct Merge {
   std::int64_t size;
 };
 
-// Writes a merge for each of a tree's sorted edges.
-void single_linkage(std::span<const Edge> edges, Merge* merges);
+// Writes a merge for each edge of the segment's spanning tree. Equal rows merge with each other
+// before any other merge at the same distance, so that no cluster can part them.
+Counts single_linkage(const Segment& segment, const SpanningTreeRequest& request, Merge* merges,
+                      Executor& executor);
+
+enum class SelectionMethod { excess_of_mass, leaves };
 
 struct Selection {
   Size min_cluster_size;  // at least 2
   Size max_cluster_size;
-  bool leaves;  // or else by excess of mass
+  SelectionMethod method;
   bool allow_single_cluster;
   double epsilon;
 };
 
-// Writes each row's cluster, or -1 for noise, and the strength of its membership.
-void select_clusters(std::span<const Merge> merges, const Selection& selection,
-                     std::int64_t* labels, double* probabilities);
+struct Membership {
+  int label;  // -1 for noise
+  double probability;
+};
+
+// The hierarchy without the splits that shed fewer than min_cluster_size rows, and the clusters
+// that are selected from it. A density is an inverse distance, which the literature calls lambda.
+class CondensedTree {
+ public:
+  CondensedTree(std::span<const Merge> merges, const Selection& selection);
+
+  Size rows() const { return rows_; }
+
+  // Of a point that is attached to a row at some distance. At distance 0 it is the row's own.
+  Membership membership(Size row, double distance) const;
+
+ private:
+  struct Cluster {
+    int parent;
+    Size size;
+    double birth;  // the densities at which it splits off, and at which its last row leaves
+    double death = 0;
+    double stability = 0;
+    int left = 0;  // the right child follows it; 0 in a leaf
+    bool selected = false;
+    int owner = -1;  // the selected cluster that it is or lies in
+    int label = -1;
+  };
+
+  // A node's cluster, and the density at which the node parts from its sibling.
+  struct Place {
+    int cluster = 0;
+    double density = 0;
+  };
+
+  void condense(std::span<const Merge> merges);
+  void select_leaves();
+  void select_by_excess_of_mass();
+  void undo_close_splits();
+  void number_clusters();
+
+  Selection selection_;
+  Size rows_;
+  std::vector<Place> places_;      // by node
+  std::vector<Cluster> clusters_;  // a parent comes before its children; the root is first
+};
 
 }  // namespace halftile

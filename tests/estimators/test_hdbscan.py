@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import cluster, datasets
 from sklearn.cluster._hdbscan._tree import tree_to_labels
+from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -86,6 +87,26 @@ def test_all_rows_equal(single):
     assert_array_equal(ours.probabilities_, theirs.probabilities_)
 
 
+def test_copies_of_a_row_share_its_label():
+    labels = HDBSCAN(3, copy=True).fit_predict(np.c_[[6, 0, 6, 12, 0, 15, 15]])
+    assert labels.tolist() == [0, 0, 0, 1, 0, 1, 1]
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "haversine"])
+@pytest.mark.parametrize("method", ["eom", "leaf"])
+def test_equal_rows_are_never_parted(metric, method):
+    random = np.random.default_rng(0)
+    for _ in range(40):
+        values = random.integers(-3, 4, (random.integers(8, 60), 2)) / 2
+        rows = np.where(values == 0, random.choice([0.0, -0.0], values.shape), values)
+        size, samples = random.integers(2, 7, 2)
+        options = {"cluster_selection_method": method, "allow_single_cluster": size == 3}
+        model = HDBSCAN(size, samples, metric=metric, copy=True, **options).fit(rows)
+        first = (rows[:, None] == rows).all(axis=2).argmax(axis=1)
+        assert_array_equal(model.labels_, model.labels_[first])
+        assert_array_equal(model.probabilities_, model.probabilities_[first])
+
+
 @pytest.mark.parametrize(
     ("rows", "parameters"),
     [
@@ -130,3 +151,56 @@ def test_in_a_pipeline_and_pickled():
     loaded = pickle.loads(stored)
     assert_array_equal(loaded[-1].dbscan_clustering(0.5), pipeline[-1].dbscan_clustering(0.5))
     assert_array_equal(loaded.fit_predict(X), pipeline[-1].labels_)
+
+
+@pytest.mark.parametrize(
+    ("rows", "parameters"),
+    [
+        (X, {}),
+        (X, {"min_samples": 1, "alpha": 2, "cluster_selection_method": "leaf"}),
+        (X, {"metric": "cosine", "alpha": 2}),
+        (X, {"allow_single_cluster": True, "min_cluster_size": 300, "min_samples": 5}),
+        (X, {"cluster_selection_epsilon": 4}),
+        (X, {"metric": "minkowski", "metric_params": {"p": 1}, "alpha": 2}),
+        (sparse.csr_array(X), {"metric": "manhattan", "alpha": 2}),
+    ],
+)
+def test_fitted_rows_are_predicted_as_they_were_labelled(rows, parameters):
+    model = HDBSCAN(copy=True, prediction_data=True, **parameters).fit(rows)
+    assert model.labels_.max() >= 0
+    for each in (model, pickle.loads(pickle.dumps(model))):
+        labels, probabilities = each.predict(rows, return_probabilities=True)
+        assert_array_equal(labels, model.labels_)
+        assert_allclose(probabilities, model.probabilities_, rtol=1e-12)
+
+
+def test_a_new_row_joins_a_cluster_only_below_the_distance_at_which_it_split_off():
+    # The clusters part at distance 8, and each loses its last row at distance 1.
+    model = HDBSCAN(3, 1, copy=True, prediction_data=True).fit(np.c_[[0, 1, 2, 10, 11, 12]])
+    queries = np.c_[[1.5, -2, 16, 20, 21, -50]]
+    labels, probabilities = model.predict(queries, return_probabilities=True)
+    assert labels.tolist() == [0, 0, 1, 1, -1, -1]
+    assert probabilities.tolist() == [1, 1 / 2, 1 / 4, 1 / 8, 0, 0]
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+def test_prediction_leaves_out_the_rows_that_were_not_finite(metric):
+    rows = X.copy()
+    rows[[0, 7], 1], rows[200, 2] = np.nan, np.inf
+    model = HDBSCAN(copy=True, metric=metric, prediction_data=True).fit(rows)
+    finite = model.labels_ >= -1
+    assert_array_equal(model.predict(rows[finite]), model.labels_[finite])
+    with pytest.raises(ValueError, match=r"NaN.*row 0, column 1"):
+        model.predict(rows)
+
+
+def test_prediction_must_be_asked_for():
+    model = HDBSCAN(copy=True).fit(X)
+    assert not hasattr(model, "predict")
+    with pytest.raises(NotFittedError):
+        model.set_params(prediction_data=True).predict(X)
+    assert b"_integrations" not in pickle.dumps(model.fit(X))
+    with pytest.raises(ValueError, match="X has 2 features, but HDBSCAN is expecting 4"):
+        model.predict(X[:, :2])
+    with pytest.raises(ValueError, match="a precomputed metric has none"):
+        model.set_params(metric="precomputed").fit(np.zeros((9, 9)))

@@ -54,6 +54,13 @@ def test_the_same_seed_gives_sklearns_clusters(parameters, weights):
     assert_allclose(*scores, rtol=1e-12)
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_a_later_start_wins_only_with_another_partition(seed):
+    rows = datasets.make_blobs(1500, centers=3, cluster_std=2.5, random_state=3)[0]
+    ours, theirs = (kind(3, init="random", random_state=seed) for kind in (KMeans, cluster.KMeans))
+    assert_same(ours.fit(rows), theirs.fit(rows))
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, np.int64, np.int8])
 def test_types_are_sklearns_and_labels_are_predictions(dtype):
     rows = (X * 3).astype(dtype)

@@ -13,24 +13,28 @@ from halftile.search.hdbscan import single_linkage
 
 
 def prim(rows, min_samples, metric="euclidean", alpha=1):
-    """The edges, as (weight, lower row, higher row), of the one tree that this order leaves."""
+    """The edges, as (weight, lower row, higher row), of the one tree that their order leaves.
+
+    Among equal weights, those between equal rows come first.
+    """
     distances = oracle.distances(rows, rows, metric)
     np.fill_diagonal(distances, 0)
     core, count = np.sort(distances)[:, min_samples - 1], len(rows)
     with np.errstate(over="ignore"):
         weights = np.maximum(distances / alpha, np.maximum.outer(core, core))
     outside, edges, row = np.arange(1, count), [], 0
-    best, ends = np.full(count - 1, np.inf), np.full(count - 1, count**2)
+    best, ends = np.full(count - 1, np.inf), np.full(count - 1, 2 * count**2)
     while len(outside):
         offered = weights[row, outside]
         pairs = np.minimum(row, outside) * count + np.maximum(row, outside)
+        pairs += count**2 * (rows[outside] != rows[row]).any(axis=1)
         better = (offered < best) | ((offered == best) & (pairs < ends))
         best[better], ends[better] = offered[better], pairs[better]
-        at = np.where(best == best.min(), ends, count**2).argmin()
-        edges.append((best[at], *divmod(ends[at], count)))
+        at = np.where(best == best.min(), ends, 2 * count**2).argmin()
+        edges.append((best[at], ends[at]))
         row = outside[at]
         outside, best, ends = (np.delete(array, at) for array in (outside, best, ends))
-    return sorted(edges)
+    return [(weight, *divmod(pair % count**2, count)) for weight, pair in sorted(edges)]
 
 
 def assert_follows(merges, edges):

@@ -31,9 +31,17 @@ class Clusters(NamedTuple):
 
 
 def single_linkage(
-    data: Any, min_samples: int, *, metric: str = "euclidean", alpha: float = 1.0
+    data: Any,
+    min_samples: int,
+    *,
+    metric: str = "euclidean",
+    alpha: float = 1.0,
+    core_distances: Array | None = None,
 ) -> Array:
-    """The merges of the rows under mutual reachability: max(core, core, distance / alpha)."""
+    """The merges of the rows under mutual reachability: max(core, core, distance / alpha).
+
+    Each row's core distance is written to `core_distances`, if that is given.
+    """
     code = inputs.metric_code(_OP, metric)
     rows = inputs.readable(_OP, "data", inputs.as_data(_OP, "data", data))
     count, columns = rows.shape
@@ -55,27 +63,52 @@ def single_linkage(
         search = NearestSearch(planner, work, [rows])
         with call.stage(0, 0.6):
             search.visit([segment])
+        if core_distances is not None:
+            core_distances[:] = search.found.distances[:, min_samples - 2] if min_samples > 1 else 0
         merges = np.empty(count - 1, MERGE)
         with call.stage(0.6, 1), call.zone("tree"):
             counts = _core.single_linkage(
-                segment, *search.found, min_samples, alpha, merges, call.threads, call.progress()
+                segment,
+                *search.found,
+                min_samples=min_samples,
+                alpha=alpha,
+                merges=merges,
+                threads=call.threads,
+                progress=call.progress(),
             )
         call.count(counts)
     return merges
 
 
-def select_clusters(
-    merges: Array,
-    min_cluster_size: int,
-    *,
-    method: str = "eom",
-    allow_single_cluster: bool = False,
-    epsilon: float = 0.0,
-    max_cluster_size: int | None = None,
-) -> Clusters:
-    """Condense the hierarchy and choose its clusters, as scikit-learn does."""
-    count = len(merges) + 1
-    sizes = min(min_cluster_size, count + 1), min(max_cluster_size or count, count)
-    found = Clusters(np.empty(count, np.int64), np.empty(count))
-    _core.select_clusters(merges, *sizes, method == "leaf", allow_single_cluster, epsilon, *found)
-    return found
+class CondensedTree:
+    """A hierarchy with its clusters, which are chosen as scikit-learn chooses them."""
+
+    def __init__(
+        self,
+        merges: Array,
+        min_cluster_size: int,
+        *,
+        method: str = "eom",
+        allow_single_cluster: bool = False,
+        epsilon: float = 0.0,
+        max_cluster_size: int | None = None,
+    ) -> None:
+        self._count = count = len(merges) + 1
+        selection = _core.Selection(
+            min_cluster_size=min(min_cluster_size, count + 1),
+            max_cluster_size=min(max_cluster_size or count, count),
+            method=_core.SelectionMethod[method],
+            allow_single_cluster=allow_single_cluster,
+            epsilon=epsilon,
+        )
+        self._tree = _core.CondensedTree(merges, selection)
+
+    def clusters(self) -> Clusters:
+        """Those of the hierarchy's own rows."""
+        return self.attached(np.arange(self._count), np.zeros(self._count))
+
+    def attached(self, rows: Array, distances: Array) -> Clusters:
+        """Those of new points, each of which joins one of the rows at some distance."""
+        found = Clusters(np.empty(len(rows), np.int64), np.empty(len(rows)))
+        self._tree.label(rows, distances, *found)
+        return found

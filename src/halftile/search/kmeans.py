@@ -97,7 +97,12 @@ class CodedRows:
             with self.call.stage((number + 0.5) / runs, (number + 1) / runs):
                 return self._lloyd(centres, max_iter, tolerance, report)
 
-        return min(map(run, range(runs)), key=lambda found: found.inertia)
+        best = run(0)
+        for found in map(run, range(1, runs)):
+            # The same partition under other numbers can have a lower inertia, by rounding alone.
+            if found.inertia < best.inertia and not _is_same_partition(found, best):
+                best = found
+        return best
 
     def seeds(self, k: int, random: np.random.RandomState) -> Array:
         """The rows that greedy k-means++ picks, from the same random numbers as scikit-learn's."""
@@ -198,6 +203,13 @@ class CodedRows:
         with self.call.zone("measure"):
             _core.measure_costs(self._kernel, rows, centres, labels, squares, self.call.threads)
         return squares
+
+
+def _is_same_partition(found: Clusters, other: Clusters) -> bool:
+    """Whether each cluster lies within one of the other's, which is scikit-learn's test."""
+    renamed = np.empty(len(found.centres), other.labels.dtype)
+    renamed[found.labels] = other.labels
+    return np.array_equal(renamed[found.labels], other.labels)
 
 
 def _highest(values: Array, count: int) -> Array:

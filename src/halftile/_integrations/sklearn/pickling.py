@@ -7,7 +7,7 @@ from sklearn.base import BaseEstimator
 FORMAT_VERSION = 1
 
 _KEY = "_halftile_format"
-_REBUILT = ("_index", "_tree")
+_REBUILT = ("_index", "_tree", "_predictor")
 
 
 class Versioned(BaseEstimator):  # type: ignore[misc]

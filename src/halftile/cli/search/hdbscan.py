@@ -25,13 +25,13 @@ def run(args: argparse.Namespace) -> int:
 
     with inputs.naming_files(args.metric, data):
         merges = hdbscan.single_linkage(data.rows, samples, metric=args.metric)
-    found = hdbscan.select_clusters(
+    found = hdbscan.CondensedTree(
         merges,
         args.min_cluster_size,
         method=args.selection,
         allow_single_cluster=args.allow_single_cluster,
         epsilon=args.epsilon,
-    )
+    ).clusters()
     summary = clustering.summarise(
         found.labels,
         if_merged="--selection leaf" if args.selection == "eom" else "a smaller --min-cluster-size",
