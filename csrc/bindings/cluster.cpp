@@ -1,5 +1,3 @@
-#include <nanobind/stl/tuple.h>
-
 #include "bindings/kernels.h"
 #include "search/hierarchy.h"
 #include "search/kmeans.h"
@@ -7,8 +5,6 @@
 
 namespace halftile::bindings {
 namespace {
-
-auto as_tuple(const Counts& c) { return std::tuple(c.pairs, c.hits, c.survivors); }
 
 Size length_of(Array array) {
   require(array.ndim() == 1, "one axis");
@@ -18,6 +14,7 @@ Size length_of(Array array) {
 auto link(const Segment& segment, Array costs, Array neighbours, Size min_samples, double alpha,
           Array linkage, int threads, nb::handle progress) {
   const Size n = segment.rows.rows, k = costs.matrix().cols;
+  require(!segment.tree.is_flat(), "a segment with boxes");
   require(k > 0 && min_samples > 0 && min_samples <= k + 1 && alpha > 0, "enough neighbours");
   const SpanningTreeRequest request{k, costs.items<double>(n * k),
                                     neighbours.items<std::int64_t>(n * k), min_samples, alpha};
@@ -25,9 +22,9 @@ auto link(const Segment& segment, Array costs, Array neighbours, Size min_sample
                       [&](Size row) { return row >= 0 && row < n; }),
           "neighbours among the rows");
   Merge* const merges = linkage.items<Merge>(n - 1);
-  return as_tuple(run(threads, progress, [&](Executor& executor) {
+  return run(threads, progress, [&](Executor& executor) {
     return single_linkage(segment, request, merges, executor);
-  }));
+  });
 }
 
 void condense(CondensedTree* self, Array linkage, const Selection& selection) {
@@ -88,9 +85,9 @@ auto seed(const CodedRows& coded, Array weights, Array draws, Array rows, int th
   require(k > 0 && trials > 0 && chosen[0] >= 0 && chosen[0] < coded.rows.rows, "a first row");
   const double* const by_row = weights.items<const double>(coded.rows.rows);
   const double* const uniform = draws.items<const double>((k - 1) * trials);
-  return as_tuple(run(threads, progress, [&](Executor& executor) {
+  return run(threads, progress, [&](Executor& executor) {
     return choose_seeds(coded, by_row, uniform, trials, chosen, executor);
-  }));
+  });
 }
 
 auto assign_rows(const CodedRows& coded, Array centres, Array shifts, Array labels, Array bounds,
@@ -99,9 +96,9 @@ auto assign_rows(const CodedRows& coded, Array centres, Array shifts, Array labe
   const double* const moved = shifts.items<const double>(to.rows);
   std::int32_t* const nearest = labels_of(labels, coded.rows, to);
   double* const limits = bounds.items<double>(coded.rows.rows);
-  return as_tuple(run(threads, progress, [&](Executor& executor) {
+  return run(threads, progress, [&](Executor& executor) {
     return assign(coded, to, moved, nearest, limits, executor);
-  }));
+  });
 }
 
 void costs_of(const Filter& filter, Array data, Array centres, Array labels, Array costs,

@@ -1,4 +1,5 @@
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
@@ -13,18 +14,13 @@
 namespace halftile::bindings {
 namespace {
 
+using namespace nb::literals;
+
 using SegmentList = std::vector<const Segment*>;
-using CountsTuple = std::tuple<Size, Size, Size>;
+using OptionalArray = std::optional<Array>;
 
-CountsTuple as_tuple(const Counts& counts) { return {counts.pairs, counts.hits, counts.survivors}; }
-
-MetricType metric_type(int code) {
-  require(code >= 0 && code <= static_cast<int>(MetricType::haversine), "a metric");
-  return static_cast<MetricType>(code);
-}
-
-Matrix rows_of(nb::handle array, Size columns = -1) {
-  const Matrix rows = Array(array).matrix();
+Matrix rows_of(const Array& array, Size columns = -1) {
+  const Matrix rows = array.matrix();
   require(rows.cols > 0 && (columns < 0 || rows.cols == columns), "rows of the data's width");
   require(rows.has_dense_rows() || rows.rows == 0, "dense rows");
   return rows;
@@ -46,185 +42,196 @@ Size end_of(const SegmentList& segments) {
   return end;
 }
 
-const bool* mask_of(nb::handle mask, Size rows) {
-  if (mask.is_none()) return nullptr;
-  const Array array(mask);
-  require(array.ndim() == 1 && array.shape[0] >= rows, "a mask for every row");
-  return array.items<const bool>(array.shape[0]);
+// Null for None.
+template <class T>
+T* items_of(const OptionalArray& array, Size count) {
+  return array ? array->items<T>(count) : nullptr;
 }
 
+const bool* mask_of(const OptionalArray& mask, Size rows) {
+  if (!mask) return nullptr;
+  require(mask->ndim() == 1 && mask->shape[0] >= rows, "a mask for every row");
+  return mask->items<const bool>(mask->shape[0]);
+}
+
+// A NearestRequest, with the mask whose length only the search can check.
+struct BoundRequest {
+  BoundRequest(Array queries, Array distances, Array ids, bool resume, Size first_query_id,
+               bool finds_self, OptionalArray mask, double caution)
+      : request{.queries = rows_of(queries),
+                .k = distances.matrix().cols,
+                .values = distances.items<double>(request.queries.rows * request.k),
+                .ids = ids.items<std::int64_t>(request.queries.rows * request.k),
+                .resume = resume,
+                .first_query_id = first_query_id,
+                .finds_self = finds_self,
+                .caution = caution},
+        mask(mask),
+        held(nb::make_tuple(queries, distances, ids, mask)) {
+    require(request.k > 0, "room for a neighbour");
+  }
+
+  // For a search of the rows whose numbers are below `end`.
+  NearestRequest of(const Metric& metric, Size end) const {
+    require(request.queries.cols == metric.row_columns(), "queries of the data's width");
+    NearestRequest whole = request;
+    whole.mask = mask_of(mask, end);
+    return whole;
+  }
+
+  NearestRequest request;
+  OptionalArray mask;
+  nb::object held;
+};
+
 template <class T>
-nb::object to_numpy(Growing<T>&& values) {
+using Column = nb::ndarray<nb::numpy, T>;
+
+template <class T>
+Column<T> to_numpy(Growing<T>&& values) {
   if (values.size() == 0) values.truncate(0);  // NumPy wants an address
   auto* held = new Growing<T>(std::move(values));
   const nb::capsule owner(held, [](void* p) noexcept { delete static_cast<Growing<T>*>(p); });
-  return nb::ndarray<nb::numpy, T>(held->begin(), {std::size_t(held->size())}, owner).cast();
+  return {held->begin(), {std::size_t(held->size())}, owner};
 }
 
-nb::tuple to_python(Matches&& matches) {
-  return nb::make_tuple(to_numpy(std::move(matches.firsts)), to_numpy(std::move(matches.ids)),
-                        to_numpy(std::move(matches.values)), as_tuple(matches.counts));
+struct BoundMatches {
+  BoundMatches(Matches&& matches)
+      : firsts(to_numpy(std::move(matches.firsts))),
+        ids(to_numpy(std::move(matches.ids))),
+        distances(to_numpy(std::move(matches.values))),
+        counts(matches.counts) {}
+
+  Column<std::int64_t> firsts, ids;
+  Column<double> distances;
+  Counts counts;
+};
+
+Counts nearest(const SegmentList& segments, const BoundRequest& bound, int threads,
+               nb::handle progress) {
+  const NearestRequest request = bound.of(metric_of(segments), end_of(segments));
+  return run(threads, progress, [&](auto& e) { return find_nearest(segments, request, e); });
 }
 
-NearestRequest nearest_request(const Metric& metric, nb::handle queries, nb::handle values,
-                               nb::handle ids, bool resume, Size first_query_id) {
-  const Matrix matrix = rows_of(queries, metric.row_columns());
-  const Size k = Array(values).matrix().cols;
-  require(k > 0, "room for a neighbour");
-  return {matrix,
-          k,
-          Array(values).items<double>(matrix.rows * k),
-          Array(ids).items<std::int64_t>(matrix.rows * k),
-          resume,
-          first_query_id};
-}
-
-CountsTuple nearest(const SegmentList& segments, nb::handle queries, nb::handle values,
-                    nb::handle ids, bool resume, Size first_query_id, nb::handle mask, int threads,
-                    nb::handle progress) {
-  auto request = nearest_request(metric_of(segments), queries, values, ids, resume, first_query_id);
-  request.mask = mask_of(mask, end_of(segments));
-  return as_tuple(
-      run(threads, progress, [&](auto& e) { return find_nearest(segments, request, e); }));
-}
-
-// `values` and `ids` are for all the data. `others` is None, or some rows before the segment's.
-CountsTuple join_with_itself(const Segment& segment, nb::handle others, Size first_other_id,
-                             nb::handle values, nb::handle ids, bool finds_self, int threads,
-                             nb::handle progress) {
-  const Matrix all = Array(values).matrix();
-  const auto request_for = [&](const Matrix& rows, Size first_id, Size end) {
-    require(all.cols > 0 && first_id >= 0 && first_id + rows.rows <= end, "results for each row");
-    return NearestRequest{
-        .queries = rows,
-        .k = all.cols,
-        .values = Array(values).items<double>(all.rows * all.cols) + first_id * all.cols,
-        .ids = Array(ids).items<std::int64_t>(all.rows * all.cols) + first_id * all.cols,
-        .first_query_id = first_id,
-        .finds_self = finds_self};
-  };
+Counts join_with_itself(const Segment& segment, const BoundRequest& own_rows,
+                        const BoundRequest* earlier_rows, int threads, nb::handle progress) {
   require(segment.metric.type() != MetricType::dot && !segment.margins.true_norms(),
           "a distance, and eight bits or more");
-  const NearestRequest own = request_for(segment.rows, segment.first_id, all.rows);
-  if (others.is_none()) {
-    return as_tuple(run(threads, progress, [&](auto& e) { return self_join(segment, own, e); }));
-  }
-  const NearestRequest earlier =
-      request_for(rows_of(others, segment.rows.cols), first_other_id, segment.first_id);
-  return as_tuple(
-      run(threads, progress, [&](auto& e) { return self_join(segment, own, earlier, e); }));
+  const NearestRequest own = own_rows.of(segment.metric, 0);
+  require(own.queries.rows == segment.rows.rows && own.first_query_id == segment.first_id &&
+              !own.mask && !own.resume,
+          "the segment's own rows as queries");
+  if (!earlier_rows)
+    return run(threads, progress, [&](auto& e) { return self_join(segment, own, e); });
+  const NearestRequest others = earlier_rows->of(segment.metric, 0);
+  require(others.k == own.k && !others.mask && others.first_query_id >= 0 &&
+              others.first_query_id + others.queries.rows <= segment.first_id,
+          "rows before the segment's");
+  return run(threads, progress, [&](auto& e) { return self_join(segment, own, others, e); });
 }
 
-CountsTuple nearest_directly(const Filter& filter, bool filters, int type, nb::handle data,
-                             Size first_id, nb::handle data_ids, nb::handle queries,
-                             nb::handle values, nb::handle ids, bool resume, Size first_query_id,
-                             nb::handle mask, int threads, nb::handle progress) {
+Counts nearest_directly(const Filter& filter, MetricType type, Array data,
+                        const BoundRequest& bound, Size first_id, OptionalArray ids, bool filtered,
+                        int threads, nb::handle progress) {
   const Matrix rows = rows_of(data);
-  const Metric metric(metric_type(type), rows.cols, *usable(filter).routines);
-  auto request = nearest_request(metric, queries, values, ids, resume, first_query_id);
-  request.mask = mask_of(mask, first_id + rows.rows);
+  const Metric metric(type, rows.cols, *usable(filter).routines);
+  const NearestRequest request = bound.of(metric, first_id + rows.rows);
   require(
-      !filters || (rows.rows > 0 && (filter.b != Dtype::int8 || rows.cols <= kMaxIntegerColumns)),
+      !filtered || (rows.rows > 0 && (filter.b != Dtype::int8 || rows.cols <= kMaxIntegerColumns)),
       "rows that the filter takes");
-  const auto* const own_ids =
-      data_ids.is_none() ? nullptr : Array(data_ids).items<const std::int64_t>(rows.rows);
-  return as_tuple(run(threads, progress, [&](Executor& executor) {
+  const auto* const own_ids = items_of<const std::int64_t>(ids, rows.rows);
+  return run(threads, progress, [&](Executor& executor) {
     return find_nearest_directly(metric, rows, first_id, request, executor, own_ids,
-                                 filters ? &filter : nullptr);
-  }));
+                                 filtered ? &filter : nullptr);
+  });
 }
 
-nb::tuple within(const SegmentList& segments, nb::handle queries, Size first_query_id,
-                 double radius, bool on_sum, nb::handle mask, int threads, nb::handle progress) {
+BoundMatches within(const SegmentList& segments, Array queries, double radius, Size first_query_id,
+                    bool on_sum, OptionalArray mask, int threads, nb::handle progress) {
   const Metric& metric = metric_of(segments);
   const Matrix matrix = rows_of(queries, metric.row_columns());
   const bool* const allowed = mask_of(mask, end_of(segments));
-  return to_python(run(threads, progress, [&](Executor& executor) {
+  return run(threads, progress, [&](Executor& executor) {
     return find_within(segments, matrix, first_query_id, {metric, radius, on_sum}, executor,
                        allowed);
-  }));
+  });
 }
 
-nb::tuple pairs(const SegmentList& segments, double radius, int threads, nb::handle progress) {
-  const Metric& metric = metric_of(segments);
-  return to_python(run(threads, progress, [&](Executor& executor) {
-    return find_pairs(segments, {metric, radius, false}, executor);
-  }));
+BoundMatches pairs(const SegmentList& segments, double radius, int threads, nb::handle progress) {
+  const Radius exact(metric_of(segments), radius, false);
+  return run(threads, progress, [&](auto& e) { return find_pairs(segments, exact, e); });
 }
 
-CountsTuple cluster(const Segment& segment, double eps, Size min_samples, nb::handle weights,
-                    nb::handle labels, nb::handle core, nb::handle counts, int threads,
-                    nb::handle progress) {
+Counts cluster(const Segment& segment, double eps, Size min_samples, Array labels, Array core,
+               OptionalArray weights, OptionalArray counts, int threads, nb::handle progress) {
   const Size n = segment.rows.rows;
   require(min_samples >= 1 && segment.first_id == 0, "min_samples of at least 1, and all the rows");
   const DbscanRequest request{eps,
                               min_samples,
-                              weights.is_none() ? nullptr : Array(weights).items<const double>(n),
-                              Array(labels).items<std::int64_t>(n),
-                              Array(core).items<bool>(n),
-                              counts.is_none() ? nullptr : Array(counts).items<std::int64_t>(n)};
-  return as_tuple(run(threads, progress, [&](auto& e) { return dbscan(segment, request, e); }));
+                              items_of<const double>(weights, n),
+                              labels.items<std::int64_t>(n),
+                              core.items<bool>(n),
+                              items_of<std::int64_t>(counts, n)};
+  return run(threads, progress, [&](auto& e) { return dbscan(segment, request, e); });
 }
 
 // An entry for each of the segment's rows, and then for each of the others.
 template <class T>
-std::span<T> entries_across(const Segment& segment, const Matrix& others, nb::handle array) {
+std::span<T> entries_across(const Segment& segment, const Matrix& others, Array array) {
   require(segment.positions() + others.rows <= std::numeric_limits<int>::max(), "under 2**31 rows");
   const Size n = segment.rows.rows + others.rows;
-  return {Array(array).items<T>(n), static_cast<std::size_t>(n)};
+  return {array.items<T>(n), static_cast<std::size_t>(n)};
 }
 
-CountsTuple count_between(const Segment& segment, nb::handle others, double eps, Size min_samples,
-                          nb::handle counts, int threads) {
+Counts count_between(const Segment& segment, Array others, double eps, Size min_samples,
+                     Array counts, int threads) {
   const Matrix rows = rows_of(others, segment.rows.cols);
   const auto totals = entries_across<std::int64_t>(segment, rows, counts);
-  return as_tuple(run(
-      threads, [&](auto& e) { return count_across(segment, rows, eps, min_samples, totals, e); }));
+  return run(threads,
+             [&](auto& e) { return count_across(segment, rows, eps, min_samples, totals, e); });
 }
 
-CountsTuple link_between(const Segment& segment, nb::handle others, double eps, nb::handle groups,
-                         nb::handle lowest, int threads) {
+Counts link_between(const Segment& segment, Array others, double eps, Array groups, Array lowest,
+                    int threads) {
   const Matrix rows = rows_of(others, segment.rows.cols);
   const auto members = entries_across<const std::int64_t>(segment, rows, groups);
   const auto [least, most] = std::ranges::minmax(members);
   require(least >= 0 && most < std::ssize(members), "groups that are numbered from 0");
-  const std::span firsts(Array(lowest).items<std::int64_t>(most + 1), most + 1);
-  return as_tuple(
-      run(threads, [&](auto& e) { return link_across(segment, rows, eps, members, firsts, e); }));
+  const std::span firsts(lowest.items<std::int64_t>(most + 1), most + 1);
+  return run(threads, [&](auto& e) { return link_across(segment, rows, eps, members, firsts, e); });
 }
 
 // The scaler of one distance matrix, whose blocks Python prepares, multiplies and finishes.
 struct Pairwise {
-  Pairwise(const Filter& filter, int type, const Matrix& rows)
-      : metric(metric_type(type), rows.cols, *usable(filter).routines) {
+  Pairwise(const Filter& filter, MetricType type, const Matrix& rows)
+      : metric(type, rows.cols, *usable(filter).routines) {
     require(rows.rows > 0 && metric.type() != MetricType::haversine, "rows, and a metric of sums");
     const DefaultFloatMode mode;
     scaler = Scaler::fit(metric, rows, rows.rows, std::identity());
   }
 
-  void prepare(nb::handle block, nb::handle prepared, nb::handle terms, int threads) const {
+  void prepare(Array block, Array prepared, Array terms, int threads) const {
     const Matrix rows = rows_of(block, metric.row_columns());
-    double* const row_terms = Array(terms).items<double>(rows.rows);
+    double* const row_terms = terms.items<double>(rows.rows);
     const auto fill = [&](auto* to) {
       run(threads, [&](auto& e) { prepare_rows(metric, scaler, rows, to, row_terms, e); });
     };
-    const Array out(prepared);
-    out.matrix().dtype == Dtype::float32 ? fill(out.items<float>(rows.rows * rows.cols))
-                                         : fill(out.items<double>(rows.rows * rows.cols));
+    prepared.matrix().dtype == Dtype::float32 ? fill(prepared.items<float>(rows.rows * rows.cols))
+                                              : fill(prepared.items<double>(rows.rows * rows.cols));
   }
 
-  PairwiseSide side(nb::handle block, nb::handle terms) const {
+  PairwiseSide side(Array block, Array terms) const {
     const Matrix rows = rows_of(block, metric.row_columns());
-    return {rows, Array(terms).items<const double>(rows.rows)};
+    return {rows, terms.items<const double>(rows.rows)};
   }
 
-  Size finish(nb::handle x_rows, nb::handle x_terms, nb::handle y_rows, nb::handle y_terms,
-              double closeness, nb::handle products, int threads) const {
+  Size finish(Array x_rows, Array x_terms, Array y_rows, Array y_terms, double closeness,
+              Array products, int threads) const {
     const PairwiseSide x = side(x_rows, x_terms), y = side(y_rows, y_terms);
     const Matrix out = rows_of(products, y.rows.rows);
     require(out.rows == x.rows.rows && (out.dtype == Dtype::float32 || out.dtype == Dtype::float64),
             "a float for each pair");
-    char* const data = Array(products).writable();
+    char* const data = products.writable();
     const auto body =
         out.dtype == Dtype::float32 ? finish_distances<float> : finish_distances<double>;
     return run(threads, [&](Executor& executor) {
@@ -236,14 +243,23 @@ struct Pairwise {
   Scaler scaler;
 };
 
-void build_segment(Segment* self, const Filter& filter, int type, nb::handle data, Size first_id,
-                   double margin_width, int threads) {
-  const Matrix rows = rows_of(data);
+void build_segment(Segment* self, const Filter& filter, MetricType type, Array data, Size first_id,
+                   SegmentLayout layout, double margin_width, OptionalArray copy_from,
+                   int threads) {
+  const Matrix rows = rows_of(data), source = copy_from ? rows_of(*copy_from, rows.cols) : rows;
   require(rows.rows > 0 && rows.rows <= Tree::kMaxRows && first_id >= 0, "1 to 2**30 rows");
   require(filter.b != Dtype::int8 || rows.cols <= kMaxIntegerColumns, "fewer columns for int8");
-  run(threads, [&](Executor& executor) {
-    new (self) Segment(rows, first_id, metric_type(type), usable(filter), executor, margin_width);
-  });
+  require(!copy_from || (data.writable() && source.rows == rows.rows && source.dtype == rows.dtype),
+          "a copy of the same shape and type");
+  const SegmentOptions options{first_id, layout, margin_width, copy_from ? &source : nullptr};
+  run(threads, [&](auto& e) { new (self) Segment(rows, type, usable(filter), e, options); });
+}
+
+Survey survey_rows(const Filter& filter, MetricType type, Array data, Array queries) {
+  const Matrix rows = rows_of(data), asked = rows_of(queries, rows.cols);
+  require(rows.rows > 0 && type != MetricType::haversine, "rows, and a metric of sums");
+  const Metric metric(type, rows.cols, *usable(filter).routines);
+  return run(1, [&](Executor&) { return survey(metric, rows, asked); });
 }
 
 void fit_projection(Projection* self, const Segment& segment, Size columns,
@@ -261,20 +277,84 @@ const Projection& fitted_to(const Segment& segment, const Projection& projection
   return projection;
 }
 
-double estimate_share(const Segment& segment, const Projection* projection, nb::handle queries,
-                      nb::handle limits) {
+double estimate_share(const Segment& segment, const Projection* projection, Array queries,
+                      Array limits) {
   const Matrix rows = rows_of(queries, segment.rows.cols);
   require(rows.rows > 0, "queries");
-  const std::span costs(Array(limits).items<const double>(rows.rows), rows.rows);
+  const std::span costs(limits.items<const double>(rows.rows), rows.rows);
   if (projection) fitted_to(segment, *projection);
   return run(1, [&](Executor&) { return share_met(segment, projection, rows, costs); });
+}
+
+void bind_records(nb::module_& module) {
+  nb::enum_<MetricType>(module, "Metric", nb::is_arithmetic())
+      .value("euclidean", MetricType::euclidean)
+      .value("sqeuclidean", MetricType::sqeuclidean)
+      .value("cosine", MetricType::cosine)
+      .value("dot", MetricType::dot)
+      .value("haversine", MetricType::haversine);
+  nb::enum_<SegmentLayout>(module, "SegmentLayout")
+      .value("tree", SegmentLayout::tree)
+      .value("flat", SegmentLayout::flat);
+
+  nb::class_<Counts>(module, "Counts")
+      .def(nb::init<Size, Size, Size>(), nb::kw_only(), "pairs"_a, "hits"_a, "survivors"_a)
+      .def_ro("pairs", &Counts::pairs)
+      .def_ro("hits", &Counts::hits)
+      .def_ro("survivors", &Counts::survivors)
+      .def_ro("repeated", &Counts::repeated);
+  nb::class_<Survey>(module, "Survey")
+      .def(nb::init<double, double>(), nb::kw_only(), "directions"_a, "close_share"_a)
+      .def_ro("directions", &Survey::directions)
+      .def_ro("close_share", &Survey::close_share);
+  nb::class_<BoundRequest>(module, "NearestRequest")
+      .def(nb::init<Array, Array, Array, bool, Size, bool, OptionalArray, double>(), "queries"_a,
+           "distances"_a, "ids"_a, nb::kw_only(), "resume"_a = false, "first_query_id"_a = -1,
+           "finds_self"_a = false, "mask"_a = nb::none(), "caution"_a.sig("...") = kInfinity);
+  const auto shared = nb::rv_policy::reference;  // each array has an owner of its own
+  nb::class_<BoundMatches>(module, "Matches")
+      .def_ro("firsts", &BoundMatches::firsts, shared)
+      .def_ro("ids", &BoundMatches::ids, shared)
+      .def_ro("distances", &BoundMatches::distances, shared)
+      .def_ro("counts", &BoundMatches::counts);
+}
+
+void bind_segment(nb::module_& module) {
+  nb::class_<Projection>(module, "Projection")
+      .def("__init__", fit_projection, "segment"_a, "columns"_a, "kernel"_a, "threads"_a);
+  nb::class_<Segment>(module, "Segment")
+      .def("__init__", build_segment, "filter"_a, "metric"_a, "rows"_a, nb::kw_only(), "first_id"_a,
+           "layout"_a, "margin_width"_a, "copy_from"_a.none(), "threads"_a, nb::keep_alive<1, 4>())
+      .def_prop_ro("nbytes", &Segment::bytes)
+      .def_ro("first_id", &Segment::first_id)
+      .def_prop_ro("shape", [](const Segment& s) { return std::tuple(s.rows.rows, s.rows.cols); })
+      .def_prop_ro("metric", [](const Segment& s) { return s.metric.type(); })
+      .def_prop_ro("is_flat", [](const Segment& s) { return s.tree.is_flat(); })
+      .def_prop_ro(
+          "screen_columns",
+          [](const Segment& s) { return s.screen() ? s.screen()->projection.to.columns() : 0; })
+      .def_prop_ro(
+          "filter", [](const Segment& s) { return &s.filter; }, nb::rv_policy::reference)
+      .def(
+          "add_screen",
+          [](Segment& s, const Projection& projection, double most_marked, int threads) {
+            run(threads, [&, &fitted = fitted_to(s, projection)](Executor& e) {
+              s.add_screen(fitted, most_marked, e);
+            });
+          },
+          "projection"_a, "most_marked"_a, "threads"_a)
+      .def(
+          "set_ids",
+          [](Segment& s, Array ids) { s.set_ids(ids.items<const std::int64_t>(s.rows.rows)); },
+          "ids"_a, nb::keep_alive<1, 2>())
+      .def("share_met", estimate_share, "projection"_a.none(), "queries"_a, "limits"_a);
+  module.def("survey", survey_rows, "filter"_a, "metric"_a, "rows"_a, "queries"_a);
+  module.def("fit_samples", fit_samples, "columns"_a, "from_columns"_a);
 }
 
 }  // namespace
 
 void bind_search(nb::module_& module) {
-  const auto any = nb::arg();
-  const auto optional = nb::arg().none();
   nb::exception<BadValue>(module, "BadValue", PyExc_ValueError);
   module.attr("MAX_INTEGER_COLUMNS") = kMaxIntegerColumns;
   module.attr("LARGEST_ANGLES") = std::tuple(sphere::kLargestLatitude, sphere::kLargestLongitude);
@@ -284,53 +364,39 @@ void bind_search(nb::module_& module) {
       .def_prop_ro("b_bits", [](const Filter& filter) { return filter.b_bits; })
       .def_prop_ro("a_levels", [](const Filter& filter) { return filter.a_levels; })
       .def_prop_ro("b_levels", [](const Filter& filter) { return filter.b_levels; });
-
-  nb::class_<Segment>(module, "Segment")
-      .def("__init__", build_segment, nb::keep_alive<1, 4>())
-      .def_prop_ro("nbytes", &Segment::bytes)
-      .def_ro("first_id", &Segment::first_id)
-      .def_prop_ro("shape", [](const Segment& s) { return std::tuple(s.rows.rows, s.rows.cols); })
-      .def_prop_ro("metric", [](const Segment& s) { return static_cast<int>(s.metric.type()); })
-      .def_prop_ro(
-          "screen_columns",
-          [](const Segment& s) { return s.screen() ? s.screen()->projection.to.columns() : 0; })
-      .def("add_screen",
-           [](Segment& s, const Projection& projection, double most_marked, int threads) {
-             run(threads, [&, &fitted = fitted_to(s, projection)](Executor& e) {
-               s.add_screen(fitted, most_marked, e);
-             });
-           })
-      .def(
-          "set_ids",
-          [](Segment& s, nb::handle ids) {
-            s.set_ids(Array(ids).items<const std::int64_t>(s.rows.rows));
-          },
-          nb::keep_alive<1, 2>())
-      .def("concentration",
-           [](const Segment& s) { return run(1, [&](Executor&) { return concentration(s); }); })
-      .def("share_met", estimate_share, optional, any, any)
-      .def_prop_ro(
-          "filter", [](const Segment& segment) { return &segment.filter; },
-          nb::rv_policy::reference);
-
-  nb::class_<Projection>(module, "Projection").def("__init__", fit_projection);
-  module.def("fit_samples", fit_samples);
+  bind_records(module);
+  bind_segment(module);
 
   nb::class_<Pairwise>(module, "Pairwise")
-      .def("__init__", [](Pairwise* self, const Filter& filter, int type,
-                          nb::handle rows) { new (self) Pairwise(filter, type, rows_of(rows)); })
-      .def("prepare", &Pairwise::prepare)
-      .def("finish", &Pairwise::finish);
+      .def(
+          "__init__",
+          [](Pairwise* self, const Filter& filter, MetricType type, Array rows) {
+            new (self) Pairwise(filter, type, rows_of(rows));
+          },
+          "filter"_a, "metric"_a, "rows"_a)
+      .def("prepare", &Pairwise::prepare, "rows"_a, "prepared"_a, "terms"_a, "threads"_a)
+      .def("finish", &Pairwise::finish, "x_rows"_a, "x_terms"_a, "y_rows"_a, "y_terms"_a,
+           "closeness"_a, "products"_a, "threads"_a);
 
-  module.def("nearest", nearest, any, any, any, any, any, any, optional, any, optional);
-  module.def("nearest_directly", nearest_directly, any, any, any, any, any, optional, any, any, any,
-             any, any, optional, any, optional);
-  module.def("self_join", join_with_itself, any, optional, any, any, any, any, any, optional);
-  module.def("within", within, any, any, any, any, any, optional, any, optional);
-  module.def("pairs", pairs, any, any, any, optional);
-  module.def("dbscan", cluster, any, any, any, optional, any, any, optional, any, optional);
-  module.def("count_across", count_between);
-  module.def("link_across", link_between);
+  const auto none = nb::none();
+  module.def("nearest", nearest, "segments"_a, "request"_a, nb::kw_only(), "threads"_a,
+             "progress"_a = none);
+  module.def("nearest_directly", nearest_directly, "filter"_a, "metric"_a, "rows"_a, "request"_a,
+             nb::kw_only(), "first_id"_a, "ids"_a = none, "filtered"_a = false, "threads"_a,
+             "progress"_a = none);
+  module.def("self_join", join_with_itself, "segment"_a, "own"_a, "earlier"_a = none, nb::kw_only(),
+             "threads"_a, "progress"_a = none);
+  module.def("within", within, "segments"_a, "queries"_a, "radius"_a, nb::kw_only(),
+             "first_query_id"_a = -1, "on_sum"_a = false, "mask"_a = none, "threads"_a,
+             "progress"_a = none);
+  module.def("pairs", pairs, "segments"_a, "radius"_a, nb::kw_only(), "threads"_a,
+             "progress"_a = none);
+  module.def("dbscan", cluster, "segment"_a, "eps"_a, "min_samples"_a, nb::kw_only(), "labels"_a,
+             "core"_a, "weights"_a = none, "counts"_a = none, "threads"_a, "progress"_a = none);
+  module.def("count_across", count_between, "segment"_a, "others"_a, "eps"_a, "min_samples"_a,
+             "counts"_a, "threads"_a);
+  module.def("link_across", link_between, "segment"_a, "others"_a, "eps"_a, "groups"_a, "lowest"_a,
+             "threads"_a);
 }
 
 }  // namespace halftile::bindings

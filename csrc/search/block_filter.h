@@ -12,18 +12,18 @@ class BlockFilter {
  public:
   static constexpr Size kRows = 128;
 
-  BlockFilter(const Metric& metric, const Filter& filter, const Scaler& scaler,
+  BlockFilter(const Metric& metric, const Filter& filter, const Scaler& scaler, const Matrix& rows,
               const Points& queries, int count)
       : margins_(metric, filter, 1),
-        scaler_(scaler),
+        rounder_(margins_, scaler, rows),
+        ahead_(rows_ahead(rows.cols * size_of(rows.dtype))),
         count_(count),
-        block_(filter, metric, round_up(kRows, filter.nr)),
-        row_(metric, 1),
-        z_(metric.padded()) {
+        block_(filter, metric, round_up(kRows, filter.nr)) {
+    AlignedVector<float> z(metric.padded());
     operands_.reset(block_, margins_, count);
     for (int q = 0; q < count; ++q) {
       operands_.set_query(q, &scaler, [&](char* to) {
-        return margins_.round_query(queries[q], scaler, z_.data(), to);
+        return margins_.round_query(queries[q], scaler, z.data(), to);
       });
     }
   }
@@ -31,8 +31,8 @@ class BlockFilter {
   // Calls take(q, row) for each pair whose cost may be at most limit(q), and for a few others.
   // There are at most kRows `picks`. Throws BadValue.
   template <class Limit, class Take>
-  void run(const Matrix& rows, std::span<const Size> picks, const Limit& limit, const Take& take) {
-    round(rows, picks);
+  void run(std::span<const Size> picks, const Limit& limit, const Take& take) {
+    round(picks);
     const Filter& kernel = block_.filter;
     const Entered entered(kernel);
     for (int first = 0; first < count_; first += kernel.mr) {
@@ -59,28 +59,11 @@ class BlockFilter {
   Counts counts;
 
  private:
-  void round(const Matrix& rows, std::span<const Size> picks) {
-    const Metric& metric = margins_.metric();
+  void round(std::span<const Size> picks) {
     const int count = picks.size();
-    const Size ahead = rows_ahead(rows.cols * size_of(rows.dtype));
-    // Some metrics embed a row first, and dot limits the values that only float64 can have.
-    const bool in_one_pass =
-        !metric.embeds() && (metric.type() != MetricType::dot || rows.dtype != Dtype::float64);
-    const auto take_in = metric.routines().rows[static_cast<int>(rows.dtype)].take_in;
     std::fill(block_.offsets.begin() + count, block_.offsets.end(), HUGE_VALF);
-    block_.fill({.end = count, .rows = count}, [&](Size i, char* to) {
-      const Size next = picks[std::min<Size>(i + ahead, count - 1)];
-      if (in_one_pass) {
-        const float largest = take_in(rows.row(picks[i]), rows.row(next), rows.cols,
-                                      scaler_.centre.data(), scaler_.scale, nullptr, z_.data());
-        if (std::isnan(largest)) throw BadValue();
-        return margins_.round_row(z_.data(), largest, 0, to);
-      }
-      prefetch_row(rows, next);
-      metric.read(rows, picks[i], row_[0]);
-      const float largest = scaler_.shift(metric, row_[0], z_.data());
-      const double error = metric.is_degenerate(row_[0]) ? kInfinity : 0;
-      return margins_.round_row(z_.data(), largest, error, to);
+    block_.fill({.end = count, .rows = count}, [&](Size i, char* codes) {
+      return rounder_.round(picks[i], picks[std::min<Size>(i + ahead_, count - 1)], codes);
     });
   }
 
@@ -91,12 +74,11 @@ class BlockFilter {
   }
 
   const Margins margins_;
-  const Scaler& scaler_;
+  RowRounder rounder_;
+  const Size ahead_;
   const int count_;
   QuantizedRows block_;
   Operands operands_;
-  Points row_;
-  AlignedVector<float> z_;
   Hit hits_[kMaxHits];
 };
 

@@ -22,55 +22,72 @@ Buffer masked_offsets(const Segment& segment, const bool* mask, Executor& execut
   return memory;
 }
 
-}  // namespace
-
-Counts find_nearest(Segments segments, const NearestRequest& request, Executor& executor) {
+// Adds the queries whose guesses were too low to `unproven`.
+Counts search(Segments segments, const NearestRequest& request, std::span<const Routed> routed,
+              std::vector<Routed>& unproven, Executor& executor) {
   const Metric& metric = segments[0]->metric;
-  const Matrix& queries = request.queries;
-  TopK::Context context(metric, request, executor.threads());
-  const Size capacity = context.capacity;
-  const auto shards = shards_for(segments, queries.rows, capacity, executor.threads());
-  Sweepers<TopK, TopK::Context> sweepers(metric, capacity, context, executor);
+  const Size count = std::ssize(routed);
+  TopK::Context context(metric, request, count, executor.threads());
+  const auto shards = shards_for(segments, count, context.capacity, executor.threads());
+  Sweepers<TopK, TopK::Context> sweepers(metric, context.capacity, context, executor);
 
-  executor.stage(0, 0);
-  const bool* const mask = queries.rows < kFewestMaskedInKernel ? nullptr : request.mask;
+  const bool* const mask = count < kFewestMaskedInKernel ? nullptr : request.mask;
   std::vector<Buffer> offsets;
-  for (const Segment* segment : segments) {
+  for (const Segment* segment : segments)
     offsets.push_back(masked_offsets(*segment, mask, executor));
-  }
   const auto enter = [&](Sweeper<TopK>& s, Size segment, bool homes_done) {
     s.sweep.enter(*segments[segment], offsets[segment].data<float>());
     s.reducer.enter(*segments[segment], homes_done && segment == 0);
   };
-  // Each query begins with the rows around it, so that the sweep starts from a good limit.
-  const auto visit_homes = [&](Sweeper<TopK>& s) {
-    s.reducer.start(request.resume);
+
+  sweepers.for_batches(request.queries, routed, [&](Sweeper<TopK>& s) {
+    s.reducer.start(request.resume, shards.empty() ? segments[0] : nullptr);
+    // Each query begins with the rows around it, so that the sweep starts from a good limit.
     enter(s, 0, false);
     s.sweep.run_homes();
-  };
-
-  const Size wave = shards.empty() ? kRoutedAtOnce : capacity;
-  for (Size first = 0; first < queries.rows; first += wave) {
-    const Size last = std::min(queries.rows, first + wave);
-    const auto routed = route(*segments[0], queries, first, last, 2 * request.k, executor);
-    sweepers.for_batches(queries, routed, [&](Sweeper<TopK>& s) {
-      visit_homes(s);
-      for (Size segment = 0; shards.empty() && segment < std::ssize(segments); ++segment) {
-        enter(s, segment, true);
-        s.sweep.run();
-      }
-      s.reducer.finish(false);
-    });
-    if (shards.empty()) continue;
+    for (Size segment = 0; shards.empty() && segment < std::ssize(segments); ++segment) {
+      enter(s, segment, true);
+      s.sweep.run();
+    }
+    s.reducer.finish(false);
+  });
+  for (Size at = 0; !shards.empty() && at < count; at += context.capacity) {
     sweepers.for_shards(
-        queries, routed, shards, [](Sweeper<TopK>& s) { s.reducer.start_shard(); },
+        request.queries, routed.subspan(at, std::min(context.capacity, count - at)), shards,
+        [](Sweeper<TopK>& s) { s.reducer.start_shard(); },
         [&](Sweeper<TopK>& s, const Shard& shard) {
           enter(s, shard.segment, true);
           s.sweep.run(shard.node);
         },
         [](Sweeper<TopK>& s) { s.reducer.finish(true); });
   }
+  for (const TopK::Doubt& doubt : context.doubts) unproven.push_back(doubt.query);
   return sweepers.counts();
+}
+
+}  // namespace
+
+Counts find_nearest(Segments segments, const NearestRequest& request, Executor& executor) {
+  const Matrix& queries = request.queries;
+  Counts counts;
+  std::vector<Routed> unproven;
+  for (Size first = 0; first < queries.rows; first += kRoutedAtOnce) {
+    const Size last = std::min(queries.rows, first + kRoutedAtOnce);
+    const auto routed = route(*segments[0], queries, first, last, 2 * request.k, executor);
+    counts += search(segments, request, routed, unproven, executor);
+  }
+  return counts += find_nearest_again(segments, request, unproven, executor);
+}
+
+Counts find_nearest_again(Segments segments, NearestRequest request,
+                          std::span<const Routed> queries, Executor& executor) {
+  if (queries.empty()) return {};
+  request.caution = kInfinity;
+  executor.stage(1, 1);
+  std::vector<Routed> none;
+  Counts counts = search(segments, request, queries, none, executor);
+  counts.repeated = std::ssize(queries);
+  return counts;
 }
 
 }  // namespace halftile

@@ -22,10 +22,18 @@ struct NearestRequest {
   const bool* mask = nullptr;  // by row number: the rows allowed
   bool finds_self = false;     // even though `first_query_id` says which row it is
 
+  // How cautiously limits are guessed in a flat segment, in standard deviations: see TopK. A bold
+  // guess only costs time. Infinity makes none.
+  double caution = kInfinity;
+
   Size first_skipped() const { return finds_self ? -1 : first_query_id; }
 };
 
 Counts find_nearest(Segments segments, const NearestRequest& request, Executor& executor);
+
+// The same for only some of the queries, and with no guesses.
+Counts find_nearest_again(Segments segments, NearestRequest request,
+                          std::span<const Routed> queries, Executor& executor);
 
 // A search of the data against itself, in which each product serves both of its rows. Not under
 // dot. `own` has the segment's rows as its queries, and gets their nearest among each other.

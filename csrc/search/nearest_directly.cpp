@@ -80,10 +80,10 @@ Counts find_nearest_directly(const Metric& metric, const Matrix& rows, Size firs
       });
     }
     if (!own.filter)
-      own.filter = std::make_unique<BlockFilter>(metric, *filter, *scaler, queries, count);
+      own.filter = std::make_unique<BlockFilter>(metric, *filter, *scaler, rows, queries, count);
     for (std::span<const Size> rest = own.allowed; !rest.empty(); worker.checkpoint()) {
       const Size now = std::min(BlockFilter::kRows, std::ssize(rest));
-      own.filter->run(rows, rest.first(now), limit, measure);
+      own.filter->run(rest.first(now), limit, measure);
       rest = rest.subspan(now);
     }
   };

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "gemm/gemm.h"
+#include "search/select.h"
 
 namespace halftile {
 namespace {
@@ -49,13 +50,12 @@ double dot(const Metric& metric, const double* a, const double* b) {
 }
 
 // Differences of random rows. Each has length 1 or 0, so that an outlier counts for no more.
-Dense sample_directions(const Segment& segment, Size count) {
-  const Metric& metric = segment.metric;
+Dense sample_directions(const Metric& metric, const Matrix& rows, Size count) {
   Dense directions(count, metric.columns());
   Points points(metric, 2);
   std::mt19937 random;
   for (Size i = 0; i < count; ++i) {
-    for (Size end : {0, 1}) metric.read(segment.rows, random() % segment.rows.rows, points[end]);
+    for (Size end : {0, 1}) metric.read(rows, random() % rows.rows, points[end]);
     double *const a = points[0].embedded, *const b = points[1].embedded;
     const double largest = std::max(points[0].largest, points[1].largest);
     const double scale = metric.type() == MetricType::cosine ? 1 : unit_scale(largest, 1000);
@@ -113,7 +113,7 @@ Dense hartley(Size size) {
 Dense fit_basis(const Segment& segment, Size columns, const Multiplier& kernel,
                 Executor& executor) {
   const Size samples = std::min(fit_samples(columns, segment.rows.cols), segment.rows.rows);
-  const Dense sample = sample_directions(segment, std::max(samples, columns));
+  const Dense sample = sample_directions(segment.metric, segment.rows, std::max(samples, columns));
   Dense basis(columns, sample.cols);
   std::copy_n(sample.values.begin(), basis.values.size(), basis.values.begin());
   for (int round = 0; round < 2; ++round) {
@@ -141,13 +141,29 @@ Size fit_samples(Size columns, Size from_columns) {
   return std::min(std::max<Size>(1024, 12 * columns), (2 << 20) / from_columns);
 }
 
-double concentration(const Segment& segment) {
-  constexpr Size kSamples = 80;
-  Dense directions = sample_directions(segment, kSamples);
+Survey survey(const Metric& metric, const Matrix& rows, const Matrix& queries) {
+  constexpr Size kDifferences = 80, kRows = 96;
+  Dense differences = sample_directions(metric, rows, kDifferences);
   double sum = 0;
-  for_products(segment.metric, directions,
+  for_products(metric, differences,
                [&](Size i, Size j, double cosine) { sum += i == j ? 0 : cosine * cosine; });
-  return sum / (kSamples * (kSamples - 1) / 2);
+  const double mean = sum / (kDifferences * (kDifferences - 1) / 2);
+
+  const auto square = metric.routines().rows[static_cast<int>(Dtype::float64)].squared_distance;
+  const Size held = std::min(kRows, rows.rows), count = held + queries.rows;
+  Points points(metric, count);
+  std::vector<double> squares;
+  for (Size i = 0; i < count; ++i) {
+    i < held ? metric.read(rows, sample_at(i, held, rows.rows), points[i])
+             : metric.read(queries, i - held, points[i]);
+    const char* const values = reinterpret_cast<const char*>(points[i].embedded);
+    for (Size j = 0; j < i; ++j)
+      squares.push_back(square(points[j].embedded, values, metric.columns()));
+  }
+  if (!squares.empty()) select_nth(std::span(squares), squares.size() / 2);
+  const auto is_close = [&](double x) { return x <= squares[squares.size() / 2] / 4; };
+  return {.directions = 1 / std::max(mean, 0.5 / metric.columns()),
+          .close_share = std::ranges::count_if(squares, is_close) / (squares.size() + 1.0)};
 }
 
 Projection::Projection(const Segment& segment, Size columns, const Multiplier& kernel,

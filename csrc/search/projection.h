@@ -12,10 +12,17 @@
 
 namespace halftile {
 
-// The mean squared cosine between differences of rows, from a small sample. It is about 1 / n for
-// rows spread evenly in n directions, and no m directions hold more than sqrt(m * this) of the
-// variance.
-double concentration(const Segment& segment);
+// What a small sample shows of how the rows lie, before anything is built.
+struct Survey {
+  // The mean squared cosine between differences of rows is about 1 / n for rows spread evenly in n
+  // directions. This is that n. No m directions hold more than sqrt(m / n) of the variance.
+  double directions;
+  // The share of the pairs that are at most half the median distance apart: the sign of clusters.
+  double close_share;
+};
+
+// All of the `queries` join the sample of the rows. Throws BadValue.
+Survey survey(const Metric& metric, const Matrix& rows, const Matrix& queries);
 
 // How many differences of rows a fit takes, if there are rows enough.
 Size fit_samples(Size columns, Size from_columns);

@@ -10,6 +10,44 @@
 
 namespace halftile {
 
+// One thread's scratch for rounding stored rows.
+class RowRounder {
+ public:
+  RowRounder(const Margins& margins, const Scaler& scaler, const Matrix& rows)
+      : margins_(margins),
+        metric_(margins.metric()),
+        scaler_(scaler),
+        rows_(rows),
+        point_(metric_, 1),
+        z_(metric_.padded()) {}
+
+  // Also extends `box` to the row unless it is null, and fetches row `next`. Throws BadValue.
+  RowTerms round(Size row, Size next, char* codes, double* box = nullptr) {
+    const char *values = rows_.row(row), *ahead = rows_.row(next);
+    Dtype dtype = rows_.dtype;
+    // Some metrics embed a row first, and dot limits the values that only float64 can have.
+    if (metric_.embeds() || (metric_.type() == MetricType::dot && dtype == Dtype::float64)) {
+      prefetch_row(rows_, next);
+      metric_.read(rows_, row, point_[0]);
+      values = ahead = reinterpret_cast<const char*>(point_[0].embedded);
+      dtype = Dtype::float64;
+    }
+    const float largest = metric_.routines().rows[static_cast<int>(dtype)].take_in(
+        values, ahead, metric_.columns(), scaler_.centre.data(), scaler_.scale, box, z_.data());
+    if (std::isnan(largest)) throw BadValue();
+    const double error = metric_.is_degenerate(point_[0]) ? kInfinity : 0;
+    return margins_.round_row(z_.data(), largest, error, codes);
+  }
+
+ private:
+  const Margins& margins_;
+  const Metric& metric_;
+  const Scaler& scaler_;
+  const Matrix& rows_;
+  Points point_;
+  AlignedVector<float> z_;
+};
+
 class QuantizedRows {
  public:
   QuantizedRows(const Filter& filter, const Metric& metric, Size positions)

@@ -12,11 +12,13 @@ struct Counts {
   Size pairs = 0;      // met the filter, over all their columns
   Size hits = 0;       // passed it, against the limit of the moment
   Size survivors = 0;  // were measured exactly
+  Size repeated = 0;   // queries that were searched again, after a guess that was too low
 
   Counts& operator+=(const Counts& other) {
     pairs += other.pairs;
     hits += other.hits;
     survivors += other.survivors;
+    repeated += other.repeated;
     return *this;
   }
 };

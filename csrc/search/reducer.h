@@ -30,6 +30,17 @@ concept Reducer =
       { reducer.wants(q, node, low) } -> std::same_as<bool>;
     };
 
+// In a flat segment, the rows that a query has met are a sample of them all. A reducer may guess
+// its limits from that.
+template <class R>
+concept GuessesLimits = Reducer<R> && requires(R reducer, int q, Size rows) {
+  // Whether it does so at present. The limits then stay as they are during a scan.
+  { reducer.guesses() } -> std::same_as<bool>;
+  // How many more rows the query should meet before its next guess.
+  { reducer.rows_before_guess(q) } -> std::same_as<Size>;
+  reducer.has_met(q, rows);
+};
+
 // In a self-join the rows want neighbours too, and a pair is a hit if either end wants it.
 template <class R>
 concept ServesRows = Reducer<R> && requires(const R reducer, int position) {

@@ -19,12 +19,12 @@ std::vector<Routed> route(const Segment& segment, const Matrix& queries, Size fi
   const std::vector<Node>& nodes = segment.tree.nodes;
   const double from = 1.0 * first / queries.rows, to = 1.0 * last / queries.rows;
   executor.stage(from, from);
-  std::vector<int> homes(last - first);
-  const auto find_home = [&](Size i, const Sketch& sketch) {
-    homes[i - first] = segment.tree.home(sketch, home_rows);
-  };
-  executor.run_ranges(last - first, 256, [&](Size begin, Size end, const Worker&) {
-    segment.tree.sketcher.sketch(queries, first + begin, first + end, find_home);
+  const Tree& tree = segment.tree;
+  std::vector<int> homes(last - first, tree.home({}, home_rows));
+  executor.run_ranges(tree.is_flat() ? 0 : last - first, 256, [&](Size begin, Size end, auto&) {
+    tree.sketcher->sketch(queries, first + begin, first + end, [&](Size i, const Sketch& sketch) {
+      homes[i - first] = tree.home(sketch, home_rows);
+    });
   });
   executor.stage(from, to);
 

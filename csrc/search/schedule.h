@@ -110,6 +110,13 @@ class Sweepers {
     }
   }
 
+  // Frees the threads' memory too.
+  Counts dismiss() {
+    const Counts total = counts();
+    for (auto& sweeper : members_) sweeper.reset();
+    return total;
+  }
+
   Counts counts() {
     Counts total;
     for_members([&](const Sweeper<R>& sweeper) { total += sweeper.batch.counts; });

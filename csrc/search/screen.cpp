@@ -79,8 +79,9 @@ double share_met(const Segment& segment, const Projection* projection, const Mat
       held.push_back(image_of(row[0], *projection, *projector));
     }
     for (Size q = 0; q < queries.rows; ++q) {
-      met +=
-          metric.box_cost(points[q], segment.box(index)) <= limits[q] && (!projection || passes(q));
+      const bool reaches =
+          segment.tree.is_flat() || metric.box_cost(points[q], segment.box(index)) <= limits[q];
+      met += reaches && (!projection || passes(q));
     }
   }
   return 1.0 * met / (kPanels * queries.rows);

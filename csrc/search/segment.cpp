@@ -1,26 +1,31 @@
 #include "search/segment.h"
 
+#include <cstring>
 #include <span>
 
 #include "search/screen.h"
 
 namespace halftile {
 
-Segment::Segment(const Matrix& rows, Size first_id, MetricType type, const Filter& filter,
-                 Executor& executor, double margin_width)
+Segment::Segment(const Matrix& rows, MetricType type, const Filter& filter, Executor& executor,
+                 const SegmentOptions& options)
     : rows(rows),
-      first_id(first_id),
+      first_id(options.first_id),
       filter(filter),
       metric(type, rows.cols, *filter.routines),
-      margins(metric, filter, margin_width),
-      tree(metric, rows, filter.nr, executor),
+      margins(metric, filter, options.margin_width),
+      tree(metric, options.copy_from ? *options.copy_from : rows, options.layout, filter.nr,
+           executor),
       quantized(filter, metric, positions()),
       scalers_(tree.regions.size()),
-      boxes_(tree.nodes.size() * 2 * metric.columns()) {
-  executor.run(std::ssize(scalers_), [&](Size region, const Worker&) { fit_region(region); });
+      boxes_(tree.is_flat() ? 0 : tree.nodes.size() * 2 * metric.columns()) {
+  const Matrix& source = options.copy_from ? *options.copy_from : rows;
+  if (scalers_.size() > 1)
+    executor.run(std::ssize(scalers_), [&](Size i, const Worker&) { fit_region(source, i); });
 
   const std::vector<int> leaves = tree.leaves();
-  executor.run(std::ssize(leaves), [&](Size i, const Worker&) { encode_leaf(leaves[i]); });
+  executor.run(std::ssize(leaves), [&](Size i, const Worker&) { encode_leaf(source, leaves[i]); });
+  if (tree.is_flat()) return;
 
   const Size d = metric.columns();
   for (Size i = std::ssize(tree.nodes) - 1; i >= 0; --i) {
@@ -68,43 +73,34 @@ void Segment::prefetch_terms(const Node& leaf) const {
 }
 
 // Queries are quantized again for each scaler, so a region has its own only if that shrinks errors.
-void Segment::fit_region(Size region) {
+void Segment::fit_region(const Matrix& source, Size region) {
   const Node& top = tree.nodes[tree.regions[region]];
   const auto row_at = [&](Size i) { return tree.order[top.begin + i]; };
-  Scaler own = Scaler::fit(metric, rows, top.rows, row_at);
-  const double shared = tree.scaler.spread(metric, rows, top.rows, row_at);
+  Scaler own = Scaler::fit(metric, source, top.rows, row_at);
+  const double shared = tree.scaler.spread(metric, source, top.rows, row_at);
   const bool in_range = std::abs(std::ilogb(own.scale) - std::ilogb(tree.scaler.scale)) < 8;
-  if (!in_range || own.spread(metric, rows, top.rows, row_at) < 0.7 * shared) {
+  if (!in_range || own.spread(metric, source, top.rows, row_at) < 0.7 * shared) {
     scalers_[region] = std::move(own);
   }
 }
 
-void Segment::encode_leaf(Size node) {
+void Segment::encode_leaf(const Matrix& source, Size node) {
   const Node& leaf = tree.nodes[node];
-  const Size d = metric.columns();
-  double* const own_box = &boxes_[node * 2 * d];
-  std::fill_n(own_box, d, kInfinity);
-  std::fill_n(own_box + d, d, -kInfinity);
-
-  Points points(metric, 1);
-  AlignedVector<float> z(metric.padded());
-  const Scaler& own = scaler(leaf);
-  const Dtype embedded = metric.embeds() ? Dtype::float64 : rows.dtype;
-  const auto take_in = metric.routines().rows[static_cast<int>(embedded)].take_in;
-  const Size ahead = rows_ahead(d * size_of(rows.dtype));
-  quantized.fill(leaf, [&](Size position, char* to) {
-    const char* row = rows.row(tree.order[position]);
-    const char* next = rows.row(tree.order[std::min<Size>(position + ahead, leaf.end - 1)]);
-    if (metric.embeds()) {
-      read(position, points[0]);
-      next = row = reinterpret_cast<const char*>(points[0].embedded);
-    }
-    const float largest = take_in(row, next, d, own.centre.data(), own.scale, own_box, z.data());
-    if (std::isnan(largest)) throw BadValue();
-    return margins.round_row(z.data(), largest, metric.is_degenerate(points[0]) ? kInfinity : 0,
-                             to);
+  const Size d = metric.columns(), bytes = rows.cols * size_of(rows.dtype);
+  double* const own_box = tree.is_flat() ? nullptr : &boxes_[node * 2 * d];
+  if (own_box) {
+    std::fill_n(own_box, d, kInfinity);
+    std::fill_n(own_box + d, d, -kInfinity);
+  }
+  RowRounder rounder(margins, scaler(leaf), source);
+  const Size ahead = rows_ahead(bytes);
+  quantized.fill(leaf, [&](Size position, char* codes) {
+    const Size row = tree.order[position];
+    const Size next = tree.order[std::min<Size>(position + ahead, leaf.end - 1)];
+    if (source.data != rows.data)
+      std::memcpy(const_cast<char*>(rows.row(row)), source.row(row), bytes);
+    return rounder.round(row, next, codes, own_box);
   });
-  for (const double edge : std::span(own_box, 2 * d)) metric.check_range(std::abs(edge));
 }
 
 Size Segment::bytes() const {

@@ -1,5 +1,6 @@
-// Some consecutive rows, made ready for searching: their tree, a box for each node, and the
-// filter's copy. It borrows the rows. It may gain a screen, and otherwise never changes.
+// Some consecutive rows, made ready for searching: their tree, a box for each node unless it is
+// flat, and the filter's copy. It borrows the rows. It may gain a screen, and otherwise never
+// changes.
 #pragma once
 
 #include <atomic>
@@ -12,11 +13,21 @@ namespace halftile {
 class Projection;
 struct Screen;
 
+struct SegmentOptions {
+  Size first_id = 0;  // the first row's number
+  SegmentLayout layout = SegmentLayout::tree;
+  double margin_width = 1;  // see Margins
+
+  // If given, the segment's rows are writable memory, and get these values in the pass that rounds
+  // them. The shape and the type are the same.
+  const Matrix* copy_from = nullptr;
+};
+
 class Segment {
  public:
-  // `rows` has at least one row, and dense rows. The first has the number `first_id`.
-  Segment(const Matrix& rows, Size first_id, MetricType type, const Filter& filter,
-          Executor& executor, double margin_width = 1);
+  // `rows` has at least one row, and dense rows.
+  Segment(const Matrix& rows, MetricType type, const Filter& filter, Executor& executor,
+          const SegmentOptions& options = {});
   ~Segment();
 
   // Other threads may be searching meanwhile. If they add screens too, the first one stays.
@@ -44,6 +55,7 @@ class Segment {
 
   Size positions() const { return std::ssize(tree.order); }
   Size bytes() const;
+  // Not of a flat segment.
   const double* box(Size node) const { return boxes_.data() + node * 2 * metric.columns(); }
 
   const Matrix rows;
@@ -55,8 +67,8 @@ class Segment {
   QuantizedRows quantized;
 
  private:
-  void fit_region(Size region);
-  void encode_leaf(Size node);
+  void fit_region(const Matrix& source, Size region);
+  void encode_leaf(const Matrix& source, Size node);
 
   std::vector<std::optional<Scaler>> scalers_;  // by region
   AlignedVector<double> boxes_;

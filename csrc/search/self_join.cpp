@@ -1,7 +1,8 @@
 // A query's hits can wait with their bounds, since a batch has few queries. All the rows' hits
 // could not, so a hit that a row wants is soon measured and goes straight to its results. That
 // is cheap when the row's limit is tight already. So a row first searches those before it, as a
-// query, and is then served by those after it.
+// query, and is then served by those after it. In a flat segment it guesses its limit on the way,
+// and the guess is proven when every row has served it.
 #include "search/top_k.h"
 
 namespace halftile {
@@ -61,7 +62,10 @@ class SelfJoin {
         top_k_(batch, context.queries),
         pending_(context.queries.capacity) {}
 
-  void start(bool from_results) { top_k_.start(from_results); }
+  // Rows that go on from results have limits already.
+  void start(bool from_results) {
+    top_k_.start(from_results, from_results ? nullptr : &context_.segment);
+  }
 
   // The next sweep is through the queries' homes, which they search for themselves only or else
   // `serving`.
@@ -94,6 +98,9 @@ class SelfJoin {
   }
 
   double limit(int q) const { return top_k_.limit(q); }
+  bool guesses() const { return top_k_.guesses(); }
+  Size rows_before_guess(int q) const { return top_k_.rows_before_guess(q); }
+  void has_met(int q, Size rows) { top_k_.has_met(q, rows); }
   bool serves_rows() const { return serving_; }
   double row_limit(int position) const { return context_.served.limit(position); }
 
@@ -161,12 +168,12 @@ class SelfJoin {
   Window window_;
 };
 
-static_assert(ServesRows<SelfJoin>);
+static_assert(ServesRows<SelfJoin> && GuessesLimits<SelfJoin>);
 
 }  // namespace
 
 Counts self_join(const Segment& segment, const NearestRequest& own, Executor& executor) {
-  TopK::Context queries(segment.metric, own, executor.threads());
+  TopK::Context queries(segment.metric, own, segment.rows.rows, executor.threads());
   for (Size row = 0; row < segment.rows.rows; ++row) queries.results.write(row, {});
   Served served(segment, queries.results);
   SelfJoin::Context context{queries, segment, served};
@@ -200,16 +207,25 @@ Counts self_join(const Segment& segment, const NearestRequest& own, Executor& ex
       s.sweep.run();
     }
     s.reducer.finish();
-    publish([&](int q) { return queries.results.worst(s.batch.queries[q].row).cost; });
+    publish([&](int q) {
+      return std::min(s.reducer.limit(q), queries.results.worst(s.batch.queries[q].row).cost);
+    });
   });
-  return sweepers.counts();
+
+  std::vector<Routed> unproven;
+  for (const auto& [query, guess] : queries.doubts) {
+    if (queries.results.worst(query.row).cost > guess) unproven.push_back(query);
+  }
+  const Segment* const only[] = {&segment};
+  Counts counts = sweepers.dismiss();
+  return counts += find_nearest_again(only, own, unproven, executor);
 }
 
 Counts self_join(const Segment& segment, const NearestRequest& own, const NearestRequest& others,
                  Executor& executor) {
   Results results(segment.metric, own);
   Served served(segment, results);
-  TopK::Context queries(segment.metric, others, executor.threads());
+  TopK::Context queries(segment.metric, others, others.queries.rows, executor.threads());
   SelfJoin::Context context{queries, segment, served};
   Sweepers<SelfJoin, SelfJoin::Context> sweepers(segment.metric, queries.capacity, context,
                                                  executor);

@@ -47,7 +47,7 @@ class Sweep {
   void visit(int index, int after, Size first) {
     const Size last = std::ssize(active_);
     const bool boxed = box_may_prune(index, first, last);
-    const double* box = segment_->box(index);
+    const double* box = boxed ? segment_->box(index) : nullptr;
     active_.resize(2 * last - first);
     Size kept = last;
     for (Size i = first; i < last; ++i) {
@@ -68,7 +68,7 @@ class Sweep {
       };
       if (node.is_leaf()) {
         while (!nodes[after].is_leaf()) after = nodes[after].left + right_first(nodes[after]);
-        scanner_.scan(node, nodes[after], std::span(active_).subspan(last));
+        scan(node, nodes[after], std::span(active_).subspan(last));
       } else {
         const int nearer = node.left + right_first(node), farther = 2 * node.left + 1 - nearer;
         visit(nearer, farther, last);
@@ -78,11 +78,29 @@ class Sweep {
     active_.resize(last);
   }
 
+  // The first guesses come after only a few panels, so they cut a leaf into slices.
+  void scan(Node leaf, const Node& next, std::span<const int> queries) {
+    if constexpr (GuessesLimits<R>) {
+      while (reducer_.guesses()) {
+        const Size wanted = round_up(reducer_.rows_before_guess(queries[0]), segment_->filter.nr);
+        Node slice = leaf;
+        slice.rows = std::min<Size>(leaf.rows, wanted);
+        leaf.begin = slice.end = slice.begin + slice.rows;
+        leaf.rows -= slice.rows;
+        scanner_.scan(slice, leaf.rows ? leaf : next, queries);
+        for (const int q : queries) reducer_.has_met(q, slice.rows);
+        if (leaf.rows == 0) return;
+      }
+    }
+    scanner_.scan(leaf, next, queries);
+  }
+
   // With many columns a box seldom rules much out, and testing it costs as much as scanning many
   // rows. So a few queries try it for the rest. If there are only a few, they test fewer boxes
   // within the regions while none helps.
   bool box_may_prune(int node, Size first, Size last) {
     constexpr Size kTrials = 6;
+    if (segment_->tree.is_flat()) return false;
     if (batch_.metric.columns() <= 4) return true;
     if (last - first <= 2 * kTrials)
       return futile_ < 8 || segment_->tree.nodes[node].region < 0 || futile_ % 4 == 0;

@@ -1,6 +1,7 @@
 #include "search/tree.h"
 
 #include <bit>
+#include <numbers>
 #include <numeric>
 #include <ranges>
 #include <span>
@@ -15,6 +16,7 @@ namespace {
 // that costs a few percent at most. Smaller nodes are cut only between clusters.
 constexpr Size kRegionRows = 8192;
 constexpr Size kFewestClusteredRows = 512;
+constexpr Size kFlatLeafRows = 1024;
 
 // With few columns boxes rule out nearly everything, and small leaves pay. With many they rule out
 // only other clusters, and long runs of the kernel pay. But one stray row spoils a leaf's box, so
@@ -83,7 +85,7 @@ class Tree::Builder {
       items_.data<Item>()[i] = i;
     };
     executor.run_ranges(rows.rows, 2048, [&](Size begin, Size end, const Worker&) {
-      tree.sketcher.sketch(rows, begin, end, keep);
+      tree.sketcher->sketch(rows, begin, end, keep);
     });
     add_node(0, rows.rows);
   }
@@ -257,12 +259,39 @@ class Tree::Builder {
   Buffer items_;
 };
 
-Tree::Tree(const Metric& metric, const Matrix& rows, int panel, Executor& executor)
-    : scaler(Scaler::fit(metric, rows, rows.rows, std::identity())),
-      sketcher(metric, rows, scaler) {
+Tree::Tree(const Metric& metric, const Matrix& rows, SegmentLayout layout, int panel,
+           Executor& executor)
+    : scaler(Scaler::fit(metric, rows, rows.rows, std::identity())) {
+  if (layout == SegmentLayout::flat) {
+    shuffle(rows.rows, panel);
+    return;
+  }
+  sketcher.emplace(metric, rows, scaler);
   Builder builder(*this, metric, rows, panel, executor);
   builder.find_regions(executor);
   builder.divide_regions(executor);
+}
+
+// Steps of the golden ratio spread any run of positions evenly over the rows, even sorted ones. The
+// nodes only halve the positions, for threads to share.
+void Tree::shuffle(int rows, int panel) {
+  int step = rows / std::numbers::phi;
+  while (std::gcd(step, rows) > 1) ++step;
+  order.assign(round_up(rows, panel), -1);
+  for (int at = 0, row = 0; at < rows; ++at, row += row + step < rows ? step : step - rows)
+    order[at] = row;
+
+  regions = {0};
+  nodes = {{.region = 0, .end = rows, .rows = rows}};
+  for (Size i = 0; i < std::ssize(nodes); ++i) {
+    const Node node = nodes[i];
+    if (node.rows <= kFlatLeafRows) continue;
+    const int half = round_up(node.rows / 2, panel), middle = node.begin + half;
+    nodes[i].left = std::ssize(nodes);
+    nodes.push_back({.region = 0, .begin = node.begin, .end = middle, .rows = half});
+    nodes.push_back({.region = 0, .begin = middle, .end = node.end, .rows = node.rows - half});
+  }
+  splits_.resize(nodes.size());
 }
 
 int Tree::home(const Sketch& sketch, Size rows) const {

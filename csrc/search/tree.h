@@ -6,9 +6,14 @@
 //
 // The splits see only a sketch of each row. The tree decides how fast a search is, never what it
 // finds.
+//
+// Rows that vary in many directions and form no clusters gain nothing from splits. Those get the
+// flat layout, which reads no row: it only shuffles them, so that every run of positions is an even
+// sample of them all.
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "base/executor.h"
@@ -16,13 +21,15 @@
 
 namespace halftile {
 
+enum class SegmentLayout { tree, flat };
+
 struct Node {
   std::int32_t left = 0;     // the right child follows it; 0 in a leaf
   std::int32_t region = -1;  // -1 above the regions
   std::int32_t begin = 0;    // positions, with the padding between regions
   std::int32_t end = 0;
   std::int32_t rows = 0;
-  std::int32_t first_row = 0;  // the lowest row number
+  std::int32_t first_row = 0;  // no row here has a lower number
 
   bool is_leaf() const { return left == 0; }
 };
@@ -47,7 +54,10 @@ class Tree {
   static constexpr Size kMaxRows = 1 << 30;
 
   // Leaves start on multiples of `panel`. Throws BadValue.
-  Tree(const Metric& metric, const Matrix& rows, int panel, Executor& executor);
+  Tree(const Metric& metric, const Matrix& rows, SegmentLayout layout, int panel,
+       Executor& executor);
+
+  bool is_flat() const { return !sketcher; }
 
   // The smallest node on the sketch's path that has at least `rows` rows, or else the root.
   int home(const Sketch& sketch, Size rows) const;
@@ -56,13 +66,15 @@ class Tree {
   Size bytes() const;
 
   const Scaler scaler;  // of all the rows
-  const Sketcher sketcher;
+  std::optional<Sketcher> sketcher;
   std::vector<Node> nodes;            // a parent comes before its children; the root is first
   std::vector<std::int32_t> regions;  // their top nodes
   std::vector<std::int32_t> order;    // the row at each position, or -1 for padding
 
  private:
   class Builder;
+
+  void shuffle(int rows, int panel);
 
   std::vector<Plane> splits_;  // by node
 };

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import halftile as ht
-from halftile import _core, cpu
+from halftile import cpu
 from halftile.cli import check, main
 from halftile.search import planner
 
@@ -61,12 +61,12 @@ def test_a_wrong_product_fails(capsys, monkeypatch, spoil, complaint):
 
 
 def test_a_wrong_neighbour_fails(capsys, monkeypatch):
-    def nearest(segments, queries, values, ids, *rest, real=_core.nearest):
-        counts = real(segments, queries, values, ids, *rest)
-        ids[-1, -1] ^= 1
-        return counts
+    def search(*arguments, real=ht.Index.search, **options):
+        found = real(*arguments, **options)
+        found.indices[-1, -1] ^= 1
+        return found
 
-    monkeypatch.setattr(_core, "nearest", nearest)
+    monkeypatch.setattr(ht.Index, "search", search)
     assert "other neighbours" in failure(capsys, "filter")
 
 

@@ -44,7 +44,7 @@ class Linkage {
       cores_.push_back(min_samples > 1 ? others[min_samples - 2].first : 0);
     }
     Executor executor(threads, true);
-    const Segment segment(rows.view(), 0, metric, filter, executor);
+    const Segment segment(rows.view(), metric, filter, executor);
     single_linkage(segment, {k, costs.data(), neighbours.data(), min_samples, 1}, merges.data(),
                    executor);
   }

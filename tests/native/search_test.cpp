@@ -30,14 +30,17 @@ double clustered(Size i, Size j) {
 // The rows, whole and in two segments, with the answers that searches of them must give.
 class Scene {
  public:
-  Scene(const Filter& filter, MetricType metric, Dtype dtype, Size rows, Size cols, int threads)
+  Scene(const Filter& filter, MetricType metric, Dtype dtype, Size rows, Size cols, int threads,
+        SegmentLayout layout = SegmentLayout::tree, double caution = 3)
       : metric_(metric),
+        caution_(caution),
         executor_(threads, true),
         rows_(rows, cols, dtype, kEdges[cols % 2], clustered),
-        whole_(data(), 0, metric, filter, executor_),
-        head_(data().block(0, 0, rows - rows / 4, cols), 0, metric, filter, executor_),
-        tail_(data().block(head_.rows.rows, 0, rows / 4, cols), head_.rows.rows, metric, filter,
-              executor_) {}
+        whole_(data(), metric, filter, executor_, {.layout = layout}),
+        head_(data().block(0, 0, rows - rows / 4, cols), metric, filter, executor_,
+              {.layout = layout}),
+        tail_(data().block(head_.rows.rows, 0, rows / 4, cols), metric, filter, executor_,
+              {.first_id = head_.rows.rows, .layout = layout}) {}
 
   // Later searches use their screens in every leaf.
   void add_screens(Size columns) {
@@ -60,6 +63,7 @@ class Scene {
                            false,
                            own ? 0 : -1,
                            masked ? reinterpret_cast<const bool*>(mask.data()) : nullptr};
+    request.caution = caution_;
     const auto require_best = [&] {
       for (Size q = 0; q < count; ++q) {
         Ranking expected = ranking(q, own);
@@ -96,7 +100,8 @@ class Scene {
     std::vector<std::int64_t> ids(rows_.size() * k);
     const auto request = [&](const Segment& segment) -> NearestRequest {
       const Size first = segment.first_id;
-      return {segment.rows, k, &values[first * k], &ids[first * k], false, first};
+      return {segment.rows, k,       &values[first * k], &ids[first * k], false, first, nullptr,
+              false,        caution_};
     };
     for (const Segment* segment : both_) self_join(*segment, request(*segment), executor_);
     self_join(tail_, request(tail_), request(head_), executor_);
@@ -203,6 +208,7 @@ class Scene {
   Radius some_radius() const { return {whole_.metric, cost_of(ranking(0, true)[5].first), false}; }
 
   MetricType metric_;
+  double caution_;
   Executor executor_;
   SearchRows rows_;
   Segment whole_, head_, tail_;
@@ -232,6 +238,26 @@ TEST_CASE("every kernel finds what brute force does, for each metric and stored 
       if (filter.b_bits > 4) scene.require_self_join(random.between(1, 30));
     }
   });
+}
+
+TEST_CASE("every kernel finds it in a flat segment too, whether the guesses hold or fail") {
+  Random random;
+  for_each_kernel(filters(), [&](const Filter& filter) {
+    for (const double caution : {3.0, -3.0}) {
+      const MetricType metric = random.pick(kMetrics);
+      const Size rows = random.between(140, 200), cols = random.coin() ? 17 : 70;
+      INFO("caution ", caution, ", ", rows, " rows of ", cols);
+      Scene scene(filter, metric, Dtype::float32, rows, cols, 1, SegmentLayout::flat, caution);
+      scene.require_nearest(random.between(64, 100), 12, random.coin(), random.coin());
+    }
+  });
+}
+
+TEST_CASE("threads share the queries whose guesses fail") {
+  Scene scene(some_filter(), MetricType::euclidean, Dtype::float32, 1500, 3, 4, SegmentLayout::flat,
+              0);
+  scene.require_nearest(250, 20, true, false);
+  scene.require_self_join(20);
 }
 
 TEST_CASE("threads share batches of queries, the rows' results, and DBSCAN's counts and sets") {
@@ -272,7 +298,7 @@ TEST_CASE("entering the same segment again takes the new offsets") {
   };
   Executor executor(1);
   const SearchRows rows(40, 3, Dtype::float32, Edge::back, clustered);
-  const Segment segment(rows.view(), 0, MetricType::euclidean, some_filter(), executor);
+  const Segment segment(rows.view(), MetricType::euclidean, some_filter(), executor);
   const std::vector<float> none(segment.positions(), HUGE_VALF);
   const Routed query[] = {{0, 0}};
   int hits = 0;
@@ -300,7 +326,7 @@ TEST_CASE("no kernel is entered when a search polls") {
     CHECK_FALSE(entered);
     throw Polled();
   });
-  const Segment segment(rows, 0, MetricType::euclidean, filter, plain), *const only[] = {&segment};
+  const Segment segment(rows, MetricType::euclidean, filter, plain), *const only[] = {&segment};
   const auto search_until_polled = [&] {
     while (true) find_within(only, rows, -1, {segment.metric, 1, false}, polling);
   };
@@ -312,7 +338,7 @@ TEST_CASE("a value that is not finite is reported from any thread") {
   values[31234] = NAN;
   const Matrix rows{reinterpret_cast<char*>(values.data()), Dtype::float32, 20000, 2, 8, 4};
   Executor executor(3, true);
-  CHECK_THROWS_AS(Segment(rows, 0, MetricType::euclidean, some_filter(), executor), BadValue);
+  CHECK_THROWS_AS(Segment(rows, MetricType::euclidean, some_filter(), executor), BadValue);
 }
 
 TEST_SUITE_END();

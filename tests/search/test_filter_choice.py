@@ -74,7 +74,8 @@ def test_blocks_are_pruned(data):
 
 
 @pytest.mark.kernels
-def test_the_tree_finds_the_directions_that_vary(isa):
+def test_the_tree_finds_the_directions_that_vary(isa, override):
+    override(layout=ht._core.SegmentLayout.tree)
     rng = np.random.default_rng(0)
     data = rng.standard_normal((32_000, 64), np.float32) / 400
     data[:, :48:16] = rng.random((32_000, 3))  # A random sketch would add these three together.

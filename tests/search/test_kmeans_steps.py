@@ -89,7 +89,9 @@ def test_a_filter_that_cannot_tell_the_centres_apart_gives_way(pin_rates):
 
 @pytest.mark.parametrize("bf16", [k for k in cpu.FILTER_KERNELS if k.a == "bfloat16"])
 def test_split_codes(bf16, force, monkeypatch):
-    monkeypatch.setattr(kmeans, "_codings", lambda _: [kmeans._Coding(force(bf16), split=True)])
+    monkeypatch.setattr(
+        kmeans.plans, "codings", lambda _: [kmeans.plans.Coding(force(bf16), split=True)]
+    )
     cases = [hard_data.hard_case(4 * seed + 1, (1, 3, 17, 70), 300) for seed in range(24)]
     random = np.random.default_rng(5)
     # Clumps about as wide as the parts' rounding.

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from types import TracebackType
 from typing import Self
 
@@ -59,11 +59,12 @@ class SearchCall:
         """Record a choice besides that of the kernel."""
         self._notes.append(reason)
 
-    def count(self, counts: Iterable[int]) -> None:
+    def count(self, counts: _core.Counts) -> None:
         if not self._recording:
             return
-        for name, value in zip(("pairs", "hits", "survivors"), counts, strict=True):
-            self._counts[name] = self._counts.get(name, 0) + value
+        for name in ("pairs", "hits", "survivors", "repeated"):
+            if (value := getattr(counts, name)) or name != "repeated":
+                self._counts[name] = self._counts.get(name, 0) + value
 
     def zone(self, name: str) -> contextlib.AbstractContextManager[None]:
         return self._timed(name) if self._recording else contextlib.nullcontext()

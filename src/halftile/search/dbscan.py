@@ -1,4 +1,4 @@
-"""DBSCAN on the search engine. `halftile.cluster.DBSCAN` is its public face."""
+"""DBSCAN by a sweep of the rows. `halftile.cluster.DBSCAN` is its public face."""
 
 from typing import Any, NamedTuple
 
@@ -63,7 +63,15 @@ def dbscan(
         needed = min(int(min_samples), np.iinfo(np.int64).max)
         with call.zone("search"):
             work_done = _core.dbscan(
-                segment, eps, needed, weights, *found, counts, call.threads, call.progress()
+                segment,
+                eps,
+                needed,
+                labels=found.labels,
+                core=found.core,
+                weights=weights,
+                counts=counts,
+                threads=call.threads,
+                progress=call.progress(),
             )
         call.count(work_done)
     return found

@@ -112,7 +112,13 @@ class _DuplicateSearch:
         labels, is_core = np.empty(len(rows), np.int64), np.empty(len(rows), bool)
         with call.zone("search"):
             counts = _core.dbscan(
-                segment, self._beyond, 2, None, labels, is_core, None, call.threads, call.progress()
+                segment,
+                self._beyond,
+                2,
+                labels=labels,
+                core=is_core,
+                threads=call.threads,
+                progress=call.progress(),
             )
         call.count(counts)
         return np.flatnonzero(is_core)
@@ -148,10 +154,9 @@ class _DuplicateSearch:
             distances = np.full((len(some), 1), self._beyond)
             places = np.full((len(some), 1), np.iinfo(np.int64).max)
             progress = call.progress(start, len(some), len(numbers))
+            request = _core.NearestRequest(queries, distances, places, resume=True)
             with call.zone("search"):
-                counts = _core.nearest(
-                    [segment], queries, distances, places, True, -1, None, call.threads, progress
-                )
+                counts = _core.nearest([segment], request, threads=call.threads, progress=progress)
             call.count(counts)
             inside = distances[:, 0] <= self._radius
             self._offer(some[inside], ids[places[inside, 0]], distances[inside, 0])
@@ -161,10 +166,9 @@ class _DuplicateSearch:
         work = Work(Queries(_OP, [queries], own=False), radius=self._radius)
         segment = self._segment(self._rows[undecided], work)
         with call.zone("search"):
-            offsets, places, distances, counts = _core.within(
-                [segment], queries, -1, self._radius, False, None, call.threads, None
-            )
-        call.count(counts)
+            found = _core.within([segment], queries, self._radius, threads=call.threads)
+        call.count(found.counts)
+        offsets, places, distances = found.firsts, found.ids, found.distances
 
         is_kept = np.zeros(len(undecided), bool)
         for place, query in enumerate(np.searchsorted(numbers, undecided).tolist()):

@@ -1,4 +1,4 @@
-"""The filter kernels that are worth trying on this CPU. `planner` chooses among them."""
+"""The filter kernels that are worth trying on this CPU. `plans` chooses among them."""
 
 import functools
 import math
@@ -12,7 +12,12 @@ from halftile.config import Settings
 Filter = _core.FilterKernel
 
 # Up to here the threshold test outweighs the product, so a narrow type gains nothing.
-_FEW_COLUMNS = 16
+FEW_COLUMNS = 16
+
+_SIGNIFICANT_BITS = {"float32": 24, "bfloat16": 9}
+_MMLA_GAIN = 1.3  # Arm's matrix kernels spend a third of their time on shuffles
+_COARSER_GAIN = 1.15  # in peak rate, for coarser codes of one size to repay their extra hits
+_SMALLER_GAIN = 0.75  # smaller codes may be slower, since one query runs at memory's speed
 
 
 def code_size(kernel: Filter) -> int:
@@ -23,7 +28,7 @@ def _bits(kernel: Filter) -> float:
     """Roughly, the precision of a pair of codes."""
     if kernel.b == "int8":
         return math.log2(kernel.a_levels * kernel.b_levels)
-    return sum({"float32": 24, "bfloat16": 9}[operand] for operand in (kernel.a, kernel.b))
+    return sum(_SIGNIFICANT_BITS[operand] for operand in (kernel.a, kernel.b))
 
 
 def describe(kernel: Filter) -> str:
@@ -35,9 +40,9 @@ def _gives_way(newer: Filter, older: Filter) -> bool:
     """Whether a kernel is slower than an older one for the same codes.
 
     Only Arm's matrix instructions can be. They have twice the dot product's rate on some CPUs and
-    less than its rate on others, and their kernels spend a third of their time on shuffles.
+    less than its rate on others.
     """
-    return newer.name.endswith("mmla") and newer.rate < 1.3 * older.rate
+    return newer.name.endswith("mmla") and newer.rate < _MMLA_GAIN * older.rate
 
 
 class Candidates(NamedTuple):
@@ -64,9 +69,8 @@ def candidates(columns: int, settings: Settings) -> Candidates:
                 newest[codes] = kernel
     finest, *coarser = sorted(newest.values(), key=_bits, reverse=True)
     kept = [finest]
-    for kernel in coarser if columns > _FEW_COLUMNS else ():
-        # A smaller copy is worth having at the same rate, since one query runs at memory's speed.
-        gain = 0.75 if code_size(kernel) < code_size(kept[-1]) else 1.15
+    for kernel in coarser if columns > FEW_COLUMNS else ():
+        gain = _SMALLER_GAIN if code_size(kernel) < code_size(kept[-1]) else _COARSER_GAIN
         if kernel.rate > gain * kept[-1].rate:
             kept.append(kernel)
     return Candidates(tuple(reversed(kept)), note)

@@ -1,4 +1,4 @@
-"""HDBSCAN on the search engine. `halftile.cluster.HDBSCAN` is its public face."""
+"""HDBSCAN by exact search. `halftile.cluster.HDBSCAN` is its public face."""
 
 from typing import Any, NamedTuple
 
@@ -57,7 +57,8 @@ def single_linkage(
         SearchCall(_OP, (count, count, columns)) as call,
         inputs.naming_bad_values(_OP, metric, data=rows),
     ):
-        planner, work = Planner(call, code, columns), Work(Queries(_OP, [rows], own=True), k)
+        planner = Planner(call, code, columns)
+        work = Work(Queries(_OP, [rows], own=True), k, needs_boxes=True)
         with call.zone("build"):
             segment = planner.build(lambda _: rows, 0, work)
         search = NearestSearch(planner, work, [rows])

@@ -12,12 +12,13 @@ import numpy as np
 
 from halftile import _core
 from halftile.arrays import Array
-from halftile.search import costs, inputs
+from halftile.search import inputs
 from halftile.search.call import SearchCall
 from halftile.search.contents import Contents
 from halftile.search.nearest import NearestSearch
 from halftile.search.parts import Part, joined
-from halftile.search.planner import UNFILTERED_QUERIES, Planner
+from halftile.search.planner import Planner
+from halftile.search.plans import UNFILTERED_QUERIES
 from halftile.search.results import Neighbors, Pairs, RadiusNeighbors, empty_neighbors
 from halftile.search.segments import Segment, Work
 
@@ -31,7 +32,7 @@ class IndexSearch:
     def __init__(
         self,
         call: SearchCall,
-        metric: int,
+        metric: _core.Metric,
         contents: Contents,
         work: Work,
         allowed: Array | None,
@@ -80,13 +81,20 @@ class IndexSearch:
         for start, block, first_id in asked.blocks():
             progress = call.progress(start, len(block), len(asked) or 1)
             with call.zone("search"):
-                starts, ids, values, counts = _core.within(
-                    segments, block, first_id, radius, on_sum, self._allowed, call.threads, progress
+                found = _core.within(
+                    segments,
+                    block,
+                    radius,
+                    first_query_id=first_id,
+                    on_sum=on_sum,
+                    mask=self._allowed,
+                    threads=call.threads,
+                    progress=progress,
                 )
-            call.count(counts)
-            offsets.append(starts[1:] + offsets[-1][-1])
-            distances.append(values)
-            indices.append(ids)
+            call.count(found.counts)
+            offsets.append(found.firsts[1:] + offsets[-1][-1])
+            distances.append(found.distances)
+            indices.append(found.ids)
         return RadiusNeighbors(joined(offsets), joined(distances), joined(indices))
 
     def pairs(self) -> Pairs:
@@ -98,9 +106,9 @@ class IndexSearch:
         segments = self._segments(self._parts)
         self._planner.prepare(segments, self._work)
         with call.zone("search"):
-            i, j, distances, counts = _core.pairs(segments, radius, call.threads, call.progress())
-        call.count(counts)
-        return Pairs(i, j, distances)
+            found = _core.pairs(segments, radius, threads=call.threads, progress=call.progress())
+        call.count(found.counts)
+        return Pairs(found.firsts, found.ids, found.distances)
 
     def _segments(self, parts: Sequence[Part]) -> list[Segment]:
         only = self._work if self._is_copy else None
@@ -115,7 +123,8 @@ class IndexSearch:
             count = int(np.count_nonzero(self._allowed[parts[0].first :][:rows]))
         loss = self._planner.loss_without_segment(self._work, count, rows)
         unbuilt = [part for part in parts if not part.has_segment(self._planner)]
-        if loss >= sum(max(costs.building(*part.rows.shape) - part.forgone, 0) for part in unbuilt):
+        building = self._planner.costs.building
+        if loss >= sum(max(building(*part.rows.shape) - part.forgone, 0) for part in unbuilt):
             return False
         for part in unbuilt:
             part.forgone += max(loss, 0) * len(part.rows) / rows
@@ -134,11 +143,18 @@ class IndexSearch:
         call.ran_on(kernel.name if filters else f"f64_{kernel.isa}", "")
         call.note("some rows were searched directly, with no segment")
         asked = joined([block.rows for block in self._work.queries.blocks()])
+        request = _core.NearestRequest(asked, *found, resume=True, mask=self._allowed)
         with call.zone("search"):
             for part in parts:
-                data = kernel, filters, self._metric, part.rows, part.first, part.ids
                 counts = _core.nearest_directly(
-                    *data, asked, *found, True, -1, self._allowed, call.threads, None
+                    kernel,
+                    self._metric,
+                    part.rows,
+                    request,
+                    first_id=part.first,
+                    ids=part.ids,
+                    filtered=filters,
+                    threads=call.threads,
                 )
                 call.count(counts)
 

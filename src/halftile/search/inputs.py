@@ -11,7 +11,7 @@ from halftile import _core
 from halftile.arrays import BF16, F32, F64, Array, Dtype, as_array
 from halftile.search import frames
 
-METRICS = ("euclidean", "sqeuclidean", "cosine", "dot", "haversine")  # in the core's order
+METRICS = tuple(_core.Metric.__members__)
 DTYPES = (F64, F32, np.dtype(np.float16), BF16, np.dtype(np.int8), np.dtype(np.uint8))
 
 
@@ -24,11 +24,11 @@ _VALUES_AT_ONCE = 1 << 20
 _CONVERTED_BYTES = 16 << 20
 
 
-def metric_code(op: str, metric: Any) -> int:
+def metric_code(op: str, metric: Any) -> _core.Metric:
     if not isinstance(metric, str) or metric not in METRICS:
         known = ", ".join(map(repr, METRICS))
         raise ValueError(f"{op}: metric must be one of {known}; got {metric!r}")
-    return METRICS.index(metric)
+    return _core.Metric[metric]
 
 
 def as_data(op: str, name: str, value: Any, *, may_be_empty: bool = False) -> Array:

@@ -1,8 +1,8 @@
-"""k-means on the search engine. `halftile.cluster.KMeans` is its public face."""
+"""k-means on the search's filter kernels. `halftile.cluster.KMeans` is its public face."""
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,38 +10,14 @@ from numpy.typing import NDArray
 
 from halftile import _core
 from halftile.arrays import BF16, F32, F64, Array, Dtype
-from halftile.search import costs, filters, inputs
+from halftile.search import inputs, plans
 from halftile.search.call import SearchCall
-from halftile.search.filters import Filter
 from halftile.search.planner import Planner
 
 _OP = "kmeans"
 _METRIC = "sqeuclidean"
 
 Labels = NDArray[np.int32]
-
-
-class _Coding(NamedTuple):
-    """A filter, to which `split` gives each value in two parts."""
-
-    kernel: Filter
-    split: bool = False
-
-    def __str__(self) -> str:
-        return filters.describe(self.kernel) + (" with split codes" if self.split else "")
-
-    def pair_seconds(self, columns: int) -> float:
-        return costs.pair(self.kernel, 3 * columns if self.split else columns)
-
-
-def _codings(kernels: Sequence[Filter]) -> list[_Coding]:
-    """From the fastest to the finest. Plain BF16 is too little finer than int8 to come between."""
-    fastest, *finer = kernels
-    codings = [_Coding(fastest), *(_Coding(k) for k in finer if k.b != BF16.name)]
-    for kernel in kernels:
-        if kernel.a == BF16.name and (not finer or kernel.rate > 4 * kernels[-1].rate):
-            codings.insert(len(codings) - bool(finer), _Coding(kernel, split=True))
-    return codings
 
 
 class Clusters(NamedTuple):
@@ -74,7 +50,7 @@ class CodedRows:
         self.call, self.rows = call, rows
         self.weights = np.ones(len(rows)) if weights is None else np.array(weights, F64)
         self._planner = Planner(call, inputs.metric_code(_OP, _METRIC), rows.shape[1])
-        self._kernel, self._codings = self._planner.filters[0], _codings(self._planner.filters)
+        self._kernel, self._codings = self._planner.filters[0], plans.codings(self._planner.filters)
         self._codes: _core.CodedRows | None = None
         self._why = "the fastest here"
 
@@ -193,8 +169,10 @@ class CodedRows:
         call.count(counts)
         if len(self._codings) == 1:
             return
-        present, finer = (coding.pair_seconds(centres.shape[1]) for coding in self._codings[:2])
-        if self._planner.refines_centres(counts[2] / len(labels), len(centres) * (finer - present)):
+        measured, costs = counts.survivors / len(labels), self._planner.costs
+        if plans.refines_centres(
+            len(centres), centres.shape[1], measured, costs, *self._codings[:2]
+        ):
             self._why = f"the {self._codings.pop(0)} let too many centres through"
             self._codes = None
 

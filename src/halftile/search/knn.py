@@ -6,7 +6,7 @@ from typing import Any
 
 from halftile import _core
 from halftile.arrays import Array
-from halftile.search import filters, frames, inputs
+from halftile.search import filters, frames, inputs, plans
 from halftile.search.call import SearchCall
 from halftile.search.nearest import NearestSearch
 from halftile.search.parts import joined
@@ -56,7 +56,7 @@ def knn(data: Any, queries: Any, k: int, *, metric: str = "euclidean") -> Neighb
     ):
         planner = Planner(call, code, rows.shape[1])
         work = Work(Queries("knn", [asked], own=own), k)
-        if planner.measures_directly(work):
+        if plans.measures_directly(work.count):
             return _measure_all(planner, code, rows, work)
         return _filter_pieces(planner, rows, work)
 
@@ -90,7 +90,7 @@ def _filter_pieces(planner: Planner, rows: Array, work: Work) -> Neighbors:
     return search.found
 
 
-def _measure_all(planner: Planner, metric: int, rows: Array, work: Work) -> Neighbors:
+def _measure_all(planner: Planner, metric: _core.Metric, rows: Array, work: Work) -> Neighbors:
     call, queries, k = planner.call, work.queries, work.k
     kernel = planner.filters[-1]  # for its float64 routines
     call.ran_on(f"f64_{kernel.isa}", "no filter: so few queries would not repay its copy")
@@ -101,20 +101,15 @@ def _measure_all(planner: Planner, metric: int, rows: Array, work: Work) -> Neig
         with call.zone("search"):
             piece = _piece(planner, rows, start, 0)
             progress = call.progress(start, len(piece), len(rows))
+            request = _core.NearestRequest(asked, *found, resume=start > 0, first_query_id=first_id)
             counts = _core.nearest_directly(
                 kernel,
-                False,
                 metric,
                 piece,
-                start,
-                None,
-                asked,
-                *found,
-                start > 0,
-                first_id,
-                None,
-                call.threads,
-                progress,
+                request,
+                first_id=start,
+                threads=call.threads,
+                progress=progress,
             )
         call.count(counts)
         start += len(piece)

@@ -47,28 +47,44 @@ class NearestSearch:
         call, asked = self._call, len(self._queries)
         seen, count = segments[0].first_id, sum(segment.shape[0] for segment in segments)
         for start, block, first_id in self._queries.blocks():
-            values, ids = (array[start : start + len(block)] for array in self.found)
+            distances, ids = (array[start : start + len(block)] for array in self.found)
             done = seen * asked + count * start
             progress = call.progress(done, count * len(block), self._rows * asked or 1)
-            counts = _core.nearest(
-                segments, block, values, ids, seen > 0, first_id, self._mask, call.threads, progress
+            request = _core.NearestRequest(
+                block,
+                distances,
+                ids,
+                resume=seen > 0,
+                first_query_id=first_id,
+                mask=self._mask,
+                caution=self._planner.options.caution,
             )
-            call.count(counts)
+            call.count(_core.nearest(segments, request, threads=call.threads, progress=progress))
 
     def _join(self, segment: Segment) -> None:
         """The segment's rows meet each other, and then all the rows before them."""
         call, seen, count = self._call, segment.first_id, segment.shape[0]
 
-        def meet(others: Array | None, start: int, progress: Progress) -> None:
-            finds_self = not self._queries.own
-            counts = _core.self_join(
-                segment, others, start, *self.found, finds_self, call.threads, progress
+        def request(rows: Array, start: int) -> _core.NearestRequest:
+            distances, ids = (array[start : start + len(rows)] for array in self.found)
+            return _core.NearestRequest(
+                rows,
+                distances,
+                ids,
+                first_query_id=start,
+                finds_self=not self._queries.own,
+                caution=self._planner.options.caution,
             )
-            call.count(counts)
+
+        def meet(earlier: _core.NearestRequest | None, progress: Progress) -> None:
+            own = request(segment.rows, seen)
+            call.count(
+                _core.self_join(segment, own, earlier, threads=call.threads, progress=progress)
+            )
 
         # The work of a triangle grows as the square of its rows.
         linear = call.progress(seen**2, count**2, self._rows**2)
-        meet(None, 0, None if linear is None else lambda done: linear(done**2))
+        meet(None, None if linear is None else lambda done: linear(done**2))
         for start, block, _ in self._queries.blocks(seen):
             done = seen**2 + count * (count + 2 * start)
-            meet(block, start, call.progress(done, 2 * count * len(block), self._rows**2))
+            meet(request(block, start), call.progress(done, 2 * count * len(block), self._rows**2))

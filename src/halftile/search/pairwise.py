@@ -79,7 +79,7 @@ class _Side:
 class _Matrix:
     """Fills one distance matrix, block by block."""
 
-    def __init__(self, call: SearchCall, metric: int, y: Array, dtype: Dtype) -> None:
+    def __init__(self, call: SearchCall, metric: _core.Metric, y: Array, dtype: Dtype) -> None:
         self._call = call
         columns = y.shape[1]
         with np.errstate(over="ignore"):  # values are checked later, when their rows are known
@@ -160,7 +160,7 @@ class _Matrix:
             if block is not out:
                 with np.errstate(over="ignore"):
                     out[...] = block
-        call.count((block.size, measured, measured))
+        call.count(_core.Counts(pairs=block.size, hits=measured, survivors=measured))
 
 
 def _mirror(block: Array, target: Array) -> None:

@@ -67,6 +67,6 @@ class Queries:
     def sample(self) -> Array:
         """A few of the queries, for estimates only: a value may be rounded."""
         rows = self._arrays[0]
-        picks = np.random.default_rng(0).integers(len(rows), size=_SAMPLE_SIZE)
+        picks = np.random.default_rng(0).choice(len(rows), min(_SAMPLE_SIZE, len(rows)), False)
         with np.errstate(all="ignore"):  # values are checked later, when their rows are known
             return np.nan_to_num(rows[picks].astype(np.float64, order="C"))
