@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+import halftile as ht
 from halftile_bench.contender import Call, Contender, Ways
 from halftile_bench.search import reference
 from halftile_bench.search.command import Benchmark
@@ -75,6 +76,25 @@ def _faiss(job: Lloyd) -> Ways:
     return {"Kmeans": fit}
 
 
+def _superkmeans(job: Lloyd) -> Ways:
+    from superkmeans import SuperKMeans
+
+    def fit(**settings: Any) -> Any:
+        # It draws its own first rows. Left to itself, it would iterate on only a sample.
+        count, columns = job.rows.shape
+        whole = {"sampling_fraction": 1.0, "max_points_per_cluster": count, "hierarchical": False}
+        options = {"iters": job.iterations, "early_termination": False, **whole, **settings}
+        model = SuperKMeans(job.k, columns, n_threads=ht.machine().threads, **options)
+        centres = model.train(job.rows)
+        return model.assign_training_points(job.rows, centres), centres
+
+    return {
+        "pruning": fit,
+        "8-bit": partial(fit, quantizer="sq8"),
+        "BLAS": partial(fit, use_blas_only=True),
+    }
+
+
 def _contender(name: str, module: str, package: str) -> Contender:
     ways = partial(_estimator, module)
     return Contender(name, name, module, package, {Lloyd: ways, Seeding: ways})
@@ -85,6 +105,7 @@ _CONTENDERS = (
     _contender("intelex", "sklearnex", "scikit-learn-intelex"),
     _contender("sklearn", "sklearn", "scikit-learn"),
     Contender("faiss", "faiss", "faiss", "faiss-cpu", {Lloyd: _faiss}),
+    Contender("superkmeans", "SuperKMeans", "superkmeans", "superkmeans", {Lloyd: _superkmeans}),
 )
 
 
@@ -103,7 +124,7 @@ def _suites(quick: bool) -> dict[str, Suite]:
             f"k-means, k = {k:,}",
             f"Ten iterations from the same rows, and a last assignment. {differs}",
             Lloyd,
-            ("intelex", "sklearn", "faiss"),
+            ("intelex", "superkmeans", "sklearn", "faiss"),
             [Case(source, partial(Lloyd, k=k)) for source in sources],
         )
         for k in (256, 8, 4096)

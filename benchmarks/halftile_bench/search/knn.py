@@ -3,7 +3,7 @@
 import argparse
 from functools import partial
 
-from halftile_bench.search import memory, shortcuts
+from halftile_bench.search import hnsw, machine, memory, shortcuts
 from halftile_bench.search.command import Benchmark
 from halftile_bench.search.contenders import CONTENDERS
 from halftile_bench.search.datasets import Source
@@ -19,6 +19,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     solo_suites = {
         "screen": shortcuts.screen_in_search,
         "once": shortcuts.self_join,
+        "shortcuts": shortcuts.the_rest,
+        "machine": machine.print_costs,
+        "hnsw": hnsw.crossover,
         "memory": memory.search_memory,
         "scale": memory.search_scale,
     }

@@ -1,10 +1,12 @@
-"""halftile against itself: what the screen gains, and what the self-join does.
+"""halftile against itself: what each shortcut gains.
 
 Each case runs in a new process, where the two ways take turns. Set-up is timed with the search.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from statistics import median
 from time import perf_counter
@@ -13,9 +15,11 @@ from typing import Any
 import numpy as np
 
 import halftile as ht
+from halftile import config
+from halftile._core import SegmentLayout
 from halftile.io.errors import CommandError
 from halftile.io.tables import Column, Table, figure, print_heading, print_paragraph
-from halftile.search import planner
+from halftile.search import filters, planner, plans
 from halftile.search.dbscan import dbscan
 from halftile_bench.race import Schedule
 from halftile_bench.run import Run
@@ -34,7 +38,7 @@ _Search = Callable[[], Sequence[Any]]
 
 @dataclass(frozen=True)
 class _Ways:
-    """One search without a shortcut and as the engine chooses, and a test that answers agree."""
+    """One search without a shortcut and as the planner chooses, and a test that answers agree."""
 
     without: _Search
     chosen: _Search
@@ -53,7 +57,7 @@ class _Gain:
 
 
 def screen_in_search(run: Run, quick: bool, fashion_mnist: Path) -> None:
-    """Time `knn` with the screen turned off, and with the engine free to use it."""
+    """Time `knn` with the screen turned off, and with the planner free to use it."""
     sources = [
         Source("fashion", 60_000, 784, 5000),
         Source("gpt2", 50_257, 768, 5000),
@@ -63,11 +67,12 @@ def screen_in_search(run: Run, quick: bool, fashion_mnist: Path) -> None:
     sources = [Source("gaussian", 2000, 384, 200)] if quick else sources
     print_heading("The screen")
     print_paragraph(f"{sources[0].queries:,} queries, k = {_K}. {_KEY}")
-    _summarise_screen(run, _table(run, "screen", _knn_ways, sources, fashion_mnist))
+    ways = partial(_knn_ways, k=_K, without={"screen": False})
+    _summarise_screen(run, _table(run, "screen", ways, sources, fashion_mnist))
 
 
 def screen_in_clustering(run: Run, quick: bool, fashion_mnist: Path) -> None:
-    """Time DBSCAN with the screen turned off, and with the engine free to use it."""
+    """Time DBSCAN with the screen turned off, and with the planner free to use it."""
     sources = [
         Source("fashion", 40_000, 784),
         Source("blobs", 50_000, 512),
@@ -95,6 +100,33 @@ def self_join(run: Run, quick: bool, fashion_mnist: Path) -> None:
     )
     ratios = [gain.ratio for _, gain in _table(run, "once", _own_ways, sources, fashion_mnist)]
     run.summarise_ratios("Own rows vs separate queries", ratios)
+
+
+def the_rest(run: Run, quick: bool, fashion_mnist: Path) -> None:
+    """Time each other shortcut, on the work that suits it best."""
+    sentences, images = Source("wordnet", 33_000, 384, 2000), Source("fashion", 30_000, 784, 2000)
+    normal, plane = Source("gaussian", 100_000, 128, 1000), Source("uniform", 200_000, 3, 2000)
+    clumps = Source("clumps", 20_000, 128, 2000)
+
+    def knn(k: int = _K, **without: Any) -> Callable[[Data], _Ways]:
+        return partial(_knn_ways, k=k, without=without)
+
+    cases = {
+        "The tree": (knn(layout=SegmentLayout.flat), [plane, images]),
+        "No tree, k = 100": (knn(100, layout=SegmentLayout.tree), [sentences, normal]),
+        "Guessed limits, k = 100": (knn(100, caution=math.inf), [sentences, normal]),
+        "The 4-bit copy": (_single_ways, [Source("wordnet", 82_000, 384, 100)]),
+        "Copying out 2% of the rows": (_masked_ways, [normal]),
+    }
+    for kernel in filters.candidates(normal.columns, config.current()).filters:
+        cases[f"`{kernel.name}`"] = knn(skipped_filter=kernel.name), [normal, clumps]
+    print_heading("The other shortcuts")
+    print_paragraph(_KEY)
+    for name, (ways, sources) in cases.items():
+        print_paragraph(name)
+        sources = [Source("gaussian", 4096, 64, 110)] if quick else sources
+        gains = _table(run, "shortcuts", ways, sources, fashion_mnist)
+        run.summarise(f"{name}: best cell", max, [gain.ratio for _, gain in gains])
 
 
 def _summarise_screen(run: Run, gains: Sequence[tuple[Source, _Gain]]) -> None:
@@ -146,7 +178,7 @@ def _compare(
                 start = perf_counter()
                 answers[way] = searches[way]()
                 times[way].append(perf_counter() - start)
-    without, chosen = profile.calls[:2]
+    without, chosen = profile.calls[0], profile.calls[len(profile.calls) // len(times[0]) - 1]
     return _Gain(
         seconds_without=median(times[0]),
         seconds=median(times[1]),
@@ -162,25 +194,39 @@ def _identical(ours: Sequence[Any], theirs: Sequence[Any]) -> bool:
     return all(map(np.array_equal, ours, theirs))
 
 
-def _screen_off_and_on(search: _Search) -> _Ways:
-    def run(forced: bool | None) -> Sequence[Any]:
-        with planner.overriding(screen=forced):
+def _off_and_on(search: _Search, without: dict[str, Any]) -> _Ways:
+    def run_without() -> Sequence[Any]:
+        with planner.overriding(**without):
             return search()
 
-    return _Ways(lambda: run(False), lambda: run(None), _identical)
+    return _Ways(run_without, search, _identical)
 
 
-def _knn_ways(data: Data) -> _Ways:
-    return _screen_off_and_on(lambda: ht.knn(data.rows, data.queries, _K))
+def _knn_ways(data: Data, k: int, without: dict[str, Any]) -> _Ways:
+    return _off_and_on(lambda: ht.knn(data.rows, data.queries, k), without)
 
 
 def _dbscan_ways(data: Data) -> _Ways:
     eps = quantile_radius(data.rows)
-    return _screen_off_and_on(lambda: dbscan(data.rows, eps, 5))
+    return _off_and_on(lambda: dbscan(data.rows, eps, 5), {"screen": False})
+
+
+def _single_ways(data: Data) -> _Ways:
+    index = ht.Index(data.rows)
+    for _ in range(plans.SINGLE_SEARCHES):
+        index.search(data.queries[0], _K)
+    return _off_and_on(
+        lambda: [index.search(query, _K).indices for query in data.queries], {"coarse_copy": False}
+    )
+
+
+def _masked_ways(data: Data) -> _Ways:
+    index, mask = ht.Index(data.rows), np.arange(len(data.rows)) % 50 == 0
+    return _off_and_on(lambda: index.search(data.queries, _K, mask=mask), {"copy_out": False})
 
 
 def _own_ways(data: Data) -> _Ways:
-    # In another order, so that the engine takes them for any other queries.
+    # In another order, so that the planner takes them for any other queries.
     rows, separate = data.rows, data.rows[::-1].copy()
 
     def agree(without: Sequence[Any], chosen: Sequence[Any]) -> bool:
