@@ -9,16 +9,15 @@
 
 namespace halftile {
 
-// `rows` has dense rows, and `to` has room for the picked ones with no gaps between them.
+// Row picks[i] becomes row places[i] of `to`, whose rows have no gaps. `rows` has dense rows.
 inline void gather_rows(const Matrix& rows, std::span<const std::int64_t> picks, char* to,
-                        Executor& executor) {
+                        std::span<const std::int64_t> places, Executor& executor) {
   constexpr Size kTaskBytes = 256 << 10;
   const Size bytes = rows.cols * size_of(rows.dtype);
   executor.run_ranges(picks.size(), kTaskBytes / bytes, [&](Size begin, Size end, const Worker&) {
-    char* next = to + begin * bytes;
-    for_fetched(rows, picks.subspan(begin, end - begin), std::identity(), [&](Size row) {
-      std::memcpy(std::exchange(next, next + bytes), rows.row(row), bytes);
-    });
+    Size i = begin;
+    for_fetched(rows, picks.subspan(begin, end - begin), std::identity(),
+                [&](Size row) { std::memcpy(to + places[i++] * bytes, rows.row(row), bytes); });
   });
 }
 

@@ -27,19 +27,19 @@ void IdTable::find(Version version, std::span<const std::int64_t> ids, Size offs
 
 IdTable::Version IdTable::remove(Version version, std::span<const std::int64_t> ids) {
   hash_up_to(version.rows);
-  removals_.resize(version.removed);
+  tombstones_.resize(version.tombstones);
   for (const std::int64_t id : ids) {
     const Size row = row_of(version, id);
     if (row < 0) continue;
     turns_.resize(capacity_, kEmpty);
-    removals_.push_back(row);
-    turns_[row] = version.removed++;
+    tombstones_.push_back(row);
+    turns_[row] = version.tombstones++;
   }
   return version;
 }
 
 Size IdTable::bytes() const {
-  return (buckets_.size() + removals_.capacity() + turns_.size()) * sizeof(std::uint32_t);
+  return (buckets_.size() + tombstones_.capacity() + turns_.size()) * sizeof(std::uint32_t);
 }
 
 void IdTable::hash_up_to(Size rows) {
@@ -71,7 +71,8 @@ Size IdTable::row_of(Version version, std::int64_t id) const {
 
 bool IdTable::is_present(Version version, Size row) const {
   if (row >= version.rows) return false;
-  return version.removed == 0 || turns_[row] >= version.removed || removals_[turns_[row]] != row;
+  return version.tombstones == 0 || turns_[row] >= version.tombstones ||
+         tombstones_[turns_[row]] != row;
 }
 
 }  // namespace halftile

@@ -16,8 +16,8 @@ namespace halftile {
 class IdTable {
  public:
   struct Version {
-    Size rows;     // the first so many exist
-    Size removed;  // and the first so many removals have happened
+    Size rows;        // the first so many exist
+    Size tombstones;  // and the first so many of `tombstones()` have been removed
   };
 
   // Borrows `ids`, which are read only up to a version's rows. Without them, row i has the id
@@ -32,8 +32,8 @@ class IdTable {
   // Removes the rows of those ids that are present, from the latest version. Returns the next.
   Version remove(Version version, std::span<const std::int64_t> ids);
 
-  // The rows removed so far, in the order of their removal.
-  std::span<const std::uint32_t> removals() const { return removals_; }
+  // The removed rows, which keep their numbers, in the order of their removal.
+  std::span<const std::uint32_t> tombstones() const { return tombstones_; }
 
   Size capacity() const { return capacity_; }
   Size bytes() const;
@@ -54,8 +54,8 @@ class IdTable {
   // These are made on first use, since many indexes are only ever searched.
   std::vector<std::uint32_t> buckets_;  // rows, by linear probing
   Size hashed_ = 0;
-  std::vector<std::uint32_t> removals_;
-  std::vector<std::uint32_t> turns_;  // by row: its place in `removals_`, if that has it there
+  std::vector<std::uint32_t> tombstones_;
+  std::vector<std::uint32_t> turns_;  // by row: its place in `tombstones_`, if that has it there
 };
 
 }  // namespace halftile

@@ -84,7 +84,6 @@ def test_an_unknown_name(cli, towns):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("town,people,x,y\nDal,1,0,0\nDal,2,1,1\n", "more than one row named 'Dal'"),
         ("people,x,y\n1,0,0\n", "a.index has names, so new.csv needs them too"),
         ("town,x,y\nDal,0,0\n", "a.index carries people, but new.csv gives none"),
         ("town,people,x,y\nDal,1,0,nan\n", "'nan' is not a number"),
@@ -119,7 +118,71 @@ def test_names_stay_with_their_ids_through_python(towns):
     index.upsert([9, 9], ids=0)
     index.add([0, 1])
     pickle.loads(pickle.dumps(index)).save("a.index")
-    assert towns() == [("3", "", ""), ("2", "Cay, N", "30"), ("0", "Åby", "10")]
+    assert towns() == [("3", "", ""), ("2", "Cay, N", "30"), ("0", "", "")]
+
+
+def test_a_documents_chunks_replace_those_that_it_had(cli):
+    Path("old.csv").write_text("source,text,x\na.md,one,1\nb.md,other,2\na.md,two,3\n")
+    Path("new.csv").write_text("source,text,x\na.md,uno,4\na.md,dos,5\na.md,tres,6\n")
+    cli("index build old.csv --id-column source --carry text -o a.index")
+    assert "already has 'a.md'; pass --replace" in cli.error("index add a.index new.csv")
+    cli("index add a.index new.csv --replace")
+    assert "Added 3 rows, in place of 2." in cli.err
+    cells = ht.Index.load("a.index").metadata()
+    assert cells["source"].tolist() == ["b.md", "a.md", "a.md", "a.md"]
+    assert cells["text"].tolist() == ["other", "uno", "dos", "tres"]
+
+
+@pytest.fixture
+def typed(cli):
+    """A function that lists the rows of an index with typed columns that some options allow."""
+    cells = {"lang": ["en", "de", "en", None], "year": [23, 23, 24, 25], "ok": [True, False] * 2}
+    frame = pd.DataFrame({**cells, "score": np.float32([0.1, 0.5, 0.5, 0.1]), "x": range(4)})
+    frame.to_parquet("a.parquet")
+    np.save("origin.npy", np.zeros(1))
+    cli("index build a.parquet --carry lang,year,ok,score -o a.index")
+    return lambda options: "".join(
+        cli.table(f"index search a.index origin.npy {options}")["neighbor"]
+    )
+
+
+def test_where_in_a_search(typed, cli):
+    assert typed("--where lang=en") == typed("--where ok=TRUE --radius 9") == "02"
+    assert typed("--where year=23 --where year=25 -k 2") == "01"
+    assert typed("--where year=23 --where year=24 --where lang=en") == "02"
+    assert (typed("--where lang="), typed("--where score=0.1")) == ("3", "03")
+    assert cli.table("index search a.index --where year=23")["neighbor"] == ["1", "0", "1", "1"]
+    for condition, message in [
+        ("lang=fr", "--where allows 0 rows"),
+        ("year=soon", "gives 'soon' for year, which holds whole numbers"),
+        ("yaer=23", "names 'yaer', but the index's columns are lang, year, ok, score"),
+    ]:
+        assert message in cli.error(f"index search a.index origin.npy --where {condition}")
+
+
+def test_where_in_a_removal(typed, cli):
+    cli("index remove a.index 0 1 --where lang=en")
+    assert typed("-k 3") == "123"
+    cli("index remove a.index --where ok=false")
+    assert "Removed 2 rows. a.index has 1 row" in cli.err
+
+
+def test_text_from_a_csv_widens_a_column_of_numbers(typed, cli):
+    Path("new.csv").write_text("lang,year,ok,score,x\nfr,soon,True,0.5,9\n")
+    cli("index add a.index new.csv")
+    cells = ht.Index.load("a.index").metadata()
+    assert cells["year"].tolist() == ["23", "23", "24", "25", "soon"]
+    assert cells["lang"].tolist() == ["en", "de", "en", None, "fr"]
+
+
+def test_metadata_from_python_is_carried_and_can_name_the_rows(cli):
+    ht.Index([[0.0], [1.0]], metadata={"source": ["a", "b"], "page": [1, None]}).save("a.index")
+    pd.DataFrame({"page": [7], "source": ["a"], "x": [5.0]}).to_parquet("new.parquet")
+    assert cli.table("index search a.index -k 1")["query_page"] == ["1", ""]
+    for options in ("--id-column source", ""):
+        cli(f"index add a.index new.parquet --replace {options}")
+        found = cli.table("index search a.index -k 1")
+        assert (found["query_id"], found["query_page"]) == (["b", "a"], ["", "7"])
 
 
 def test_added_rows_follow_the_indexs_arrays(cli):

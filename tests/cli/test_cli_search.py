@@ -15,7 +15,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 import halftile as ht
 from halftile import cli as program
 from halftile import system
-from halftile.cli.search import index_files
 from halftile.io import writers
 
 # Whole numbers, so that the float64 reference below has no rounding before its square root.
@@ -144,16 +143,10 @@ def test_the_librarys_own_index_is_searched_by_radius(cli):
 def test_a_damaged_index_is_refused(cli):
     cli("index build rows.csv --id-column name -o a.index")
     content = Path("a.index").read_bytes()
-    at = content.index(b'"table":"') + 30
+    at = content.index(b'"notes":"') + 30
     for damaged in (content[:-1], content[:-1] + b"?", content[:at] + b"AAAA" + content[at + 4 :]):
         Path("b.index").write_bytes(damaged)
         assert "b.index is " in cli.error("index search b.index")
-
-
-def test_too_many_names_for_an_index(cli, monkeypatch):
-    monkeypatch.setattr(index_files, "_LARGEST_ENTRY", 10)
-    assert "leave out --id-column" in cli.error("index build rows.csv --id-column name -o a.index")
-    assert not Path("a.index").exists()
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,7 @@ void require_holds(IdTable& table, const Snapshot& snapshot, const std::vector<s
 Snapshot without(IdTable& table, Snapshot snapshot, const std::vector<std::int64_t>& ids) {
   snapshot.version = table.remove(snapshot.version, ids);
   for (const std::int64_t id : ids) snapshot.rows.erase(id);
-  REQUIRE(snapshot.version.rows - snapshot.version.removed == std::ssize(snapshot.rows));
+  REQUIRE(snapshot.version.rows - snapshot.version.tombstones == std::ssize(snapshot.rows));
   return snapshot;
 }
 

@@ -72,3 +72,30 @@ def test_radius_neighbors():
     model = unpickle("estimator-radius-format1")
     expected = sklearn.neighbors.RadiusNeighborsClassifier(40).fit(X, Y)
     assert_allclose(model.predict_proba(X + 0.5), expected.predict_proba(X + 0.5), rtol=1e-12)
+
+
+@pytest.mark.parametrize("way", ["pickle", "read", "mmap"])
+def test_an_indexs_names_and_columns_are_its_metadata(way):
+    """After the command had built it, Python removed the id 1 and added a row."""
+    if way == "pickle":
+        index = unpickle("typed-index-format2")
+    else:
+        index = ht.Index.load(SAVED / "typed-index-format2.safetensors", mmap=way == "mmap")
+    assert index.ids.tolist() == [0, 2, 3]
+    cells = index.metadata()
+    assert_array_equal(cells.pop("score"), [np.float32(0.1), np.nan, np.nan])
+    assert {title: column.tolist() for title, column in cells.items()} == {
+        "id": [2**60 + 1, -3, None],
+        "text": ["één", None, None],
+        "year": [2023, 2024, None],
+        "ok": [True, False, None],
+        "day": ["2024-01-31", None, None],
+        "hash": ["18446744073709551615", "2", None],
+    }
+    assert index.search([0, 0], 1, where={"year": 2024}).indices.item() == 2
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_names_open_in_python(version):
+    index = ht.Index.load(SAVED / f"named-index-format{version}.safetensors")
+    assert index.metadata()["town"].tolist() == ["Åby", "007", "Cay, N"]

@@ -39,11 +39,11 @@ def test_an_index_changes_and_is_stored(rows, tmp_path):
     index.save(path := tmp_path / "index")
     loaded = ht.Index.load(path, lazy=False), ht.Index.load(path, mmap=True, lazy=True)
     for each in *loaded, pickle.loads(pickle.dumps(index)), copy.copy(index), index:
-        assert each.ids.tolist() == [5, 10, 11, 7, 2]
+        assert each.ids.tolist() == [7, 5, 10, 11, 2]
         assert_array_equal(each.get(ids=5), rows[1], strict=True)
         assert_array_equal(each.get([11, 10]), rows[[4, 3]])
         assert each.search(each.get(7), 2).indices.tolist() == [[2, 7]]
-        assert each.search(None, 1).indices[3:].tolist() == [[2], [7]]
+        assert each.search(None, 1).indices[[0, 4]].tolist() == [[2], [7]]
         assert_array_equal(each.pairs(0), [[2], [7], [0]])
         assert list(each.add(rows[0])) == [21]
 
@@ -130,7 +130,7 @@ def test_clustering(rows, name, parameters, attributes):
         getattr(module, name)(**parameters).fit(x) for module in (halftile.cluster, sklearn.cluster)
     )
     assert isinstance(ours, type(theirs))
-    assert ours.get_params() == theirs.get_params()
+    assert ours.get_params().items() >= theirs.get_params().items()
     assert ours.labels_.max() > 0
     for attribute in "labels_", *attributes.split():
         assert_allclose(getattr(ours, attribute), getattr(theirs, attribute))

@@ -1,5 +1,6 @@
 """Ids, and adding, replacing and removing rows by them."""
 
+import itertools
 import weakref
 
 import numpy as np
@@ -71,10 +72,37 @@ def test_new_ids_follow_the_largest_ever_used():
         index.add(DATA[0])
 
 
-def test_a_replaced_row_moves_to_the_end():
+def test_a_mask_means_the_same_rows_after_an_upsert():
+    rows = np.eye(3)
+    index = ht.Index(rows)
+    index.upsert(rows[0], ids=0)
+    assert index.search(rows[0], 1, mask=[True, False, False]).indices.tolist() == [[0]]
+
+
+def test_absurd_sizes_name_their_argument():
+    index = ht.Index(DATA)
+    for k in (10**12, 10**30, 10**400):
+        with pytest.raises(MemoryError, match=f"the result for k={k} would need .*; lower k"):
+            index.search(DATA[0], k, pad=True)
+    for many in (10**12, 10**30):
+        with pytest.raises(ValueError, match=f"there are {many} ids for 50 rows"):
+            ht.Index(DATA, ids=range(many))
+    with pytest.raises(ValueError, match="there are more ids than the 50 rows"):
+        index.add(DATA, ids=itertools.count(50))
+    for call in (index.get, index.remove, index.metadata, lambda i: index.search(DATA, 1, among=i)):
+        with pytest.raises(MemoryError, match=r"(ids|among), which has 1,000,000,000,000 values"):
+            call(range(10**12))
+    assert ht.Index(DATA[:3], ids=range(LOWEST, HIGHEST, HIGHEST)).ids.tolist() == [
+        LOWEST,
+        -1,
+        HIGHEST - 1,
+    ]
+
+
+def test_a_replaced_row_keeps_its_place():
     index = ht.Index(DATA[:30])
     index.upsert(DATA[40:42], ids=[4, 77])
-    assert index.ids.tolist() == [*range(4), *range(5, 30), 4, 77]
+    assert index.ids.tolist() == [*range(30), 77]
     assert index.search(DATA[40:42], 1).indices.tolist() == [[4], [77]]
     assert index.search(DATA[4], 1).distances > 0
 

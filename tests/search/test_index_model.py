@@ -28,6 +28,15 @@ def tied_rows(rng, count, columns):
     ).astype(np.float32)
 
 
+CELLS = {"tag": ["a", "b", "", None], "year": [1, 2, 2**60, None], "ok": [True, False, None]}
+
+
+def some_cells(rng, count):
+    """Some of the columns, as lists."""
+    names = [name for name in CELLS if rng.random() < 0.6]
+    return {n: [CELLS[n][at] for at in rng.integers(len(CELLS[n]), size=count)] for n in names}
+
+
 def holds(index, model):
     return (
         index.ids.tolist() == list(model)
@@ -44,8 +53,10 @@ class History(stateful.RuleBasedStateMachine):
     )
     def start(self, metric, columns, count, seed):
         rows = tied_rows(np.random.default_rng(seed), count, columns)
-        self.index, self.next_id = ht.Index(rows, metric=metric), count
-        self.model = Dictionary(metric, columns, enumerate(rows))
+        cells = some_cells(np.random.default_rng(seed), count)
+        self.index, self.next_id = ht.Index(rows, metadata=cells, metric=metric), count
+        self.model, self.cells = Dictionary(metric, columns), {}
+        self.write(range(count), rows, cells)
 
     def some_ids(self, rng, count):
         """Different ids, of which about half are present."""
@@ -53,26 +64,50 @@ class History(stateful.RuleBasedStateMachine):
         others = rng.choice([*ODD_IDS, *range(400)], count)
         return rng.permutation(np.unique([*present, *others]))[:count].tolist()
 
-    def write(self, ids, rows):
+    def some_where(self, rng):
+        """Conditions on some of the known columns, and the ids that meet them."""
+        where = {n: v for n, v in some_cells(rng, rng.integers(1, 3)).items() if n in self.cells}
+        ids = [i for i in self.model if all(self.cells[n].get(i) in v for n, v in where.items())]
+        return {n: v[0] if len(v) == 1 else v for n, v in where.items()}, ids
+
+    def write(self, ids, rows, cells):
+        for name in {**self.cells, **cells}:
+            column = self.cells.setdefault(name, {})
+            column.update(zip(ids, cells.get(name, [None] * len(ids)), strict=True))
         for id, row in zip(ids, rows, strict=True):
-            self.model.pop(id, None)
             self.model[id] = row
             self.next_id = max(self.next_id, id + 1)
 
-    @stateful.rule(count=counts, seed=seeds)
-    def add(self, count, seed):
-        rows = tied_rows(np.random.default_rng(seed), count, self.model.columns)
-        ids = range(self.next_id, self.next_id + count)
-        assert self.index.add(rows) == ids
-        self.write(ids, rows)
+    @stateful.rule(count=counts, seed=seeds, replaces=st.booleans())
+    def add(self, count, seed, replaces):
+        rng = np.random.default_rng(seed)
+        rows, cells = tied_rows(rng, count, self.model.columns), some_cells(rng, count)
+        ids, (where, old) = range(self.next_id, self.next_id + count), self.some_where(rng)
+        if replaces and where:
+            cells = {name: [CELLS[name][0]] * count for name in where} | cells
+            assert self.index.replace(rows, where=where, metadata=cells) == ids
+            for id in old:
+                del self.model[id]
+        else:
+            assert self.index.add(rows, metadata=cells) == ids
+        self.write(ids, rows, cells)
 
     @stateful.rule(count=counts, seed=seeds, replaces=st.booleans())
     def write_by_id(self, count, seed, replaces):
         rng = np.random.default_rng(seed)
         ids = [id for id in self.some_ids(rng, count) if replaces or id not in self.model]
-        rows = tied_rows(rng, len(ids), self.model.columns)
-        (self.index.upsert if replaces else self.index.add)(rows, ids=ids)
-        self.write(ids, rows)
+        rows, cells = tied_rows(rng, len(ids), self.model.columns), some_cells(rng, len(ids))
+        (self.index.upsert if replaces else self.index.add)(rows, ids=ids, metadata=cells)
+        self.write(ids, rows, cells)
+
+    @stateful.rule(count=st.sampled_from([None, 5, 90]), seed=seeds)
+    def remove_where(self, count, seed):
+        rng = np.random.default_rng(seed)
+        where, meeting = self.some_where(rng)
+        ids = None if count is None else self.some_ids(rng, count)
+        if where:
+            gone = [self.model.pop(id) for id in meeting if ids is None or id in ids]
+            assert self.index.remove(ids, where=where) == len(gone)
 
     @stateful.rule(count=counts, seed=seeds)
     def remove(self, count, seed):
@@ -94,9 +129,10 @@ class History(stateful.RuleBasedStateMachine):
         k=st.sampled_from([1, 4, 30]),
         share=st.sampled_from([None, 0, 0.05, 0.6]),
         by_mask=st.booleans(),
+        by_cells=st.booleans(),
         seed=seeds,
     )
-    def search(self, count, k, share, by_mask, seed):
+    def search(self, count, k, share, by_mask, by_cells, seed):
         rng, index, model = np.random.default_rng(seed), self.index, self.model
         queries = None if count is None else tied_rows(rng, count, model.columns)
         allowed, limits = None, {}
@@ -104,6 +140,9 @@ class History(stateful.RuleBasedStateMachine):
             mask = rng.random(len(model)) < share
             allowed = model.ids()[mask]
             limits = {"mask": mask} if by_mask else {"among": rng.permutation(allowed)}
+        if by_cells:
+            limits["where"], meeting = self.some_where(rng)
+            allowed = [id for id in meeting if allowed is None or id in allowed]
         found = index.search(queries, k, pad=True, **limits)
         assert_identical(found, model.nearest(queries, k, allowed))
         radius = found.distances.flat[-1] if found.distances.size else 1
@@ -115,6 +154,8 @@ class History(stateful.RuleBasedStateMachine):
     @stateful.invariant()
     def agrees(self):
         assert holds(self.index, self.model)
+        cells = {name: column.tolist() for name, column in self.index.metadata().items()}
+        assert cells == {n: list(map(column.get, self.model)) for n, column in self.cells.items()}
         query = np.ones((1, self.model.columns))
         assert_identical(self.index.search(query, 5, pad=True), self.model.nearest(query, 5))
 
@@ -166,9 +207,11 @@ def test_searches_saves_and_loads_see_each_change_whole(tmp_path):
                 assert have_read.acquire(timeout=60)
                 state, ids = states[-1].copy(), rng.choice(400, rng.integers(1, 9), False).tolist()
                 new = tied_rows(rng, len(ids), 20)
-                for id in ids:
-                    state.pop(id, None)
-                state.update(zip(ids, new, strict=True) if step % 4 else ())
+                if step % 4:
+                    state.update(zip(ids, new, strict=True))
+                else:
+                    for id in ids:
+                        state.pop(id, None)
                 states.append(state)
                 index.upsert(new, ids=ids) if step % 4 else index.remove(ids)
         finally:
@@ -183,8 +226,9 @@ def test_a_long_history_gives_the_bits_of_a_fresh_index():
     rows, queries = tied_rows(rng, 30_000, 12), tied_rows(rng, 50, 12)
     index, model = ht.Index(rows[:10_000]), Dictionary("euclidean", 12, enumerate(rows[:10_000]))
     for row, id in zip(rows[10_000:], rng.integers(14_000, size=20_000).tolist(), strict=True):
-        was_present = model.pop(id, None) is not None
+        was_present = id in model
         if rng.random() < 0.3:
+            model.pop(id, None)
             assert index.remove(id) == was_present
         else:
             (index.upsert if was_present else index.add)(row, ids=id)

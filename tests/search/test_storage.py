@@ -143,7 +143,7 @@ def test_foreign_files(path):
 
 @each_load
 def test_damage_to_any_byte_is_found(path, mmap):
-    ht.Index(DATA[:4, :3], ids=[5, 9, 2, 1]).save(path)
+    ht.Index(DATA[:4, :3], ids=[5, 9, 2, 1], metadata={"a": ["x", None, "é", ""]}).save(path)
     whole = path.read_bytes()
     for at in range(len(whole)):
         path.write_bytes(whole[:at] + bytes([whole[at] ^ 1 << at % 8]) + whole[at + 1 :])
@@ -154,7 +154,7 @@ def test_damage_to_any_byte_is_found(path, mmap):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": "3"}, "format version 3, and this halftile reads versions up to 2; upgrade"),
+        ({"version": "4"}, "format version 4, and this halftile reads versions up to 3; upgrade"),
         ({"version": "1"}, "damaged: its header"),
         ({"version": "0"}, "damaged: it has no format version"),
         ({"version": ""}, "damaged: it has no format version"),
@@ -173,12 +173,14 @@ def test_newer_or_damaged_headers(path, change, message):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 3}, "upgrade halftile"),
+        ({"format": 4}, "upgrade halftile"),
         ({"format": 0}, "damaged: it has no format version"),
         ({"dtype": "int8"}, "damaged"),
         ({"next_id": 39}, "damaged: its ids"),
         ({"ids": np.zeros(40, np.int64)}, "damaged: its ids"),
         ({"ids": np.arange(39)}, "damaged: its ids"),
+        ({"metadata": {"year": "int64"}}, "damaged: its metadata"),
+        ({"labels": "AAAA"}, "damaged: its metadata"),
     ],
 )
 def test_newer_or_damaged_pickles(change, message):

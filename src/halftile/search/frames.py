@@ -1,7 +1,7 @@
 """Rows from data frames and their columns: pandas', polars' and Arrow's. None is imported here."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -60,6 +60,32 @@ def unframed(op: str, name: str, value: Any) -> Any:
     if len(arrays) == 1 and arrays[0].ndim == 2:
         return arrays[0]
     return _side_by_side(op, places, arrays) if arrays else np.empty((len(value), 0))
+
+
+def columns_of(value: Any) -> Iterable[tuple[Any, Any]] | None:
+    """A frame's columns, each with its name. None if it is no frame."""
+    if _is_a(value, "pandas.DataFrame"):
+        return list(value.items())
+    if _is_a(value, "polars.DataFrame"):
+        return zip(value.columns, value, strict=True)
+    if _is_a(value, "pyarrow.Table", "pyarrow.RecordBatch"):
+        return zip(value.column_names, value.columns, strict=True)
+    return None
+
+
+def cells_of(column: Any) -> Array | list[Any]:
+    """Any collection of cells as a NumPy array or a list, with None for a library's own null."""
+    if _is_a(column, "pandas.Series", "pandas.Index"):
+        is_plain = isinstance(column.dtype, np.dtype) and column.dtype != object
+        cells: Array = (
+            column.to_numpy() if is_plain else column.astype(object).to_numpy(na_value=None)
+        )
+        return cells
+    if _is_a(column, "pyarrow.Array", "pyarrow.ChunkedArray"):
+        return list(column.to_pylist())
+    if type(column) is np.ndarray:
+        return column
+    return list(column.tolist() if hasattr(column, "tolist") else column)
 
 
 def _is_a(value: object, *classes: str) -> bool:

@@ -1,8 +1,9 @@
 """`Index`: rows made ready for many exact searches, and for changes between them."""
 
+import functools
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -14,12 +15,36 @@ from halftile.search.call import SearchCall
 from halftile.search.contents import Contents
 from halftile.search.ids import HIGHEST, LOWEST, as_ids, for_rows, is_whole
 from halftile.search.index_search import IndexSearch
-from halftile.search.labels import SavedLabels
+from halftile.search.metadata import Columns, as_columns, as_conditions, joined_types
 from halftile.search.parts import Part
 from halftile.search.planner import Planner
 from halftile.search.queries import Queries
 from halftile.search.results import Neighbors, Pairs, RadiusNeighbors, empty_neighbors
 from halftile.search.segments import Work
+from halftile.system import require_memory
+
+_NEIGHBOR_BYTES = 16
+_UNCHECKED_BYTES = 64 << 20  # Asking for the free memory takes longer than a small search.
+
+
+Where = Mapping[str, Any]
+
+
+class _Limits(NamedTuple):
+    """What a user has said about the rows that a search may return."""
+
+    mask: Any = None
+    among: Any = None
+    where: Where | None = None
+
+    def __str__(self) -> str:
+        """The start of a sentence that says how many they are."""
+        names = "the mask", "among", "where"
+        given = [name for name, limit in zip(names, self, strict=True) if limit is not None]
+        return " and ".join(given) + " allow" + "s" * (len(given) == 1) if given else "the data has"
+
+
+_NO_LIMITS = _Limits()
 
 
 class _Scope(NamedTuple):
@@ -33,7 +58,7 @@ class _Scope(NamedTuple):
 
 
 class Index:
-    """Rows made ready for exact search, each with an id.
+    """Rows made ready for exact search, each with an id and with any metadata.
 
     Distances come from float64 sums over the stored values, with the same bits on every CPU. Ties
     go to the lower id, so an answer never depends on how the index came to hold its rows. Any
@@ -47,6 +72,9 @@ class Index:
         Other types are converted to one of those that holds them exactly.
     ids : array_like of int, of shape (rows,), optional
         Different int64 values. By default they are the row numbers.
+    metadata : dict or data frame, optional
+        Columns by name, each with a cell for each row, or with one value for them all. A column
+        holds strings, integers, floats or booleans. None and NaN are missing cells.
     metric : {"euclidean", "sqeuclidean", "cosine", "dot", "haversine"}
         Under "dot" the largest product comes first. "haversine" is the arc between rows of a
         latitude and a longitude, all in radians.
@@ -65,18 +93,33 @@ class Index:
     1
     >>> index.search([3.0, 0.0], k=2, among=[20], pad=True)
     Neighbors(distances=array([[ 4., inf]]), indices=array([[20, -1]]))
+    >>> index.add([[9.0, 9.0]], metadata={"source": "a.md"})
+    range(22, 23)
+    >>> index.search([3.0, 0.0], k=1, where={"source": "a.md"}).indices
+    array([[22]])
+    >>> index.metadata([22, 20])
+    {'source': array(['a.md', None], dtype=object)}
     """
 
     def __init__(
-        self, data: Any, *, ids: Any = None, metric: str = "euclidean", copy: bool = True
+        self,
+        data: Any,
+        *,
+        ids: Any = None,
+        metadata: Any = None,
+        metric: str = "euclidean",
+        copy: bool = True,
     ) -> None:
         inputs.metric_code("Index", metric)
         rows = inputs.as_data("Index", "data", data, may_be_empty=True)
         given = None if ids is None else for_rows("Index", ids, len(rows)).copy()
+        columns = as_columns("Index", metadata, len(rows))
         if copy or not inputs.is_readable(rows):
             rows = inputs.exact_copy("Index", "data", rows, inputs.stored_dtype(rows.dtype))
         next_id = len(rows) if given is None else int(given.max(initial=-1)) + 1
-        self._restore(storage.Saved(rows, given, next_id, metric, frames.titles_of(data)))
+        self._restore(
+            storage.Saved(rows, given, next_id, metric, frames.titles_of(data), columns, {})
+        )
         with inputs.naming_bad_values("Index", metric, data=rows):
             self._build("Index", self._contents.parts, len(self))
 
@@ -96,12 +139,12 @@ class Index:
 
     @property
     def nbytes(self) -> int:
-        """The memory of the rows, borrowed or not, of their ids and of the filter's copy."""
+        """The memory of the rows (even if borrowed), ids, metadata and filter's copy."""
         return self._contents.nbytes
 
     @property
     def ids(self) -> Array:
-        """The ids, read-only, in the order in which their rows were last written."""
+        """The ids, read-only, in the order in which they were added."""
         return self._contents.ids
 
     def __len__(self) -> int:
@@ -122,7 +165,32 @@ class Index:
         rows = contents.take(_numbers_of("Index.get", "ids", ids, contents))
         return rows[0] if is_whole(ids) else rows
 
-    def add(self, rows: Any, *, ids: Any = None, round: bool = False) -> range | Array:
+    def metadata(self, ids: Any = None) -> dict[str, Array]:
+        """Copy out the metadata of some ids, or of all in the order of `ids`.
+
+        Returns
+        -------
+        dict of ndarray
+            Each column in the shape of `ids`, so the indices of a search may be passed as they are.
+            A missing float is NaN. Any other missing cell is None, in an array of objects.
+        """
+        op, contents = "Index.metadata", self._contents
+        require_order(ids, op, "ids")
+        shape = ids.shape if isinstance(ids, np.ndarray) and ids.ndim > 1 else (-1,)
+        if ids is None:
+            numbers = contents.numbers
+        else:
+            numbers = _numbers_of(op, "ids", ids if len(shape) == 1 else ids.ravel(), contents)
+        return {
+            name: (np.full(len(numbers), None) if cells is None else cells.to_array()).reshape(
+                shape
+            )
+            for name, cells in contents.columns_of(numbers).items()
+        }
+
+    def add(
+        self, rows: Any, *, ids: Any = None, metadata: Any = None, round: bool = False
+    ) -> range | Array:
         """Copy new rows in, after the others.
 
         Parameters
@@ -130,6 +198,8 @@ class Index:
         rows : array_like of shape (n, columns) or (columns,)
         ids : array_like of int, optional
             None of them may be present. By default they follow the largest id ever used.
+        metadata : dict or data frame, optional
+            It may leave out columns or bring new ones. The cells that no one gives are missing.
         round : bool
             Whether to round a value that the index's dtype cannot hold, instead of refusing it.
 
@@ -138,45 +208,66 @@ class Index:
         range or int64 ndarray
             The new rows' ids: a range, unless they were given.
         """
-        op = "Index.add"
-        new = self._stored(op, rows, round)
-        given = None if ids is None else for_rows(op, ids, len(new)).copy()
-        with self._lock():
-            contents = self._contents
-            if given is not None:
-                numbers, present = contents.find(given)
-                if present:
-                    raise ValueError(
-                        f"{op}: the id {given[numbers >= 0][0]} is present already; to replace its "
-                        "row, call upsert"
-                    )
-            elif contents.next_id + len(new) - 1 > HIGHEST:
-                raise ValueError(
-                    f"{op}: the ids after {contents.next_id - 1} would pass what int64 can hold; "
-                    "pass ids"
-                )
-            self._commit(op, contents.extended(new, given), len(new))
-        return range(contents.next_id, contents.next_id + len(new)) if given is None else given
+        return self._add("Index.add", rows, ids, metadata, round, None)
 
-    def upsert(self, rows: Any, *, ids: Any, round: bool = False) -> None:
-        """Add rows, in place of any that have their ids. The arguments are those of `add`."""
+    def replace(
+        self, rows: Any, *, where: Where, ids: Any = None, metadata: Any = None, round: bool = False
+    ) -> range | Array:
+        """Remove the rows that meet `where` and add others, in one change.
+
+        `metadata` must have the columns of `where`. The rest is as in `add`.
+
+        Examples
+        --------
+        >>> import halftile as ht
+        >>> index = ht.Index([[0], [1], [2]], metadata={"source": ["a.md", "b.md", "a.md"]})
+        >>> index.replace([[7], [8], [9]], where={"source": "a.md"}, metadata={"source": "a.md"})
+        range(3, 6)
+        >>> index.ids
+        array([1, 3, 4, 5])
+        """
+        _check_not_empty("Index.replace", where)
+        return self._add("Index.replace", rows, ids, metadata, round, where)
+
+    def upsert(self, rows: Any, *, ids: Any, metadata: Any = None, round: bool = False) -> None:
+        """Add rows, in the places of any that have their ids. The arguments are those of `add`.
+
+        A row is replaced whole, so the cells that `metadata` does not give become missing.
+        """
         op = "Index.upsert"
         new = self._stored(op, rows, round)
-        given = for_rows(op, ids, len(new))
+        given, columns = for_rows(op, ids, len(new)), as_columns(op, metadata, len(new))
         with self._lock():
-            self._commit(op, self._contents.without(given).extended(new, given), len(new))
+            contents, columns = _with_types(op, self._contents, columns)
+            self._commit(op, contents.upserted(new, given, columns), len(new))
 
-    def remove(self, ids: Any) -> int:
-        """Remove the rows of one id or of many, and return how many of them were present."""
+    def remove(self, ids: Any = None, *, where: Where | None = None) -> int:
+        """Remove the rows that have some ids, or that meet `where`, and return how many they were.
+
+        If both are given, a row must satisfy both. An id that is not present is passed over.
+        """
         op = "Index.remove"
-        given = as_ids(op, "ids", ids)
+        if ids is None or where is not None:
+            _check_not_empty(op, where)
+        given = None if ids is None else as_ids(op, "ids", ids)
         with self._lock():
-            before = len(self)
-            self._commit(op, self._contents.without(given), len(given))
-            return before - len(self)
+            before = self._contents
+            if given is None:
+                given = _ids_where(op, where, before)
+            elif where is not None:
+                given = np.intersect1d(given, _ids_where(op, where, before))
+            self._commit(op, before.without(given), len(given))
+            return len(before) - len(self)
 
     def search(
-        self, queries: Any, k: int, *, mask: Any = None, among: Any = None, pad: bool = False
+        self,
+        queries: Any,
+        k: int,
+        *,
+        mask: Any = None,
+        among: Any = None,
+        where: Where | None = None,
+        pad: bool = False,
     ) -> Neighbors:
         """Find the k nearest rows to each query.
 
@@ -189,6 +280,9 @@ class Index:
             True for the rows that may be returned, in the order of `ids`.
         among : array_like of int, optional
             The ids that may be returned. An unknown one is a `KeyError`.
+        where : dict, optional
+            For some columns of the metadata, the value that a row must have or a list of those that
+            it may have, as in ``{"source": "a.md", "year": [2023, 2024]}``. None is a missing cell.
         pad : bool
             With fewer than k rows to return, fill up with the id -1 and an infinitely bad distance,
             instead of raising an error.
@@ -199,12 +293,14 @@ class Index:
         indices : int64 ndarray of shape (n, k)
             The ids, nearest first. Among equal distances, the lower id comes first.
         """
-        op, own = "Index.search", queries is None
+        op, own, limits = "Index.search", queries is None, _Limits(mask, among, where)
         k = inputs.whole_k(op, k)
-        contents, asked, allowed, count, own_ids = self._scope(op, queries, mask, among)
+        contents, asked, allowed, count, own_ids = self._scope(op, queries, limits)
         if k > count - own and not pad:
-            source, remedy = _limit(mask, among), "pass pad=True to get what there is"
-            raise inputs.too_few_rows(op, k, source, count, own_rows=own, remedy=remedy)
+            remedy = "pass pad=True to get what there is"
+            raise inputs.too_few_rows(op, k, str(limits), count, own_rows=own, remedy=remedy)
+        if (nbytes := _NEIGHBOR_BYTES * k * max(len(asked), 1)) > _UNCHECKED_BYTES:
+            require_memory(min(nbytes, 2**100), f"{op}: the result for k={k}", "lower k")
         wanted = max(min(k + (own_ids is not None), count - asked.own), 0)
         with _call(op, asked, contents) as call, asked.checked(self.metric):
             if wanted:
@@ -218,13 +314,19 @@ class Index:
         return index_search.padded(found, k, self.metric)
 
     def search_radius(
-        self, queries: Any, radius: float, *, mask: Any = None, among: Any = None
+        self,
+        queries: Any,
+        radius: float,
+        *,
+        mask: Any = None,
+        among: Any = None,
+        where: Where | None = None,
     ) -> RadiusNeighbors:
         """Find every row whose distance from a query is at most `radius`.
 
         Parameters
         ----------
-        queries, mask, among
+        queries, mask, among, where
             As for `search`.
         radius : float
             In the metric's own unit. Under "dot" it is the lowest product to keep.
@@ -236,15 +338,15 @@ class Index:
         indices : int64 ndarray
             Query i has the entries from ``offsets[i]`` up to ``offsets[i + 1]``, nearest first.
         """
-        return self._search_radius(queries, radius, mask, among, on_sum=False)
+        return self._search_radius(queries, radius, _Limits(mask, among, where), on_sum=False)
 
     def _search_radius(
-        self, queries: Any, radius: float, mask: Any = None, among: Any = None, *, on_sum: bool
+        self, queries: Any, radius: float, limits: _Limits = _NO_LIMITS, *, on_sum: bool
     ) -> RadiusNeighbors:
         """With `on_sum`, a Euclidean radius is tested as scikit-learn does: sum <= radius**2."""
         op = "Index.search_radius"
         radius = inputs.checked_radius(op, "radius", radius, self.metric)
-        contents, asked, allowed, count, own_ids = self._scope(op, queries, mask, among)
+        contents, asked, allowed, count, own_ids = self._scope(op, queries, limits)
         with _call(op, asked, contents) as call, asked.checked(self.metric):
             if not count:
                 asked.check(self.metric)
@@ -254,7 +356,7 @@ class Index:
         return found if own_ids is None else index_search.within_but_own(found, own_ids)
 
     def pairs(self, radius: float) -> Pairs:
-        """Find every pair of rows within `radius` of each other, as for de-duplication.
+        """Find every pair of rows within `radius` of each other.
 
         Returns
         -------
@@ -264,7 +366,7 @@ class Index:
         """
         op = "Index.pairs"
         radius = inputs.checked_radius(op, "radius", radius, self.metric)
-        contents, asked, _, count, _ = self._scope(op, None, None, None)
+        contents, asked, _, count, _ = self._scope(op, None, _NO_LIMITS)
         with _call(op, asked, contents) as call, asked.checked(self.metric):
             work = Work(asked, radius=radius, repeats=0.5)
             return IndexSearch(call, self._code, contents, work, None, count).pairs()
@@ -311,22 +413,33 @@ class Index:
     def _restore(self, saved: storage.Saved) -> None:
         self._code = inputs.metric_code("Index", saved.metric)
         like = np.empty((0, saved.rows.shape[1]), saved.rows.dtype)
-        self._contents = Contents(like, saved.next_id).sealed(saved.rows, saved.ids)
-        self._labels = None if saved.labels is None else SavedLabels(saved.labels, self.ids)
-        self._titles = saved.titles
+        types = {
+            name: None if column is None else column.dtype
+            for name, column in saved.metadata.items()
+        }
+        whole = Part(saved.rows, 0, saved.ids, None, saved.metadata)
+        self._contents = Contents(like, types, saved.next_id).sealed(whole)
+        self._titles, self._notes = saved.titles, saved.notes
         self._locks: dict[int, threading.Lock] = {}
 
     def _saved(self) -> storage.Saved:
         contents = self._contents
-        labels = None if self._labels is None else self._labels.following(contents.ids)
-        are_numbers = not contents.removed and all(part.ids is None for part in contents.parts)
-        ids = None if are_numbers else contents.ids
+        are_numbers = not contents.tombstones and all(part.ids is None for part in contents.parts)
         return storage.Saved(
-            contents.rows(), ids, contents.next_id, self.metric, self._titles, labels
+            rows=contents.rows(),
+            ids=None if are_numbers else contents.ids,
+            next_id=contents.next_id,
+            metric=self.metric,
+            titles=self._titles,
+            metadata=contents.columns_of(contents.numbers),
+            notes=self._notes,
         )
 
     def _rows(self) -> Array:
         return self._contents.rows()
+
+    def _ids_where(self, where: Where) -> Array:
+        return _ids_where("Index", where, self._contents)
 
     def _lock(self) -> threading.Lock:
         """One for each process: a fork during another thread's change leaves its lock held."""
@@ -344,8 +457,29 @@ class Index:
         inputs.check_values(op, "rows", new, self.metric)
         return new
 
+    def _add(
+        self, op: str, rows: Any, ids: Any, metadata: Any, round: bool, replaced: Where | None
+    ) -> range | Array:
+        new = self._stored(op, rows, round)
+        given = None if ids is None else for_rows(op, ids, len(new)).copy()
+        columns = as_columns(op, metadata, len(new))
+        with self._lock():
+            contents, columns = _with_types(op, self._contents, columns)
+            if replaced is not None:
+                old = _ids_where(op, replaced, contents)
+                if len(new) and (lacking := [name for name in replaced if name not in columns]):
+                    raise ValueError(
+                        f"{op}: metadata lacks the column {lacking[0]!r}, so where would not find "
+                        "the new rows again"
+                    )
+                contents = contents.without(old)
+            _check_new_ids(op, given, len(new), contents)
+            self._commit(op, contents.extended(new, given, columns), len(new))
+        return range(contents.next_id, contents.next_id + len(new)) if given is None else given
+
     def _commit(self, op: str, contents: Contents, count: int) -> None:
-        contents = contents.tidied()
+        if contents.needs_compaction:
+            contents = contents.compacted()
         is_merged = contents.tail is None and contents.parts[-1:] != self._contents.parts[-1:]
         if is_merged or profiling.active():
             old = *self._contents.parts, contents.tail
@@ -361,19 +495,14 @@ class Index:
             for part in parts:
                 part.segment(planner)
 
-    def _scope(self, op: str, queries: Any, mask: Any, among: Any) -> _Scope:
+    def _scope(self, op: str, queries: Any, limits: _Limits) -> _Scope:
         contents = self._contents
         if queries is None and (
-            contents.removed or any(p.ids is not None for p in contents.parts[:-1])
+            contents.tombstones or any(p.ids is not None for p in contents.parts[:-1])
         ):
             # A copy costs little beside a search for every row, and lets that be a self-join.
-            contents = contents.only(contents.present)
-        allowed = None
-        if mask is not None:
-            allowed = contents.by_number(inputs.checked_mask(op, mask, len(contents)))
-        if among is not None:
-            listed = contents.mask_of(_numbers_of(op, "among", among, contents))
-            allowed = listed if allowed is None else listed & allowed
+            contents = contents.compacted()
+        allowed = _allowed(op, limits, contents)
         count = len(contents) if allowed is None else int(np.count_nonzero(allowed))
         if queries is not None:
             rows = inputs.as_queries(op, "queries", queries, self.shape[1], self._titles)
@@ -396,8 +525,48 @@ def _numbers_of(op: str, name: str, ids: Any, contents: Contents) -> Array:
     return numbers
 
 
-def _limit(mask: Any, among: Any) -> str:
-    """What says how many rows a search may return."""
-    if among is None:
-        return "the data has" if mask is None else "the mask allows"
-    return "among allows" if mask is None else "the mask and among allow"
+def _allowed(op: str, limits: _Limits, contents: Contents) -> Array | None:
+    """By number, the rows that all the limits allow. None if there is no limit."""
+    masks = []
+    if limits.mask is not None:
+        masks.append(contents.by_number(inputs.checked_mask(op, limits.mask, len(contents))))
+    if limits.among is not None:
+        masks.append(contents.mask_of(_numbers_of(op, "among", limits.among, contents)))
+    if limits.where is not None:
+        masks += map(contents.meeting, as_conditions(op, limits.where, contents.types))
+    return functools.reduce(np.logical_and, masks) if masks else None
+
+
+def _ids_where(op: str, where: Where | None, contents: Contents) -> Array:
+    allowed = _allowed(op, _Limits(where=where), contents)
+    return contents.ids if allowed is None else contents.ids_of(np.flatnonzero(allowed))
+
+
+def _check_not_empty(op: str, where: Where | None) -> None:
+    """No condition would select every row, which a slip should not remove."""
+    if where is None or (isinstance(where, Mapping) and not where):
+        raise ValueError(
+            f"{op}: where is {where}; say which rows, or call remove(index.ids) for all"
+        )
+
+
+def _with_types(op: str, contents: Contents, columns: Columns) -> tuple[Contents, Columns]:
+    """The contents with any new columns, and the new cells in the index's types."""
+    if not columns:
+        return contents, columns
+    types, columns = joined_types(op, contents.types, columns)
+    return contents.retyped(types), columns
+
+
+def _check_new_ids(op: str, ids: Array | None, count: int, contents: Contents) -> None:
+    if ids is not None:
+        numbers, present = contents.find(ids)
+        if present:
+            raise ValueError(
+                f"{op}: the id {ids[numbers >= 0][0]} is present already; to replace its row, "
+                "call upsert"
+            )
+    elif contents.next_id + count - 1 > HIGHEST:
+        raise ValueError(
+            f"{op}: the ids after {contents.next_id - 1} would pass what int64 can hold; pass ids"
+        )

@@ -98,7 +98,7 @@ class IndexSearch:
         return RadiusNeighbors(joined(offsets), joined(distances), joined(indices))
 
     def pairs(self) -> Pairs:
-        """Of contents with no removed rows."""
+        """Of contents with no tombstones."""
         radius, call = self._work.radius, self._call
         assert radius is not None
         if not self._parts:

@@ -1,4 +1,4 @@
-"""Some of an index's rows, with their ids and their segments."""
+"""Some of an index's rows, with their ids, their metadata and their segments."""
 
 import copy
 import math
@@ -8,6 +8,7 @@ import numpy as np
 
 from halftile.arrays import Array
 from halftile.search.filters import Filter
+from halftile.search.metadata import Columns
 from halftile.search.planner import Planner
 from halftile.search.queries import Queries
 from halftile.search.segments import Segment, Work
@@ -16,13 +17,22 @@ from halftile.search.segments import Segment, Work
 class Part:
     """Rows that never change, with a segment for each set of filters that settings have asked for.
 
-    The rows are numbered from `first`. Their `ids` are None if they equal those numbers.
+    The rows are numbered from `first`. Their `ids`, and their `ranks` in the order that users see,
+    are None if they equal those numbers. A column that the part lacks has only missing cells.
     """
 
-    __slots__ = ("_segments", "first", "forgone", "ids", "rows")
+    __slots__ = ("_segments", "columns", "first", "forgone", "ids", "ranks", "rows")
 
-    def __init__(self, rows: Array, first: int, ids: Array | None) -> None:
-        self.rows, self.first, self.ids = rows, first, ids
+    def __init__(
+        self,
+        rows: Array,
+        first: int,
+        ids: Array | None,
+        ranks: Array | None = None,
+        columns: Columns | None = None,
+    ) -> None:
+        self.rows, self.first, self.ids, self.ranks = rows, first, ids, ranks
+        self.columns: Columns = columns or {}
         self.forgone = 0.0  # the seconds that a segment would have saved searches so far
         self._segments: dict[tuple[Filter, ...], Segment] = {}
 
@@ -32,11 +42,14 @@ class Part:
 
     @property
     def nbytes(self) -> int:
-        built = sum(segment.nbytes for segment in list(self._segments.values()))
-        return self.rows.nbytes + built + (0 if self.ids is None else self.ids.nbytes)
+        held = self.rows, self.ids, self.ranks, *self.columns.values(), *self._segments.values()
+        return sum(each.nbytes for each in held if each is not None)
 
     def all_ids(self) -> Array:
         return np.arange(self.first, self.numbers.stop) if self.ids is None else self.ids
+
+    def all_ranks(self) -> Array:
+        return np.arange(self.first, self.numbers.stop) if self.ranks is None else self.ranks
 
     def has_segment(self, planner: Planner) -> bool:
         return planner.filters in self._segments

@@ -5,14 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
-import halftile as ht
 from halftile.cli.search import index_files, inputs, results, sizes
+from halftile.cli.search.index_files import SavedIndex
 from halftile.io import outputs
 from halftile.io.errors import CommandError
-from halftile.io.messages import say
+from halftile.io.messages import counted, say
 from halftile.io.readers.vectors import Vectors
 from halftile.io.writers import Destination, Result
 from halftile.search.ids import places_in
+from halftile.search.index import Where
 from halftile.search.inputs import readable
 from halftile.search.results import Neighbors, RadiusNeighbors
 
@@ -26,9 +27,9 @@ def build(args: argparse.Namespace) -> int:
     sizes.check_filter(data, dense=True)
     with inputs.naming_files(args.metric, data):
         data = replace(data, rows=readable("index build", "data", data.rows))
-        index = ht.Index(data.rows, metric=args.metric, copy=False)
+        saved = SavedIndex.of(data, args.metric)
     with outputs.changing(args.output):
-        index_files.save(args.output, index_files.SavedIndex(index, data.choice, data.labels))
+        index_files.save(args.output, saved)
     say(f"Wrote {args.output}")
     return 0
 
@@ -43,6 +44,7 @@ def search(args: argparse.Namespace) -> int:
     inputs.check_degrees(args, index.metric)
     if not count:
         raise CommandError(f"{args.index} has no rows; `halftile index add` gives it some")
+    where = saved.where(args.where)
     queries = None if args.queries is None else inputs.read_queries(args, saved.choice, width)
     asked = None if queries is None else queries.rows
 
@@ -50,18 +52,30 @@ def search(args: argparse.Namespace) -> int:
     with inputs.naming_files(index.metric, queries):
         if args.radius is None:
             k = args.k or 10
+            if where is not None:
+                k = min(k, _neighbors_where(saved, where, own=asked is None))
             sizes.check_neighbors(k, count, None if asked is None else len(asked), args.index)
-            found = index.search(asked, k)
+            found = index.search(asked, k, where=where)
         else:
             inputs.check_radius("--radius", args.radius, index.metric)
-            sizes.check_matches(index, index._rows() if asked is None else asked, args.radius)
-            found = index.search_radius(asked, args.radius)
+            rows = index._rows() if asked is None else asked
+            sizes.check_matches(index, rows, args.radius, where=where)
+            found = index.search_radius(asked, args.radius, where=where)
     destination.write(_result(found, queries, saved))
     return 0
 
 
+def _neighbors_where(saved: SavedIndex, where: Where, *, own: bool) -> int:
+    """How many every query can have."""
+    allowed = f"--where allows {counted(count := len(saved.index._ids_where(where)), 'row')}"
+    if count <= own:
+        raise CommandError(allowed + ", and each leaves itself out" * bool(count))
+    say(allowed)
+    return count - own
+
+
 def _result(
-    found: Neighbors | RadiusNeighbors, queries: Vectors | None, saved: index_files.SavedIndex
+    found: Neighbors | RadiusNeighbors, queries: Vectors | None, saved: SavedIndex
 ) -> Result:
     """A row goes by its id, which is no longer its place once an earlier row has been removed."""
     ids, labels = saved.index.ids, ((queries or saved).labels, saved.labels)

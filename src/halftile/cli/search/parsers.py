@@ -12,13 +12,15 @@ _BUILD_EXAMPLES = """
   halftile index build docs.parquet --id-column url --metric cosine -o docs.index"""
 _SEARCH_EXAMPLES = """
   halftile index search items.index queries.npy -k 10
-  halftile index search docs.index new.parquet --radius 0.05 -o matches.csv"""
+  halftile index search docs.index new.parquet --radius 0.05 -o matches.csv
+  halftile index search docs.index new.parquet --where year=2023 --where year=2024"""
 _ADD_EXAMPLES = """
   halftile index add docs.index new.parquet
   halftile index add docs.index changed.csv --replace --round"""
 _REMOVE_EXAMPLES = """
   halftile index remove docs.index /about.html /old.html
-  halftile index remove docs.index --from gone.txt"""
+  halftile index remove docs.index --from gone.txt
+  halftile index remove docs.index --where lang=de"""
 
 
 def knn(parser: argparse.ArgumentParser) -> None:
@@ -198,11 +200,12 @@ def index(parser: argparse.ArgumentParser) -> None:
     either.add_argument(
         "--radius", type=options.finite, metavar="R", help="find every row within R instead"
     )
+    _add_where(parser, "search")
     options.add_output(parser)
     options.add_reading(parser)
 
     _index_add(actions.add_parser("add", help="add a file's rows to an index"))
-    _index_remove(actions.add_parser("remove", help="remove rows from an index, by name"))
+    _index_remove(actions.add_parser("remove", help="remove rows from an index"))
 
 
 def _index_add(parser: argparse.ArgumentParser) -> None:
@@ -245,3 +248,21 @@ def _index_remove(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--ignore-missing", action="store_true", help="pass over names that the index lacks"
     )
+    _add_where(parser, "remove")
+
+
+def _add_where(parser: argparse.ArgumentParser, verb: str) -> None:
+    parser.add_argument(
+        "--where",
+        type=_condition,
+        action="append",
+        metavar="COLUMN=VALUE",
+        help=f"{verb} only the rows with this cell; repeat it for other values or columns",
+    )
+
+
+def _condition(text: str) -> tuple[str, str]:
+    title, sign, value = text.partition("=")
+    if not sign:
+        raise argparse.ArgumentTypeError(f"expected COLUMN=VALUE, as in lang=en, got {text!r}")
+    return title, value

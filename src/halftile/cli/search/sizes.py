@@ -9,6 +9,7 @@ from halftile.io.errors import CommandError
 from halftile.io.messages import counted
 from halftile.io.readers.vectors import Vectors
 from halftile.search import inputs
+from halftile.search.index import Where
 
 _NEIGHBOR_BYTES = 16
 _MATCH_BYTES = 32  # A match is 24 bytes while it is being sorted, and the estimate may be low.
@@ -39,7 +40,14 @@ def check_filter(data: Vectors, *, dense: bool = False) -> None:
     system.require_memory(rows.size * (1 + converted), what, "`halftile knn` reads it in pieces")
 
 
-def check_matches(index: ht.Index, queries: Array, radius: float, *, pairs: bool = False) -> None:
+def check_matches(
+    index: ht.Index,
+    queries: Array,
+    radius: float,
+    *,
+    pairs: bool = False,
+    where: Where | None = None,
+) -> None:
     """Estimate from a sample of the queries how many rows lie within `radius` of them all."""
     share = len(queries) / (2 if pairs else 1)
     available = system.available_memory()
@@ -50,7 +58,8 @@ def check_matches(index: ht.Index, queries: Array, radius: float, *, pairs: bool
     for start in range(0, len(sample), step):
         some = queries[np.sort(sample[start : start + step])]
         with ht.config_context(progress=False):
-            matches += len(index.search_radius(some, radius).indices) - pairs * len(some)
+            found = index.search_radius(some, radius, where=where)
+        matches += len(found.indices) - pairs * len(some)
         # Refuse as soon as the rest of the sample could not bring the estimate down far enough.
         if _MATCH_BYTES * matches / len(sample) * share > available:
             estimate = int(float(f"{matches / (start + len(some)) * share:.2g}"))
