@@ -3,7 +3,7 @@ function(instruction_set name vector_bytes)
   set(source kernels/${name}.cpp)
   set(flags ${ARGN})
   if(HALFTILE_EMULATOR AND flags)
-    set(flags -O1 -Wno-psabi -I${PROJECT_SOURCE_DIR}/tests/native/emulator)
+    set(flags -O1 -msse4.2 -Wno-psabi -I${PROJECT_SOURCE_DIR}/tests/native/emulator)
   endif()
   target_sources(halftile PRIVATE ${source})
   set_source_files_properties(${source} PROPERTIES

@@ -4,7 +4,7 @@ find_path(DOCTEST_DIR doctest.h PATH_SUFFIXES doctest REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS *_test.cpp support/*.cpp)
 if(HALFTILE_EMULATOR)
   list(APPEND sources emulator/emulator_test.cpp)
-  set_source_files_properties(emulator/emulator_test.cpp PROPERTIES COMPILE_OPTIONS -Wno-psabi)
+  set_source_files_properties(emulator/emulator_test.cpp PROPERTIES COMPILE_OPTIONS "-msse4.2;-Wno-psabi")
 endif()
 
 add_executable(tester ${sources})

@@ -1,14 +1,13 @@
-// Stands in for <immintrin.h> when HALFTILE_EMULATOR is on, so that any x86 CPU can run every
-// kernel.
+// Stands in for <immintrin.h> when HALFTILE_EMULATOR is on, so that a CPU with only AVX2 and FMA
+// can run every x86 kernel.
 //
 // It offers only the intrinsics that kernels use; a new one fails to compile until it is added
-// here. SIMDe does the work, except where it is laxer than the hardware: it rounds twice in an FMA,
-// and keeps subnormals in vdpbf16ps.
+// here. SIMDe does the work, except for the instructions that add products. There it is slow, and
+// laxer than the hardware: it rounds twice in an FMA, and keeps subnormals in vdpbf16ps.
 #pragma once
 
 #include <simde/x86/avx2.h>
 #include <simde/x86/avx512/cmp.h>
-#include <simde/x86/avx512/dpbusd.h>
 #include <simde/x86/avx512/madd.h>
 #include <simde/x86/avx512/maddubs.h>
 #include <simde/x86/avx512/mov.h>
@@ -33,47 +32,65 @@ using __mmask16 = simde__mmask16;
 
 namespace halftile::emulator {
 
-HALFTILE_UNSANITIZED [[gnu::always_inline]] static inline float flushed(float x) {
-  const auto bits = __builtin_bit_cast(std::uint32_t, x);
-  return __builtin_bit_cast(float, bits & 0x7f800000 ? bits : bits & 0x80000000);
+// The hot instructions are performed in pieces of 16 bytes, which the host's own registers hold.
+using Words [[gnu::vector_size(16)]] = std::uint32_t;
+using Shorts [[gnu::vector_size(16)]] = std::int16_t;
+
+#define HALFTILE_PIECE HALFTILE_UNSANITIZED [[gnu::always_inline]] static inline
+
+// Gives `step` each piece of the three operands, as Words.
+template <auto step, class Sums, class Operand>
+HALFTILE_PIECE Sums in_pieces(Sums sums, const Operand& a, const Operand& b) {
+  using Piece [[gnu::vector_size(16), gnu::may_alias]] = std::uint32_t;
+#pragma GCC unroll 4
+  for (unsigned i = 0; i < sizeof sums / sizeof(Piece); ++i) {
+    Piece& piece = reinterpret_cast<Piece*>(&sums)[i];
+    piece =
+        step(piece, reinterpret_cast<const Piece*>(&a)[i], reinterpret_cast<const Piece*>(&b)[i]);
+  }
+  return sums;
 }
 
-HALFTILE_UNSANITIZED [[gnu::always_inline]] static inline float operand(std::uint32_t bfloat16) {
-  return flushed(__builtin_bit_cast(float, bfloat16 << 16));
+// In assembly, since a flag for FMA would let SIMDe include the real <immintrin.h>.
+HALFTILE_PIECE Words add_product(Words sums, Words a, Words b) {
+  asm("vfmadd231ps %2, %1, %0" : "+x"(sums) : "x"(a), "x"(b));
+  return sums;
 }
 
-// vpdpbusd wraps around, where SIMDe's signed sums would overflow.
-template <class V>
-static V wrapping_add(V a, V b) {
-  using Words [[gnu::vector_size(sizeof(V))]] = std::uint32_t;
-  return reinterpret_cast<V>(reinterpret_cast<Words>(a) + reinterpret_cast<Words>(b));
+HALFTILE_PIECE Words flushed(Words x) { return x & 0x7f800000 ? x : x & 0x80000000; }
+
+// As in Intel's manual: two FMAs, the odd elements' first, with subnormal inputs and results taken
+// as zero. The instruction always rounds to nearest; here that comes from the mode tasks run in.
+HALFTILE_PIECE Words add_bfloat16_products(Words sums, Words a, Words b) {
+  sums = flushed(add_product(flushed(sums), flushed(a & 0xffff0000), flushed(b & 0xffff0000)));
+  return flushed(add_product(sums, flushed(a << 16), flushed(b << 16)));
 }
+
+// Unsigned bytes of `a` by signed bytes of `b`. The sums wrap around.
+HALFTILE_PIECE Words add_byte_products(Words sums, Words a, Words b) {
+  const Shorts even_a = Shorts(a & 0x00ff00ff), odd_a = Shorts(a >> 8 & 0x00ff00ff);
+  const Shorts even_b = Shorts(b << 8) >> 8, odd_b = Shorts(b) >> 8;
+  return sums + Words(__builtin_ia32_pmaddwd128(even_a, even_b)) +
+         Words(__builtin_ia32_pmaddwd128(odd_a, odd_b));
+}
+
+#undef HALFTILE_PIECE
 
 }  // namespace halftile::emulator
 
 // Floating-point products
 
-HALFTILE_UNSANITIZED HALFTILE_INSTRUCTION __m256 _mm256_fmadd_ps(__m256 a, __m256 b, __m256 c) {
-  for (int i = 0; i < 8; ++i) c[i] = __builtin_fmaf(a[i], b[i], c[i]);
-  return c;
+HALFTILE_UNSANITIZED HALFTILE_INSTRUCTION __m256 _mm256_fmadd_ps(__m256 a, __m256 b, __m256 sums) {
+  return halftile::emulator::in_pieces<halftile::emulator::add_product>(sums, a, b);
 }
 
-HALFTILE_UNSANITIZED HALFTILE_INSTRUCTION __m512 _mm512_fmadd_ps(__m512 a, __m512 b, __m512 c) {
-  for (int i = 0; i < 16; ++i) c[i] = __builtin_fmaf(a[i], b[i], c[i]);
-  return c;
+HALFTILE_UNSANITIZED HALFTILE_INSTRUCTION __m512 _mm512_fmadd_ps(__m512 a, __m512 b, __m512 sums) {
+  return halftile::emulator::in_pieces<halftile::emulator::add_product>(sums, a, b);
 }
 
-// As in Intel's manual: two FMAs, the odd elements' first, with subnormal inputs and results taken
-// as zero. The instruction always rounds to nearest; here that comes from the mode tasks run in.
 HALFTILE_UNSANITIZED HALFTILE_INSTRUCTION __m512 _mm512_dpbf16_ps(__m512 sums, __m512bh a,
                                                                   __m512bh b) {
-  using halftile::emulator::flushed, halftile::emulator::operand;
-  for (int i = 0; i < 16; ++i) {
-    float sum = flushed(sums[i]);
-    sum = flushed(__builtin_fmaf(operand(a[2 * i + 1]), operand(b[2 * i + 1]), sum));
-    sums[i] = flushed(__builtin_fmaf(operand(a[2 * i]), operand(b[2 * i]), sum));
-  }
-  return sums;
+  return halftile::emulator::in_pieces<halftile::emulator::add_bfloat16_products>(sums, a, b);
 }
 
 // Integer products
@@ -102,12 +119,14 @@ HALFTILE_INSTRUCTION __m512i _mm512_madd_epi16(__m512i a, __m512i b) {
   return simde_mm512_madd_epi16(a, b);
 }
 
-HALFTILE_INSTRUCTION __m256i _mm256_dpbusd_avx_epi32(__m256i sums, __m256i a, __m256i b) {
-  return halftile::emulator::wrapping_add(sums, simde_mm256_dpbusd_epi32(__m256i{}, a, b));
+HALFTILE_UNSANITIZED HALFTILE_INSTRUCTION __m256i _mm256_dpbusd_avx_epi32(__m256i sums, __m256i a,
+                                                                          __m256i b) {
+  return halftile::emulator::in_pieces<halftile::emulator::add_byte_products>(sums, a, b);
 }
 
-HALFTILE_INSTRUCTION __m512i _mm512_dpbusd_epi32(__m512i sums, __m512i a, __m512i b) {
-  return halftile::emulator::wrapping_add(sums, simde_mm512_dpbusd_epi32(__m512i{}, a, b));
+HALFTILE_UNSANITIZED HALFTILE_INSTRUCTION __m512i _mm512_dpbusd_epi32(__m512i sums, __m512i a,
+                                                                      __m512i b) {
+  return halftile::emulator::in_pieces<halftile::emulator::add_byte_products>(sums, a, b);
 }
 
 // Conversions
