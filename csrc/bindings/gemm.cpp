@@ -135,6 +135,7 @@ void bind_backends(nb::module_& module) {
   module.attr("BACKENDS") = nb::tuple(built);
   module.attr("BACKEND_NOTES") = absent;
   module.attr("ONEDNN_VERSION") = onednn_version();
+  module.def("onednn_cache_size", onednn_cache_size);
 }
 
 }  // namespace

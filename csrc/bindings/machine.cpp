@@ -11,11 +11,6 @@ void bind_machine(nb::module_& module) {
   module.def("cpu_features", [] { return feature_names(Cpu::host().usable); });
   module.def("set_allowed_cpus", ThreadPool::set_cpus);
   module.def("set_caches", [](Size l1, Size l2) { caches = {l1, l2}; });
-#if defined(HALFTILE_EMULATOR)
-  module.attr("EMULATED") = true;
-#else
-  module.attr("EMULATED") = false;
-#endif
 }
 
 }  // namespace halftile::bindings

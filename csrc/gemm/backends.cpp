@@ -8,6 +8,7 @@ namespace halftile {
 
 #if !defined(HALFTILE_ONEDNN)
 std::string onednn_version() { return {}; }
+Size onednn_cache_size() { return 0; }
 bool primitive_reads(const Panels&, const Multiplier&) { return false; }
 Reordered reorder(const Matrix&, const Multiplier&, Executor&) {
   throw BackendError(why_not_built(Backend::onednn));

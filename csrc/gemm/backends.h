@@ -24,6 +24,7 @@ struct Reordered {
 inline constexpr Size kBrgemmUnit = 32;
 
 std::string onednn_version();  // empty in a build without it
+Size onednn_cache_size();      // the generated kernels and primitives that are kept
 
 // Each gives an empty string if there is no such reason. A back end multiplies in `kernel.b`.
 std::string why_not_built(Backend backend);

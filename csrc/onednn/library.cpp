@@ -28,6 +28,11 @@ void reporting_failure(const std::function<void()>& body) {
   }
 }
 
+Size onednn_cache_size() {
+  const std::lock_guard lock(mutex);
+  return cached_entries;
+}
+
 std::string onednn_version() {
   const dnnl_version_t& version = *dnnl_version();
   return std::to_string(version.major) + "." + std::to_string(version.minor) + "." +

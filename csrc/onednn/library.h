@@ -21,6 +21,9 @@ void reporting_failure(const std::function<void()>& body);
 // neither our caches nor oneDNN's own half-changed.
 std::mutex& generation_mutex();
 
+// The entries of all the caches together, under that mutex.
+inline Size cached_entries = 0;
+
 // Keeps the values that were used last. They are oneDNN's shared handles, so one that is dropped
 // lives for as long as a call still runs it.
 template <class Key, class Value>
@@ -33,11 +36,13 @@ class GeneratedCache {
     auto found = entries_.find(key);
     if (found == entries_.end()) {
       Value value = generate(key);
-      if (std::ssize(entries_) >= capacity_) {
+      const Size before = std::ssize(entries_);
+      if (before >= capacity_) {
         const auto last_use = [](const auto& entry) { return entry.second.last_use; };
         entries_.erase(std::ranges::min_element(entries_, {}, last_use));
       }
       found = entries_.emplace(key, Entry{std::move(value), 0}).first;
+      cached_entries += std::ssize(entries_) - before;
     }
     found->second.last_use = ++uses_;
     return found->second.value;

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import reference
 from calls import assert_served_as_set, traced
-from processes import address_space, ctrl_c, linux_only, resident_bytes, run_isolated, thread_count
+from processes import address_space, ctrl_c, linux_only, run_isolated, thread_count
 from products import PRODUCTS, each_product, last_call
 from reference import ACTIVATIONS, assert_close, assert_exact, assert_same_bits
 from samples import BF16, F32, LAYOUTS, each_layout, each_pair, integers, normal
@@ -270,26 +270,19 @@ def test_onednn_starts_no_thread_and_survives_a_fork(backend):
     run_isolated(counted_threads, backend)
 
 
-def many_shapes(backend):
-    ht.set_config(backend=backend)
-    x = np.ones((96, 1024), F32)
-
-    def run(n):
-        for m, k in itertools.product(range(32, 96, 2), range(32, 1025, 32)):
-            ht.linear(x[:m, :k], x[:n, :k])
-
-    # Generated code is far larger in some versions than in others, so the first pass, which
-    # has more shapes than either cache holds, sets the scale. With no bound the second would match.
-    start = resident_bytes()
-    run(40)
-    full = resident_bytes()
-    run(56)
-    assert resident_bytes() - full < (full - start) / 2
+def many_shapes(backend, capacity):
+    ht.set_config(backend=backend, threads=1)
+    x, sizes = np.ones((96, 32), F32), []
+    for m, n in itertools.product(range(32, 96), range(32, 48)):
+        ht.linear(x[:m], x[:n])
+        sizes.append(_core.onednn_cache_size())
+    assert sizes[0] < 8
+    assert sizes == sorted(sizes)
+    assert sizes[-100] == sizes[-1] == capacity
 
 
-@linux_only
 def test_the_caches_are_bounded(backend):
-    run_isolated(many_shapes, backend)
+    run_isolated(many_shapes, backend, {"brgemm": 512, "onednn": 128}[backend])
 
 
 def interrupted(backend):
