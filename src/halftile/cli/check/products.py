@@ -1,4 +1,9 @@
-"""Products on the native kernels, on compressed weights and on oneDNN's back ends."""
+"""Products on the native kernels, on compressed weights and on oneDNN's back ends.
+
+The tallest product must run on the kernel that is being checked. The planner may give fewer rows to
+another kernel, as it gives a few rows of bytes to VNNI in place of AMX, so of those the checks ask
+only for the tallest product's bits.
+"""
 
 import contextlib
 import itertools
@@ -60,10 +65,10 @@ def check_kernel(kernel: _core.MatmulKernel) -> str:
 
             x[-1, 0] = np.nan
             for m in heights:
-                part = _product(kernel.name, x[-m:], packed)
+                part = ht.linear(x[-m:], packed)
                 if not np.isnan(part[-1]).all() or not np.array_equal(part[:-1], whole[-m:-1]):
                     raise WrongResult(f"a row depends on its batch at M = {m}, N = {n}, K = {k}")
-            if not np.array_equal(_product(kernel.name, x[:1], packed), whole[:1]):
+            if not np.array_equal(ht.linear(x[:1], packed), whole[:1]):
                 raise WrongResult(f"a row depends on its batch at M = 1, N = {n}, K = {k}")
             count += len(heights) + 3
     return f"{count} products, within {worst:.0%} of the error bound"
@@ -84,7 +89,7 @@ def check_integer_kernel(kernel: _core.MatmulKernel) -> str:
             if not (np.abs(whole - x @ w.T) <= (k + 64) ** 0.5 / 2**14 * norms).all():
                 raise WrongResult(f"{name} is beyond its error bound at N = {n}, K = {k}")
             for m in heights:
-                if not np.array_equal(_product(kernel.name, x[-m:], packed), whole[-m:]):
+                if not np.array_equal(ht.linear(x[-m:], packed), whole[-m:]):
                     raise WrongResult(f"a row depends on its batch at M = {m}, N = {n}, K = {k}")
     return f"{len(cases) * (len(heights) + 1)} products, within the error bound"
 
@@ -103,9 +108,9 @@ def check_compression(kernel: _core.MatmulKernel) -> str:
                 raise WrongResult(f"ordinary weights cannot be compressed at N = {n}, K = {k}")
             if small._values().tobytes() != w.tobytes():
                 raise WrongResult(f"compression changes the weights at N = {n}, K = {k}")
-            for m in heights:
-                ours, theirs = (_product(kernel.name, x[:m], each) for each in (small, plain))
-                if ours.tobytes() != theirs.tobytes():
+            whole = _product(kernel.name, x, small)
+            for m, weight in itertools.product(heights, (small, plain)):
+                if ht.linear(x[:m], weight).tobytes() != whole[:m].tobytes():
                     raise WrongResult(f"compression changes a result at M = {m}, N = {n}, K = {k}")
     return f"{len(shapes) * len(heights)} products, with the bits of plain weights"
 
