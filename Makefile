@@ -1,7 +1,7 @@
 # Every target does its own set-up, in .venv.
 #
 #   make run      describe this machine, generate, embed, search and cluster, and time two jobs
-#   make test     the usual lanes of .ci/lanes, or some: make test LANES="host python"
+#   make test     this CPU's native tests and the Python tests, or the lanes of .ci/lanes in LANES
 #   make onednn   build with the oneDNN back ends, and oneDNN itself if need be
 #   make stubs    generate src/halftile/_core.pyi from the bindings
 #   make lint     check style and types, and that the stubs are current
@@ -14,7 +14,7 @@ LANES ?=
 BIN := .venv/bin
 DONE := .venv/done
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile
-INSTALL := $(PIP) --no-build-isolation --no-deps --editable . --config-settings=build-dir=build/python
+INSTALL := $(PIP) --no-build-isolation --no-deps --editable . --config-settings=build-dir=build/host
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 STUBS := src/halftile/_core.pyi
@@ -23,7 +23,11 @@ BUILD_INPUTS := pyproject.toml CMakeLists.txt $(shell find csrc -type f)
 
 # An editable install records where each module is, so a change in the set of files outdates it too.
 FILE_SET := $(firstword $(shell find benchmarks csrc src -type f ! -name '*.pyc' ! -name '.*' | sort | cksum))
-BUILT := $(DONE)/built-$(FILE_SET)
+
+# Warnings fail CI, but should not stop a user whose compiler has new ones. CMake remembers the
+# option, so nothing is compiled again when a run of CI is followed by another target.
+WERROR := $(if $(filter true,$(CI)),--config-settings=cmake.define.HALFTILE_WERROR=ON)
+BUILT := $(DONE)/built-$(FILE_SET)$(if $(WERROR),-werror)
 
 .PHONY: run onednn test stubs lint format clean
 .NOTPARALLEL:
@@ -42,16 +46,16 @@ onednn: $(DONE)/base
 	$(filter-out --quiet,$(INSTALL)) --verbose --config-settings=cmake.define.HALFTILE_ONEDNN=ON
 	$(BIN)/halftile info
 
-test: $(DONE)/extra-test $(BUILT)-werror
+test: $(DONE)/extra-test $(BUILT)
 	bash .ci/lanes $(LANES)
 
 stubs: $(BUILT)
-	.ci/stubs build/python > build/_core.pyi
+	.ci/stubs build/host > build/_core.pyi
 	cp build/_core.pyi $(STUBS)
 
 # mypy reads the types of the optional packages, which the test extra has.
 lint: $(DONE)/extra-lint $(DONE)/extra-test $(BUILT)
-	.ci/stubs build/python | diff $(STUBS) - || { echo "The stubs are out of date: make stubs"; exit 1; }
+	.ci/stubs build/host | diff $(STUBS) - || { echo "The stubs are out of date: make stubs"; exit 1; }
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -84,9 +88,7 @@ $(DONE)/extra-%: $(DONE)/base
 	$(PIP) -r $@.txt
 	@touch $@
 
-# Warnings fail the tests, but should not stop a user whose compiler has new ones. A build without
-# warnings serves both.
-$(BUILT) $(BUILT)-werror: $(BUILD_INPUTS) $(DONE)/base
+$(BUILT): $(BUILD_INPUTS) $(DONE)/base
 	@rm -f $(DONE)/built-*
-	$(INSTALL) --config-settings=cmake.define.HALFTILE_WERROR=$(if $(filter %-werror,$@),ON,OFF)
-	@touch $(BUILT) $@
+	$(INSTALL) $(WERROR)
+	@touch $@

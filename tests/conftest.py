@@ -46,10 +46,24 @@ def pytest_configure(config):
     os.environ["HALFTILE_CACHE_DIR"] = folder.name
     if backend := config.getoption("backend"):
         os.environ["HALFTILE_BACKEND"] = backend
-    config.addinivalue_line(
-        "markers",
-        "kernels: a small test whose outcome depends on the kernel; also run on emulators",
-    )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.parent.name == "ecosystem":
+            item.add_marker("ecosystem")
+
+
+def pytest_sessionfinish(session):
+    """CI installs all that the tests need, so there a test may not be skipped for lack of it."""
+    terminal = session.config.pluginmanager.get_plugin("terminalreporter")
+    if os.environ.get("CI") != "true" or terminal is None:
+        return
+    for report in terminal.stats.get("skipped", ()):
+        if "could not import" in str(report.longrepr) or "/ecosystem/" in report.nodeid:
+            terminal.write_line(f"\nCI must run {report.nodeid}, which was skipped.", red=True)
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
 
 @pytest.hookimpl(wrapper=True)
