@@ -35,7 +35,7 @@ class NearestNeighbors(KNeighborsSearch, RadiusSearch, _sklearn.NearestNeighbors
 
     The parameters and attributes are those of `sklearn.neighbors.NearestNeighbors`. The engine
     ignores `algorithm` and `leaf_size`, and uses every thread unless `n_jobs` asks for fewer.
-    `fit` borrows its rows, so they must not change afterwards.
+    `fit` keeps a copy of the rows, unless they lie in a file that is mapped for reading.
 
     Examples
     --------

@@ -48,7 +48,7 @@ def handed_on(reason, function, *args):
 def test_classifier(reason, rows, parameters):
     parameters = copy.deepcopy(parameters)  # scikit-learn's predict_proba writes to metric_params
     ours = handed_on(reason, KNeighborsClassifier(**parameters).fit, rows, Y)
-    theirs = sklearn.neighbors.KNeighborsClassifier(**parameters).fit(rows, Y)
+    theirs = sklearn.neighbors.KNeighborsClassifier(**parameters).fit(copy.copy(rows), Y)
     for method in ("kneighbors", "predict", "predict_proba"):
         found = handed_on(reason, getattr(ours, method), rows)
         assert_array_equal(found, getattr(theirs, method)(rows))

@@ -142,13 +142,12 @@ def test_a_bfloat16_tensor():
 
 @pytest.mark.parametrize("algorithm", ["auto", "brute", "kd_tree", "ball_tree"])
 @pytest.mark.parametrize("columns", [3, 20])
-def test_fit_borrows_and_builds_no_tree(algorithm, columns):
+def test_fit_keeps_one_copy_and_builds_no_tree(algorithm, columns):
     rows = X[:, :columns].copy()
     ours, theirs = (m.fit(rows, Y[:, 0]) for m in both("KNeighborsClassifier", algorithm=algorithm))
     assert_array_equal(ours.predict(rows), theirs.predict(rows))
     assert "_tree" not in vars(ours)
-    assert ours._fit_X is rows
-    assert np.shares_memory(ours._index._rows(), rows)
+    assert np.shares_memory(ours._index._rows(), ours._fit_X)
     assert ours._fit_method == theirs._fit_method
     assert type(ours._tree) is type(theirs._tree)
 

@@ -179,7 +179,7 @@ def test_ids_that_should_be_absent_or_present():
 
 
 def test_a_change_that_fails_late_leaves_no_trace(monkeypatch):
-    def interrupt(*_):
+    def interrupt(*_, **__):
         raise KeyboardInterrupt
 
     index, expected = ht.Index(DATA), ht.Index(DATA)

@@ -107,7 +107,7 @@ def test_replacing_a_documents_chunks_is_whole_or_nothing(monkeypatch):
     with pytest.raises(ValueError, match="metadata lacks the column 'source'"):
         index.replace(ROWS[:3], where={"source": "a"})
     with monkeypatch.context() as patch:
-        patch.setattr(Part, "segment", lambda *_: 1 / 0)
+        patch.setattr(Part, "segment", lambda *_, **__: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             index.replace(ROWS[:3], **new)
     assert lists(index) == before

@@ -114,14 +114,15 @@ class Index:
         rows = inputs.as_data("Index", "data", data, may_be_empty=True)
         given = None if ids is None else for_rows("Index", ids, len(rows)).copy()
         columns = as_columns("Index", metadata, len(rows))
-        if copy or not inputs.is_readable(rows):
-            rows = inputs.exact_copy("Index", "data", rows, inputs.stored_dtype(rows.dtype))
+        if not inputs.is_readable(rows):
+            rows, copy = inputs.readable("Index", "data", rows), False
+        kept = np.empty(rows.shape, rows.dtype) if copy else rows  # Building fills a copy in.
         next_id = len(rows) if given is None else int(given.max(initial=-1)) + 1
         self._restore(
-            storage.Saved(rows, given, next_id, metric, frames.titles_of(data), columns, {})
+            storage.Saved(kept, given, next_id, metric, frames.titles_of(data), columns, {})
         )
         with inputs.naming_bad_values("Index", metric, data=rows):
-            self._build("Index", self._contents.parts, len(self))
+            self._build("Index", self._contents.parts, len(self), rows if copy else None)
 
     @property
     def metric(self) -> str:
@@ -487,13 +488,15 @@ class Index:
                 self._build(op, [part for part in contents.parts if part not in old], count)
         self._contents = contents
 
-    def _build(self, op: str, parts: Sequence[Part], count: int) -> None:
+    def _build(
+        self, op: str, parts: Sequence[Part], count: int, source: Array | None = None
+    ) -> None:
         """Give new parts their segments, so that no search has to wait for them."""
         columns = self.shape[1]
         with SearchCall(op, (0, count, columns), quiet=True) as call:
             planner = Planner(call, self._code, columns)
             for part in parts:
-                part.segment(planner)
+                part.segment(planner, source=None if source is None else source[part.numbers])
 
     def _scope(self, op: str, queries: Any, limits: _Limits) -> _Scope:
         contents = self._contents

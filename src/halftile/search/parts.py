@@ -54,19 +54,23 @@ class Part:
     def has_segment(self, planner: Planner) -> bool:
         return planner.filters in self._segments
 
-    def segment(self, planner: Planner, only: Work | None = None) -> Segment:
+    def segment(
+        self, planner: Planner, only: Work | None = None, source: Array | None = None
+    ) -> Segment:
         """The segment for the call's settings. Building it checks the rows' values.
 
-        It is built for many searches, unless it will serve `only` one piece of work.
+        It is built for many searches, unless it will serve `only` one piece of work. A new part
+        may get its rows' values from a `source`, in the same pass that rounds them.
         """
         candidates = planner.filters
         if candidates not in self._segments:
             # Later queries are taken to be like the rows.
-            own = Queries(planner.call.op, [self.rows], own=True)
+            rows, copy_to = (self.rows, None) if source is None else (source, self.rows)
+            own = Queries(planner.call.op, [rows], own=True)
             builder = copy.copy(planner)  # building narrows a planner's filters
             with planner.call.zone("build"):
                 work = only or Work(own, repeats=math.inf)
-                built = builder.build(lambda _: self.rows, self.first, work)
+                built = builder.build(lambda _: rows, self.first, work, copy_to)
                 if self.ids is not None:
                     built.set_ids(self.ids)
             if only is None:

@@ -2,14 +2,16 @@
 
 import functools
 from collections.abc import Callable
+from copy import deepcopy
 from typing import Any, Self
 
+import numpy as np
 from scipy.sparse import issparse
 from sklearn.neighbors._base import NeighborsBase
 from sklearn.utils import get_tags
 from sklearn.utils.validation import _num_samples, check_is_fitted
 
-from halftile._integrations.sklearn import fitted, routing, validation
+from halftile._integrations.sklearn import fitted, ownership, routing, validation
 from halftile._integrations.sklearn.pickling import Versioned
 from halftile._integrations.sklearn.routing import Fallback
 from halftile.arrays import Array
@@ -33,6 +35,12 @@ class EngineNeighbors(Versioned, NeighborsBase):  # type: ignore[misc]
         return fitted.TREES[self._fit_method](rows, **self._tree_options)
 
     def _fit(self, X: Any, y: Any = None) -> Self:
+        self._fit_rows(X, y)
+        if hasattr(self, "_y"):  # which in a regressor is the user's own array
+            self._y: Any = deepcopy(self._y)
+        return self
+
+    def _fit_rows(self, X: Any, y: Any) -> Self:
         metric = routing.engine_metric(self.metric, self.p, self.metric_params)
         if isinstance(X, fitted.SOURCES):
             return self._fit_on_source(X, y, metric)
@@ -43,7 +51,7 @@ class EngineNeighbors(Versioned, NeighborsBase):  # type: ignore[misc]
         else:
             data, targets = validation.checked(self, X), None
         with validation.naming_the_row(data):
-            index = self._build(data, metric)
+            data, index = self._build(data, metric, copy=ownership.may_change(data, X))
         if isinstance(index, Fallback):
             return self._fit_in_sklearn(X, y, index)
         validation.remember_features(self, X, data.shape[1])
@@ -51,6 +59,8 @@ class EngineNeighbors(Versioned, NeighborsBase):  # type: ignore[misc]
 
     def _fit_on_source(self, source: Any, y: Any, metric: str | Fallback) -> Self:
         found = fitted.from_source(source)
+        if not isinstance(source, EngineNeighbors):
+            _own_rows(found, source)
         if found.tree_options is not None and self.metric != "precomputed":
             # As in scikit-learn, a tree searches by its own metric, whatever this estimator's is.
             params = dict(found.tree_options)
@@ -60,12 +70,13 @@ class EngineNeighbors(Versioned, NeighborsBase):  # type: ignore[misc]
             return self._adopt(found, y, metric)
         if getattr(source, "_engine_metric", None) == metric:
             return self._adopt(found, y, source._index)
-        return self._adopt(found, y, self._build(found._fit_X, metric))
+        return self._adopt(found, y, self._build(found._fit_X, metric)[1])
 
     def _fit_in_sklearn(self, X: Any, y: Any, why: Fallback) -> Self:
         with routing.handed_on(self, "fit", why.reason) as shape, validation.naming_the_row(X):
             super()._fit(validation.for_sklearn(X), y)
             shape += (0, *self._fit_X.shape)
+        _own_rows(self, X)
         self._use(why)
         self._tree_options = None
         if self._fit_method in fitted.TREES:
@@ -81,12 +92,17 @@ class EngineNeighbors(Versioned, NeighborsBase):  # type: ignore[misc]
             del self._tree  # which uncovers the property
         return self
 
-    def _build(self, data: Any, metric: str) -> Index | Fallback:
+    def _build(self, data: Any, metric: str, *, copy: bool = False) -> tuple[Any, Index | Fallback]:
+        """The data or its `copy`, and an index of it. The index copies rows as it rounds them."""
         rows = routing.engine_rows(data, "data", metric)
         if isinstance(rows, Fallback):
-            return rows
+            return data, rows
+        is_converted = not np.may_share_memory(rows, data)
         with routing.threads(self.n_jobs):
-            return Index(rows, metric=metric, copy=False)
+            index = Index(rows, metric=metric, copy=copy and not is_converted)
+        if copy:
+            data = data.copy() if is_converted else index._rows()
+        return data, index
 
     def _use(self, index: Index | Fallback) -> None:
         if isinstance(index, Fallback):
@@ -98,7 +114,7 @@ class EngineNeighbors(Versioned, NeighborsBase):  # type: ignore[misc]
         super().__setstate__(state)
         if "_engine_metric" in state:
             metric = self._engine_metric
-            self._use(self._build(self._fit_X, metric) if metric else Fallback(self._declined))
+            self._use(self._build(self._fit_X, metric)[1] if metric else Fallback(self._declined))
 
     def _queries(self, X: Any) -> Array | Fallback | None:
         """The queries for the index. None stands for the fitted rows, as it does in `X`."""
@@ -126,3 +142,11 @@ class EngineNeighbors(Versioned, NeighborsBase):  # type: ignore[misc]
         check_is_fitted(self, "_fit_method")
         why = self._queries(X) if self._index is None or issparse(X) else None
         return why if isinstance(why, Fallback) else None
+
+
+def _own_rows(model: Any, given: Any) -> None:
+    """Part the rows that scikit-learn's code has kept, and any tree of them, from the user's."""
+    if ownership.may_change(model._fit_X, given):
+        model._fit_X = model._fit_X.copy()
+        if model._tree is not None:
+            model._tree = ownership.tree_over(model._tree, model._fit_X)
