@@ -5,6 +5,7 @@ import gzip
 import json
 import os
 import runpy
+import shutil
 import sys
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import pandas as pd
 import pytest
 from embedders import write_embedder
 from numpy.testing import assert_array_equal
+from safetensors.numpy import load_file, save_file
 
 import halftile as ht
 from halftile.models import Embedder, embedder
@@ -61,6 +63,8 @@ def embed(cli, folder):
         ("a.csv", FRAME.to_csv(sep="|", header=False), "--text-column 3 --no-header"),
         ("a.tsv", FRAME.to_csv(sep="\t", index=False), ""),
         ("a.jsonl", JSON, ""),
+        ("a.json", FRAME.to_json(orient="records", indent=2), ""),
+        ("a.json", json.dumps(TEXTS), ""),
         ("a.jsonl", "\n".join(map(json.dumps, TEXTS)), ""),
         ("a.parquet", FRAME.to_parquet(), ""),
         ("a.parquet", pd.DataFrame({"body": TEXTS}, dtype="category").to_parquet(), ""),
@@ -110,6 +114,54 @@ def test_the_search_commands_read_the_output_with_its_ids(cli, embed, model):
     cli("index build out.parquet -o a.index")
     found = cli.table("index search a.index out.parquet -k 1")
     assert (found["query_id"][-1], found["neighbor_id"][-1]) == ("21", "11")
+
+
+@pytest.mark.skipif(not hasattr(Embedder, "tokenizer"), reason="needs the fingerprint")
+def test_another_models_vectors_are_refused(cli, embed, folder, tmp_path):
+    cli(embed("a.txt", LINES, "-o data.parquet"))
+    shutil.copytree(folder, "copy")
+    cli("embed a.txt --model copy --quantize int8 --prompt 'and ' -o alike.parquet")
+    cli("knn data.parquet alike.parquet -k 1")
+    weights = load_file("copy/model.safetensors")
+    save_file({name: -values for name, values in weights.items()}, "copy/model.safetensors")
+    cli("embed a.txt --model copy -o other.parquet")
+    Path("shards").mkdir()
+    for name in ("data.parquet", "other.parquet"):
+        shutil.copy(name, "shards")
+    for line in (
+        "knn data.parquet other.parquet -k 1",
+        "dedupe data.parquet --against other.parquet",
+        "knn shards -k 1",
+    ):
+        message = cli.error(line)
+        assert f"data.parquet was embedded with {folder}, and " in message
+        assert f"other.parquet with {tmp_path / 'copy'};" in message
+    assert "another version of" in cli.error("knn alike.parquet other.parquet -k 1")
+    pd.read_parquet("other.parquet").to_parquet("unrecorded.parquet")
+    cli("knn data.parquet unrecorded.parquet -k 1")
+
+
+def test_texts_are_embedded_as_they_are_read(cli, embed, model, monkeypatch):
+    read, lead, take = [], [], Embedder._stream
+
+    def stream(self, texts, *options):
+        done = 0
+        for part in take(self, (read.append(text) or text for text in texts), *options):
+            done += len(part.vectors)
+            lead.append(len(read) - done)
+            yield part
+
+    ht.set_config(threads=1)
+    monkeypatch.setattr(embedder, "_CHARACTERS", 2000)
+    texts = [TEXTS[n % 6] for n in range(2500)]
+    lines = (json.dumps({"n": n if n < 2400 else 0.5, "text": t}) for n, t in enumerate(texts))
+    expected = model.encode(TEXTS)[np.arange(2500) % 6]
+    monkeypatch.setattr(Embedder, "_stream", stream)
+    cli(embed("a.jsonl", "\n".join(lines), "--carry n -o out.parquet"))
+    assert max(lead) < 300
+    saved = pd.read_parquet("out.parquet")
+    assert saved["n"].tolist() == [*range(2400), *[0.5] * 100]
+    assert_array_equal(np.stack(saved["embedding"]), expected)
 
 
 def test_the_models_options(cli, embed, folder):

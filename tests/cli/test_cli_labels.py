@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
-from scipy.sparse.csgraph import connected_components
 
 TEXTS = ["a, b", "", 'c "d"', "e\nf"]
 FRAME = pd.DataFrame({"id": [5, 6, 7, 8], "text": TEXTS, "year": [1, 9, 3, 4], "x": [0, 1, 5, 7.5]})
@@ -100,21 +99,30 @@ def test_carried_columns_of_other_types(cli):
 @pytest.mark.parametrize(
     ("metric", "radius"), [("euclidean", 3**0.5), ("euclidean", 0), ("cosine", 0.004)]
 )
-def test_groups_are_the_components_of_the_pairs(metric, radius, cli):
+def test_a_group_is_a_kept_row_and_those_dropped_for_it(metric, radius, cli):
     np.save("b.npy", np.random.default_rng(0).integers(12, size=(150, 3)))
     line = f"pairs b.npy --metric {metric} --radius {radius}"
     cli(f"{line} -o pairs.npz")
-    graph = np.zeros((150, 150))
     with np.load("pairs.npz") as pairs:
-        graph[pairs["i"], pairs["j"]] = 1
-    count, components = connected_components(graph)
-    groups = [np.flatnonzero(components == c) for c in range(count)]
-    groups = [rows for rows in groups if len(rows) > 1]
+        near = sorted(zip(pairs["j"], pairs["distances"], pairs["i"], strict=True))
+    leaders = np.arange(150)
+    for row, _, earlier in near:
+        if leaders[row] == row and leaders[earlier] == earlier:
+            leaders[row] = earlier
+    groups = [np.flatnonzero(leaders == row) for row in np.unique(leaders)]
+    count, groups = len(groups), [rows for rows in groups if len(rows) > 1]
     expected = [(row, g, row == rows[0]) for g, rows in enumerate(groups) for row in rows]
     found = cli.table(f"{line} --groups")
     assert list(found) == ["row", "group", "keep"]
     assert_array_equal(np.array(list(found.values()), int).T, expected)
     assert f"leaves {count} of the 150 rows" in cli.err
+
+
+def test_a_chain_of_near_rows_is_not_one_group(cli):
+    np.save("b.npy", np.arange(5.0)[:, np.newaxis])
+    found = cli.table("pairs b.npy --radius 1 --groups")
+    assert found == {"row": list("0123"), "group": list("0011"), "keep": list("1010")}
+    assert "leaves 3 of the 5 rows" in cli.err
 
 
 def test_no_groups(cli):

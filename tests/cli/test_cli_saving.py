@@ -25,6 +25,11 @@ ROWS = np.random.default_rng(0).random((300, 8), np.float32)
 WRITERS = [
     *(f"knn rows.npy -k 3 -o out.{kind}" for kind in ("csv", "tsv", "parquet", "npz")),
     *(f"embed texts.csv --model model -o out.{kind}" for kind in ("npy", "parquet")),
+    *(
+        f"dedupe texts.csv --model model --radius 0 -o out.{kind}"
+        for kind in ("csv", "csv.gz", "jsonl", "parquet")
+    ),
+    *(f"dedupe rows.{kind} --radius 0 -o out.{kind}" for kind in ("npy", "npz", "safetensors")),
     "kmeans rows.npy -k 2 --plot out.png",
     "index build rows.npy -o out.index",
     "index add more.npy out.index",
@@ -67,6 +72,8 @@ def fill_the_disk_late(folder):
 
 def test_every_writer_notices_a_disk_that_fills_at_the_end(tmp_path):
     np.save(tmp_path / "rows.npy", ROWS)
+    np.savez(tmp_path / "rows.npz", rows=ROWS)
+    safetensors.numpy.save_file({"rows": ROWS}, tmp_path / "rows.safetensors")
     np.save(tmp_path / "more.npy", ROWS[:5] + 1)
     texts = [f"{n},{'one two three and'[: n % 17]} {'two ' * (n // 17)}\n" for n in range(100)]
     (tmp_path / "texts.csv").write_text("id,text\n" + "".join(texts))

@@ -22,7 +22,8 @@ _COMMANDS = {
     "kmeans": ("search.parsers:kmeans", "cluster rows around k centres"),
     "pairs": ("search.parsers:pairs", "find all pairs of close rows, such as duplicates"),
     "index": ("search.parsers:index", "save rows as an index, and search it"),
-    "embed": ("model_parsers:embed", "turn a file's texts into vectors"),
+    "dedupe": ("text_parsers:dedupe", "drop the duplicates from a file of texts or vectors"),
+    "embed": ("text_parsers:embed", "turn a file's texts into vectors"),
     "generate": ("model_parsers:generate", "answer a prompt with a language model, or chat"),
     "info": ("parsers:info", "show the CPU, its kernels and the settings"),
     "check": ("parsers:check", "run every usable kernel against a reference"),
@@ -34,7 +35,7 @@ _PLUGINS = {"bench": "time halftile beside the installed peers"}
 _EXAMPLES = """examples:
   halftile knn items.csv --id-column name -k 5
   halftile dbscan points.npy --eps 0.3 --plot clusters.png
-  halftile pairs embeddings.parquet --metric cosine --radius 0.02 -o duplicates.csv
+  halftile dedupe posts.csv --model sentence-transformers/all-MiniLM-L6-v2 --radius 0.1 -o clean.csv
   halftile index build items.npy -o items.index
   halftile embed posts.csv --model sentence-transformers/all-MiniLM-L6-v2 -o posts.parquet
   halftile generate HuggingFaceTB/SmolLM2-135M-Instruct "Why is the sky blue?"

@@ -10,6 +10,7 @@ from typing import Any
 from halftile.extras import import_extra
 from halftile.io.errors import CommandError, reporting_models
 from halftile.io.messages import counted, say
+from halftile.io.readers.lines import read_standard_input
 from halftile.io.tables import figure
 from halftile.models import Generation, LanguageModel
 from halftile.models.generation.options import Options
@@ -19,7 +20,7 @@ def run(args: argparse.Namespace) -> int:
     """Answer the prompt, or chat if there is none and standard input is a terminal."""
     options = {field.name: getattr(args, field.name) for field in dataclasses.fields(Options)}
     chatting = args.prompt is None and sys.stdin is not None and sys.stdin.isatty()
-    prompt = _read_prompt() if args.prompt is None and not chatting else args.prompt
+    prompt = read_standard_input() if args.prompt is None and not chatting else args.prompt
     if prompt == "":
         raise CommandError("the prompt is empty")
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -43,13 +44,6 @@ def run(args: argparse.Namespace) -> int:
             asked = [*messages, {"role": "user", "content": prompt}]
             _answer(model, prompt if raw else asked, options)
     return 0
-
-
-def _read_prompt() -> str:
-    try:
-        return "" if sys.stdin is None else sys.stdin.buffer.read().decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise CommandError(f"standard input is not UTF-8 text: {error}") from error
 
 
 def _answer(model: LanguageModel, prompt: Any, options: dict[str, Any]) -> Generation:

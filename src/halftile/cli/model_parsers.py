@@ -1,18 +1,14 @@
-"""The options of the commands that run a model."""
+"""The options of the commands that run a language model."""
 
 import argparse
-from pathlib import Path
 
-from halftile.cli.search import options
-from halftile.io.arguments import OnOrOff, deferred, positive
+from halftile.cli.model_options import add_loading
+from halftile.io.arguments import deferred, positive
 
 _GENERATE_EXAMPLES = """examples:
   halftile generate HuggingFaceTB/SmolLM2-135M-Instruct "Why is the sky blue?"
   halftile generate HuggingFaceTB/SmolLM2-135M-Instruct --temperature 0.7
   halftile generate ./my-model --raw "Once upon a time" --quantize int8"""
-_EMBED_EXAMPLES = """examples:
-  halftile embed lines.txt --model sentence-transformers/all-MiniLM-L6-v2 -o vectors.npy
-  halftile embed posts.csv --model ./minilm --text-column body --id-column id -o posts.parquet"""
 
 
 def generate(parser: argparse.ArgumentParser) -> None:
@@ -45,41 +41,4 @@ def generate(parser: argparse.ArgumentParser) -> None:
         action="store_false",
         help="give the same answer more slowly, with less memory",
     )
-    _add_loading(parser)
-
-
-def embed(parser: argparse.ArgumentParser) -> None:
-    """Make `parser` the ``embed`` command."""
-    parser.description = (
-        "Embed each text of a file with a sentence-transformers model. Parquet output keeps the\n"
-        "texts and their names beside the vectors, and the search commands read it as it is."
-    )
-    parser.epilog = _EMBED_EXAMPLES
-    parser.set_defaults(run=deferred("halftile.cli.embed:run"), decimal=None)
-    add = parser.add_argument
-    add(
-        "file",
-        type=Path,
-        metavar="FILE",
-        help="a text on each line (.txt, or - for standard input), or a .csv, .tsv, .jsonl or "
-        ".parquet table",
-    )
-    add("--model", required=True, metavar="NAME", help="a Hugging Face name, or a folder")
-    add("-o", "--output", type=Path, required=True, metavar="FILE", help=".parquet or .npy")
-    add("--prompt", metavar="TEXT", help="put this before each text")
-    add("--prompt-name", metavar="NAME", help="use one of the model's own prompts, such as query")
-    add("--normalize", action=OnOrOff, help="scale the vectors to length 1 (as the model says)")
-    add("--truncate-dim", type=positive, metavar="N", help="keep each vector's first N values")
-    _add_loading(parser)
-
-    group = parser.add_argument_group("what to read")
-    group.add_argument("--text-column", metavar="COLUMN", help="the column of texts (text)")
-    options.add_labels(group)
-    options.add_dialect(parser)
-
-
-def _add_loading(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--dtype", choices=("float32", "bfloat16"), help="of the arithmetic (the checkpoint's)")
-    add("--quantize", choices=("int8",), help="round the weights to 8 bits, which is lossy")
-    add("--revision", metavar="REVISION", help="a branch, tag or commit on the Hub")
+    add_loading(parser)

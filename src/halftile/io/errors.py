@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 
 class CommandError(Exception):
@@ -12,6 +13,17 @@ def first_line(error: BaseException) -> str:
     """Return the first line of an exception's message, or its type if it has none."""
     lines = str(error).strip().splitlines()
     return lines[0] if lines else type(error).__name__
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Check that a file is there, and report a failure to read it."""
+    try:
+        if str(path) != "-":
+            path.stat()
+        yield
+    except OSError as error:
+        raise CommandError(f"cannot read {path}: {error.strerror or first_line(error)}") from error
 
 
 @contextmanager

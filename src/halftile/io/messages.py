@@ -44,10 +44,10 @@ def quoted(cell: str) -> str:
 
 
 @contextmanager
-def progress_bar(title: str) -> Iterator[Callable[[float], None]]:
+def progress_bar(title: str, *, quiet: bool = False) -> Iterator[Callable[[float], None]]:
     """Yield a function that takes the fraction done. The ``progress`` setting rules the bar."""
     wish = ht.get_config()["progress"]
-    if not progress.is_wanted(wish):
+    if quiet or not progress.is_wanted(wish):
         yield lambda done: None
         return
     bar, finished = progress.Bar(title, patient=wish is None), False

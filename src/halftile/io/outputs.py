@@ -1,10 +1,13 @@
 """Write a file whole or not at all."""
 
 import errno
+import gzip
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from typing import BinaryIO, cast
 
 from halftile import files
 from halftile.io.errors import CommandError, first_line
@@ -25,6 +28,11 @@ def check_writable(path: Path, inputs: Iterable[Path | None] = ()) -> None:
                 pass
 
 
+def file_or_none(path: Path | None) -> Path | None:
+    """Return None for the names of standard output."""
+    return None if str(path) in ("-", "/dev/stdout") else path
+
+
 def is_stream(path: Path) -> bool:
     """Whether this is a device or a pipe, which is written to and never replaced."""
     return path.is_char_device() or path.is_fifo()
@@ -35,6 +43,22 @@ def replacing(path: Path) -> Iterator[Path]:
     """Yield a file to write, which takes the place of `path` if the block ends well."""
     with naming(path), nullcontext(path) if is_stream(path) else files.replacing(path) as draft:
         yield draft
+
+
+@contextmanager
+def opening(path: Path | None) -> Iterator[BinaryIO]:
+    """Yield standard output, or a file as in `replacing`, compressed if its name ends in .gz."""
+    if path is None:
+        sys.stdout.flush()
+        yield sys.stdout.buffer
+        return
+    with replacing(path) as draft, draft.open("wb") as file:
+        if path.suffix.lower() == ".gz":
+            with gzip.GzipFile("", "wb", 6, file, mtime=0) as compressed:
+                yield cast(BinaryIO, compressed)
+        else:
+            yield file
+    say(f"Wrote {path}")
 
 
 @contextmanager

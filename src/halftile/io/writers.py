@@ -4,14 +4,15 @@ import csv
 import io
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 
 import numpy as np
 
-from halftile.arrays import Array
+from halftile.arrays import Array, Dtype
 from halftile.extras import import_extra
 from halftile.io import outputs
 from halftile.io.errors import CommandError
@@ -71,7 +72,7 @@ class Destination:
     """Standard output or a file. Making one checks that it can be written."""
 
     def __init__(self, path: Path | None, inputs: Iterable[Path | None]) -> None:
-        self.path = None if str(path) in ("-", "/dev/stdout") else path
+        self.path = outputs.file_or_none(path)
         self._suffix = ".csv"
         if self.path is None:
             return
@@ -94,7 +95,7 @@ class Destination:
             return
         with outputs.replacing(self.path) as draft, progress_bar("write") as advance:
             if self._suffix == ".npz":
-                _write_npz(result, draft)
+                _write_arrays(result, draft)
             elif self._suffix == ".parquet":
                 _write_parquet(result, draft, advance)
             else:
@@ -124,25 +125,31 @@ def _write_csv(
     }
     titles = result.titles()
     every = [*titles, *(text for column in texts.values() for text in column)]
-    if formulas := sum(bool(_FORMULA.match(text)) for text in every):
-        say(
-            f"A spreadsheet would run {counted(formulas, 'text')} as a formula, so the CSV puts an "
-            "apostrophe in front. Parquet and .npz keep texts as they are."
-        )
-    safe = {key: np.array(list(map(_disarmed, column)), object) for key, column in texts.items()}
+    say_disarmed(sum(bool(_FORMULA.match(text)) for text in every))
+    safe = {key: np.array(list(map(disarmed, column)), object) for key, column in texts.items()}
     fields = [replace(f, labels=safe.get(id(f.labels), f.labels)) for f in result.fields]
 
     # A spreadsheet may split at any of these, whichever the file's own separator is.
     others = re.compile("[,;\t\r]".replace(separator, ""))
     quoting: Any = csv.QUOTE_NONNUMERIC if any(map(others.search, every)) else csv.QUOTE_MINIMAL
     writer = csv.writer(file, delimiter=separator, lineterminator="\n", quoting=quoting)
-    writer.writerow(map(_disarmed, titles))
+    writer.writerow(map(disarmed, titles))
     for block in _blocks(replace(result, fields=fields), advance):
         writer.writerows(zip(*(values.tolist() for values in block), strict=True))
 
 
-def _disarmed(text: str) -> str:
+def disarmed(text: str) -> str:
+    """Put an apostrophe before a text that a spreadsheet would run as a formula."""
     return "'" + text if _FORMULA.match(text) else text
+
+
+def say_disarmed(count: int) -> None:
+    """Tell the user of the texts that got an apostrophe, if there are any."""
+    if count:
+        say(
+            f"A spreadsheet would run {counted(count, 'text')} as a formula, so the CSV puts an "
+            "apostrophe in front. Parquet keeps texts as they are."
+        )
 
 
 def _write_parquet(result: Result, path: Path, advance: Callable[[float], None]) -> None:
@@ -162,18 +169,32 @@ def _write_parquet(result: Result, path: Path, advance: Callable[[float], None])
 def write_npy(file: BinaryIO, array: Array) -> None:
     """Save an array as `numpy.save` does, which would not notice that its last block was lost."""
     array = np.ascontiguousarray(array)
-    np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(array))
+    write_npy_header(file, array.dtype, array.shape)
     file.write(array.reshape(-1).view(np.uint8).data)
 
 
-def _write_npz(result: Result, path: Path) -> None:
+def write_npy_header(file: BinaryIO, dtype: Dtype, shape: tuple[int, ...]) -> None:
+    """Begin a ``.npy`` file, whose values are to follow row by row."""
+    facts = {"descr": np.lib.format.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(file, facts)
+
+
+def _write_arrays(result: Result, path: Path) -> None:
     arrays: dict[str, Any] = {}
     for key, array in result.arrays:
         if array.dtype == object:
             texts = list(map(as_text, array))
-            nbytes = 4 * len(texts) * max(map(len, texts))
+            nbytes = 4 * len(texts) * max(map(len, texts), default=0)
             require_memory(nbytes, f"{key}, padded to the longest,", "write Parquet or CSV")
             array = np.array(texts, np.str_)
         arrays[unused(key, set(arrays))] = array
     with path.open("wb") as file:
-        np.savez(file, **arrays)
+        write_npz(file, arrays)
+
+
+def write_npz(file: BinaryIO, arrays: Mapping[str, Array]) -> None:
+    """Save arrays as `numpy.savez` does, which would take one called ``file`` for its argument."""
+    with zipfile.ZipFile(file, "w") as archive:
+        for key, array in arrays.items():
+            with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)

@@ -4,13 +4,21 @@ import argparse
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from halftile.io.errors import CommandError
 from halftile.io.messages import listed
 from halftile.io.readers import read_vectors
-from halftile.io.readers.vectors import Choice, Dialect, Request, Vectors
+from halftile.io.readers.vectors import (
+    Choice,
+    Dialect,
+    ModelRecord,
+    Request,
+    Vectors,
+    check_same_model,
+)
 
 
 def check_radius(option: str, radius: float, metric: str) -> None:
@@ -22,18 +30,34 @@ def check_radius(option: str, radius: float, metric: str) -> None:
 def read_data(args: argparse.Namespace) -> Vectors:
     """Read the file of data."""
     check_degrees(args, args.metric)
-    request = Request(args.id_column, args.columns, args.key, args.carry, dialect_of(args))
-    return in_radians(read_vectors(args.data, request), args)
+    return in_radians(read_vectors(args.data, request_of(args)), args)
 
 
-def read_queries(args: argparse.Namespace, like: Choice, width: int, prefix: str = "--") -> Vectors:
-    """Read the file of queries by the options that begin with `prefix`, and else like the data."""
+def request_of(args: argparse.Namespace) -> Request:
+    """Return what the options ask of the file of data."""
+    return Request(args.id_column, args.columns, args.key, args.carry, dialect_of(args))
+
+
+def read_queries(
+    args: argparse.Namespace,
+    like: Choice,
+    width: int,
+    prefix: str = "--",
+    *,
+    model: tuple[object, ModelRecord | None] = (None, None),
+    path: Path | None = None,
+) -> Vectors:
+    """Read a file of queries by the options that begin with `prefix`, and else like the data.
+
+    `model` is the data's name and its record. `path` is ``args.queries`` by default.
+    """
     stem = prefix.removeprefix("--").replace("-", "_")
     id_column, columns, key, carry = (
         getattr(args, stem + name) for name in ("id_column", "columns", "key", "carry")
     )
     request = Request(id_column, columns, key, carry, dialect_of(args), True, like, prefix)
-    queries = in_radians(read_vectors(args.queries, request), args)
+    queries = in_radians(read_vectors(path or args.queries, request), args)
+    check_same_model(*model, queries.path, queries.model)
     check_width(queries, like, width, prefix)
     return queries
 
@@ -84,4 +108,6 @@ def naming_files(metric: str, *files: Vectors | None) -> Iterator[None]:
 
 def dialect_of(args: argparse.Namespace) -> Dialect:
     """Return what the options say about a text file."""
-    return Dialect(args.separator, args.decimal, args.header, args.skip_lines, args.encoding)
+    return Dialect(
+        args.separator, args.decimal, args.header, args.skip_lines, args.encoding, args.quotes
+    )

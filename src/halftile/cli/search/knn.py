@@ -15,7 +15,8 @@ def run(args: argparse.Namespace) -> int:
     destination = Destination(args.output, [args.data, args.queries])
     data, queries = inputs.read_data(args), None
     if args.queries is not None:
-        queries = inputs.read_queries(args, data.choice, data.rows.shape[1], "--query-")
+        width, model = data.rows.shape[1], (data.path, data.model)
+        queries = inputs.read_queries(args, data.choice, width, "--query-", model=model)
     asked = None if queries is None else queries.rows
     sizes.check_neighbors(args.k, len(data.rows), None if asked is None else len(asked), data.path)
     with inputs.naming_files(args.metric, data, queries):

@@ -35,13 +35,16 @@ def add_queries(parser: argparse.ArgumentParser) -> None:
     queries.required = False  # With nargs="?", argparse would not find it after an option.
 
 
-def add_query_reading(parser: argparse.ArgumentParser) -> None:
-    """Add the options for a file of queries that is laid out differently from the data."""
-    group = parser.add_argument_group("if the queries differ from the data")
-    group.add_argument("--query-id-column", metavar="COLUMN", help="their column of names")
-    _add_columns(group, "--query-columns", "their features")
-    group.add_argument("--query-key", metavar="NAME", help="their array")
-    _add_columns(group, "--query-carry", "their further columns")
+def add_query_reading(
+    parser: argparse.ArgumentParser, prefix: str = "--query-", what: str = "the queries"
+) -> argparse._ArgumentGroup:
+    """Add the options for a second file that is laid out differently from the data."""
+    group = parser.add_argument_group(f"if {what} differ from the data")
+    group.add_argument(f"{prefix}id-column", metavar="COLUMN", help="their column of names")
+    _add_columns(group, f"{prefix}columns", "their features")
+    group.add_argument(f"{prefix}key", metavar="NAME", help="their array")
+    _add_columns(group, f"{prefix}carry", "their further columns")
+    return group
 
 
 def add_reading(parser: argparse.ArgumentParser, *, degrees: bool = True) -> None:
@@ -78,6 +81,12 @@ def add_dialect(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
         "--skip-lines", type=_count, default=0, metavar="N", help="ignore the first N lines"
     )
     group.add_argument("--encoding", type=_encoding, metavar="NAME", help="default: UTF-8")
+    group.add_argument(
+        "--no-quotes",
+        dest="quotes",
+        action="store_false",
+        help="a quotation mark is ordinary text, as in many TSV files",
+    )
     return group
 
 

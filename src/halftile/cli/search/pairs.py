@@ -1,7 +1,6 @@
 """``halftile pairs``: a file's rows that lie close together, as pairs or as groups."""
 
 import argparse
-import math
 
 import numpy as np
 
@@ -11,7 +10,6 @@ from halftile.io.errors import CommandError
 from halftile.io.messages import counted, say
 from halftile.io.readers.vectors import Vectors
 from halftile.io.writers import Destination, Result
-from halftile.search.dbscan import dbscan
 
 
 def run(args: argparse.Namespace) -> int:
@@ -37,31 +35,15 @@ def _pairs(data: Vectors, radius: float, metric: str) -> Result:
 
 
 def _groups(data: Vectors, radius: float, metric: str) -> Result:
-    """The rows that pairs connect. DBSCAN finds them without listing the pairs of a large group."""
-    if metric == "euclidean":
-        metric, radius = "sqeuclidean", _largest_square(radius)
-    labels = dbscan(data.rows, radius, 2, metric=metric).labels
-    rows = np.argsort(labels, kind="stable")[np.count_nonzero(labels < 0) :]
-    keep = np.diff(labels[rows], prepend=-1) > 0
-    count = int(keep.sum())
+    """A group is a row that `halftile.duplicates` keeps, and those that it drops for that row."""
+    duplicate_of = ht.duplicates(data.rows, radius, metric=metric).duplicate_of
+    is_kept, total = duplicate_of < 0, len(duplicate_of)
+    leaders = np.where(is_kept, np.arange(total), duplicate_of)
+    rows = np.flatnonzero(np.bincount(leaders)[leaders] > 1)
+    rows = rows[np.argsort(leaders[rows], kind="stable")]
+    keep = is_kept[rows]
     say(
-        f"Found {counted(count, 'group')} with {counted(len(rows), 'row')} in all; keeping one of "
-        f"each leaves {len(labels) - len(rows) + count:,} of the {counted(len(labels), 'row')}"
+        f"Found {counted(int(keep.sum()), 'group')} with {counted(len(rows), 'row')} in all; "
+        f"keeping one of each leaves {is_kept.sum():,} of the {counted(total, 'row')}"
     )
-    return results.of_groups(rows, labels[rows], keep, data.labels)
-
-
-def _largest_square(radius: float) -> float:
-    """Return the largest sum of squares that is a pair. DBSCAN's own ``radius**2`` may be less.
-
-    Examples
-    --------
-    >>> math.sqrt(3) ** 2, _largest_square(math.sqrt(3))
-    (2.9999999999999996, 3.0)
-    """
-    square = radius * radius
-    while math.sqrt(square) > radius:
-        square = math.nextafter(square, 0)
-    while math.sqrt(above := math.nextafter(square, math.inf)) <= radius:
-        square = above
-    return square
+    return results.of_groups(rows, np.cumsum(keep, dtype=np.int64) - 1, keep, data.labels)

@@ -163,8 +163,8 @@ def pairs(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--groups",
         action="store_true",
-        help="list the rows that pairs connect, in the columns row, group and keep, which is 1 for "
-        "the first row of each group",
+        help="list each row that dedupe would keep with those it would drop for it, in the columns "
+        "row, group and keep",
     )
     options.add_output(parser)
 

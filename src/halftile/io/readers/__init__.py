@@ -13,11 +13,13 @@ from pathlib import Path
 from safetensors import SafetensorError
 
 from halftile import files
-from halftile.io.errors import CommandError, first_line
+from halftile.io.errors import CommandError, reading
 from halftile.io.messages import say
 from halftile.io.readers import arrays, delimited, hdf5, jsonl, parquet, shards, typed, words
 from halftile.io.readers.vectors import Request, Vectors
 from halftile.search import storage
+
+__all__ = ["read_vectors", "reading", "text_suffix"]
 
 _Readers = dict[str, Callable[[Path, Request], Vectors]]
 
@@ -27,7 +29,7 @@ _BINARY: _Readers = {
     ".safetensors": arrays.read_safetensors,
     **dict.fromkeys(arrays.VECS_TYPES, arrays.read_vecs),
     **dict.fromkeys(arrays.BIN_TYPES, arrays.read_bin),
-    **dict.fromkeys((".hdf5", ".h5"), hdf5.read),
+    **dict.fromkeys(hdf5.SUFFIXES, hdf5.read),
     **dict.fromkeys(parquet.SUFFIXES, partial(typed.read, parquet.open_table)),
 }
 _TEXT: _Readers = {  # These may be pipes, or compressed.
@@ -80,17 +82,6 @@ def text_suffix(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Check that a file is there, and report a failure to read it."""
-    try:
-        if str(path) != "-":
-            path.stat()
-        yield
-    except OSError as error:
-        raise CommandError(f"cannot read {path}: {error.strerror or first_line(error)}") from error
-
-
 def _read(path: Path, request: Request) -> Vectors:
     with reading(path), _naming_the_format(path):
         if reader := _TEXT.get(text_suffix(path)):
@@ -119,6 +110,6 @@ def _naming_the_format(path: Path) -> Iterator[None]:
 
 def _is_index(path: Path) -> bool:
     if os.path.isfile(path):
-        with suppress(OSError, SafetensorError), files.open_tensors(path) as (metadata, _):
-            return metadata.get("format") == storage.FORMAT
+        with suppress(OSError, MemoryError, SafetensorError), files.open_tensors(path) as opened:
+            return opened[0].get("format") == storage.FORMAT
     return False

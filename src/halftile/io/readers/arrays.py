@@ -35,7 +35,7 @@ _DAMAGE = (
 
 def read_npy(path: Path, request: Request) -> Vectors:
     """Map a ``.npy`` file."""
-    with _naming_damage(path):
+    with naming_damage(path):
         array = npy.open_memmap(path, "r")
     check_size(str(path), array.shape, array.itemsize, path.stat().st_size - array.offset)
     return from_array(path, np.asarray(array), request)
@@ -60,7 +60,7 @@ def read_npz(path: Path, request: Request) -> Vectors:
 
         return Stored(shape, read)
 
-    with _naming_damage(path), zipfile.ZipFile(path) as archive:
+    with naming_damage(path), zipfile.ZipFile(path) as archive:
         members = (member for member in archive.infolist() if member.filename.endswith(".npy"))
         arrays = {member.filename[:-4]: stored(member) for member in members}
         if {"indices", "indptr", "format"} <= arrays.keys():
@@ -113,7 +113,8 @@ def read_bin(path: Path, request: Request) -> Vectors:
 
 
 @contextmanager
-def _naming_damage(path: Path) -> Iterator[None]:
+def naming_damage(path: Path) -> Iterator[None]:
+    """Turn what goes wrong while one of NumPy's files is read into a `CommandError`."""
     try:
         yield
     except _DAMAGE as error:

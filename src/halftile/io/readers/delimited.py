@@ -17,10 +17,10 @@ from halftile.io.messages import counted, quoted
 from halftile.io.readers import columns, layout, words
 from halftile.io.readers.gather import NAME_THE_ENCODING, SURROGATE, Block, Gatherer
 from halftile.io.readers.layout import Layout, Record
-from halftile.io.readers.lines import open_lines
+from halftile.io.readers.lines import LONGEST_LINE, batched, open_lines
 from halftile.io.readers.lists import parse_lists
 from halftile.io.readers.numbers import CellError, NumberParser, is_number
-from halftile.io.readers.vectors import Dialect, NoRows, Request, Vectors
+from halftile.io.readers.vectors import Dialect, NoRows, Request, TextLayout, Vectors
 
 _HEAD_LINES = 3 * layout.SAMPLE_LINES  # NumPy prints a list over as many as 250.
 _BLOCK_CELLS = 1 << 15
@@ -34,31 +34,30 @@ _SUMMARIES: dict[str, Callable[..., Array]] = {
 def read(path: Path, request: Request) -> Vectors:
     """Read a table of text, or word vectors. The numbers become float64."""
     dialect = request.dialect
-    with open_lines(path, dialect) as lines:
+    with open_lines(path, dialect, request.copy) as lines:
         head, first, separator = read_head(path, lines, dialect)
         may_be_words = separator in (None, " ") and not dialect.header
         if words.SUFFIX in map(str.lower, path.suffixes) or (
             may_be_words and words.recognise(head)
         ):
             return words.read(path, chain(head, lines), request)
-        separator = separator or layout.find_separator(path, head, dialect.decimal)
+        separator = separator or layout.find_separator(path, head, dialect)
 
-        empty: list[int] = []
-        rows = layout.records(path, chain(head, lines), separator, first, empty)
+        rows = layout.records(path, chain(head, lines), separator, first, dialect.quotes)
         early = list(islice(rows, layout.SAMPLE_LINES))
         if not early:
             raise NoRows(f"{path} has no rows")
         found = layout.find_layout(path, early, separator, dialect.header, _named_titles(request))
         table = _Table(path, found, request, separator)
         table.add(chain((row for row in early if row.line >= found.first_line), rows))
-    return table.finish(early[0].line, empty)
+    return table.finish(early[0].line)
 
 
 def read_head(
     path: Path, lines: Iterator[str], dialect: Dialect
 ) -> tuple[list[str], int, str | None]:
     """Return a table's first lines, the number of the first, and the separator if it is stated."""
-    head, first = list(islice(lines, _HEAD_LINES)), dialect.skip_lines + 1
+    head, first = next(batched(lines, len, _HEAD_LINES, LONGEST_LINE), []), dialect.skip_lines + 1
     if head and "\0" in head[0][:8]:
         raise CommandError(f"{path}, line {first}: this is not plain text; {NAME_THE_ENCODING}")
     if head and (hint := re.fullmatch(r"sep=([^\"\r\n])[\r\n]*", head[0])):  # Excel's own
@@ -95,6 +94,7 @@ class _Table:
         self._numbers = NumberParser(request.dialect.decimal, separator)
         self._gatherer = Gatherer(path, self._choice)
         self._last = found.sample[0]
+        self._gaps = layout.Gaps(found.header_line or found.first_line)
         if not self._is_picked and request.like is None:
             self._check_leading_zeros()
 
@@ -107,8 +107,8 @@ class _Table:
         while block := list(islice(rows, math.ceil(_BLOCK_CELLS / cost))):
             self._add_block(block)
 
-    def finish(self, first: int, empty: Sequence[int]) -> Vectors:
-        """Return all that was added, given the file's first row's line and its empty rows'."""
+    def finish(self, first: int) -> Vectors:
+        """Return all that was added, given the line of the file's first row."""
         vectors = self._gatherer.finish(self._notes)
         found, notes = self._layout, self._check_last_row(vectors.rows)
         top = found.header_line or found.first_line
@@ -117,13 +117,13 @@ class _Table:
             notes.append(f"skipped {lines}, above the table")
         if found.header_line is None:
             notes.append(f"no header: the data begins on line {found.first_line}")
-        if gaps := [line for line in empty if (found.header_line or top) < line < self._last.line]:
-            notes.append(f"skipped {counted(len(gaps), 'empty row')}, from line {gaps[0]} on")
+        notes += self._gaps.notes()
         if self._numbers.mark == ",":
             notes.append("read commas as decimal marks")
         if self._numbers.grouped:
             notes.append(f"read grouped digits, such as {self._numbers.grouped}")
-        return replace(vectors, notes=notes + self._notes)
+        placed = TextLayout(self._separator, found.titles, found.header_line, found.first_line)
+        return replace(vectors, notes=notes + self._notes, layout=placed)
 
     def _add_block(self, block: Sequence[Record]) -> None:
         width, features = len(self._layout.titles), self._choice.features
@@ -155,6 +155,7 @@ class _Table:
                 if cell:
                     raise blame(row, place, f"{quoted(cell)} is in a column that began empty")
         self._gatherer.add(values.reshape(len(block), -1), Block(cells, blame))
+        self._gaps.add(block)
         self._last = block[-1]
 
     def _parse_column(self, place: int, cells: Sequence[str]) -> Array:

@@ -13,7 +13,7 @@ import numpy as np
 
 from halftile.arrays import F64, Array
 from halftile.io.errors import CommandError
-from halftile.io.readers.vectors import Choice, Labels, NoRows, Vectors
+from halftile.io.readers.vectors import Choice, Labels, ModelRecord, NoRows, Vectors
 from halftile.system import require_memory
 
 TOO_LARGE = "save it as .npy, which is read in place"
@@ -53,6 +53,8 @@ class Table(NamedTuple):
         The number of rows, if it is known beforehand.
     id_column : str or None
         The column that the file itself gives as that of the names.
+    model : ModelRecord or None
+        The model that the file gives as the maker of its vectors.
     """
 
     titles: Sequence[str]
@@ -60,6 +62,7 @@ class Table(NamedTuple):
     blocks: Callable[[Sequence[int]], Iterator[Block]]
     length: int | None = None
     id_column: str | None = None
+    model: ModelRecord | None = None
 
 
 class RowGatherer:
@@ -104,10 +107,7 @@ class LabelGatherer:
             values = as_list(cells)
             kinds = set(map(type, values))
             are_numbers = bool(kinds) and kinds <= {int, float, bool}
-            if not (are_numbers or (kinds == {str} and all(map(str.isascii, values)))):
-                for row, value in enumerate(values):
-                    if fault := _fault(value, is_name=place == self._choice.id_column):
-                        raise block.blame(row, place, fault)
+            check_cells(block, place, values, are_names=place == self._choice.id_column)
             parts.append(np.asarray(cells) if are_numbers and cells is not values else values)
 
     def finish(self) -> Labels:
@@ -132,6 +132,15 @@ class Gatherer:
     def finish(self, notes: Sequence[str]) -> Vectors:
         """Return all that was added."""
         return Vectors(self._path, self._rows.finish(), self._choice, self._labels.finish(), notes)
+
+
+def check_cells(block: Block, place: int, cells: Sequence[Any], *, are_names: bool = False) -> None:
+    """Refuse a cell that cannot be written out again, or cannot name a row."""
+    kinds = set(map(type, cells))
+    if not (kinds <= {int, float, bool} or (kinds == {str} and all(map(str.isascii, cells)))):
+        for row, cell in enumerate(cells):
+            if fault := _fault(cell, is_name=are_names):
+                raise block.blame(row, place, fault)
 
 
 def as_list(cells: Any) -> list[Any]:

@@ -17,6 +17,9 @@ from halftile.io.readers.matrices import Stored, from_named
 from halftile.io.readers.vectors import Request, Vectors
 from halftile.system import require_memory
 
+SUFFIXES = (".hdf5", ".h5")
+DAMAGE = (OSError, RuntimeError, KeyError, TypeError, ValueError)
+
 
 def read(path: Path, request: Request) -> Vectors:
     """Read one data set, and one of names if asked."""
@@ -25,14 +28,14 @@ def read(path: Path, request: Request) -> Vectors:
 
     def collect(key: str, item: Any) -> None:
         if isinstance(item, h5py.Dataset) and item.shape is not None:
-            stored[str(key)] = Stored(item.shape, partial(_values, f"{path}: {key!r}", item))
+            stored[str(key)] = Stored(item.shape, partial(values, path, key, item))
 
     try:
         with h5py.File(path, "r") as file:
             file.visititems(collect)
             vectors = from_named(path, stored, request)
             distance = file.attrs.get("distance")
-    except (OSError, RuntimeError, KeyError, TypeError, ValueError) as error:
+    except DAMAGE as error:
         raise CommandError(f"cannot read {path} as HDF5: {first_line(error)}") from error
     if isinstance(distance, bytes):
         distance = distance.decode(errors="replace")
@@ -42,7 +45,9 @@ def read(path: Path, request: Request) -> Vectors:
     return replace(vectors, notes=[*vectors.notes, f"made for {quoted(distance)} distance{advice}"])
 
 
-def _values(what: str, dataset: Any) -> Array:
+def values(path: Path, key: str, dataset: Any) -> Array:
+    """Read a data set that lies wholly in its file."""
+    what = f"{path}: {key!r}"
     if dataset.external or dataset.is_virtual:
         raise CommandError(f"{what} keeps its values in other files; read those")
     # HDF5 would fill in what was never written, usually with zeros.

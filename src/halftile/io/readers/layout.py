@@ -7,25 +7,48 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise, zip_longest
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from halftile.io.errors import CommandError
-from halftile.io.messages import quoted
+from halftile.io.messages import counted, quoted
 from halftile.io.readers.columns import LISTS_AS_TEXT, UNNAMED, comparable
 from halftile.io.readers.lists import are_lists, is_list
 from halftile.io.readers.numbers import is_meant_as_number, is_missing, is_number
+from halftile.io.readers.vectors import Dialect
 
 SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 SAMPLE_LINES = 200
 
 _LONGEST_CELL = 1 << 24
+_NO_QUOTES = "if quotation marks are ordinary text in this file, pass --no-quotes"
 
 
 class Record(NamedTuple):
-    """A row's cells, and the line on which it begins."""
+    """A row's first line, its cells, its text in the file, and the empty rows just above it."""
 
     line: int
     cells: list[str]
+    text: str = ""
+    gap: int = 0
+
+
+class Gaps:
+    """Counts the empty rows that lie between a table's top line and its last row."""
+
+    def __init__(self, top: int) -> None:
+        self._top, self._count, self._first = top, 0, 0
+
+    def add(self, rows: Iterable[Record]) -> None:
+        """Count those above some further rows."""
+        for row in rows:
+            if row.gap and row.line > self._top:
+                self._count += row.gap
+                self._first = self._first or row.line - row.gap
+
+    def notes(self) -> list[str]:
+        """Return what to tell the user, if anything."""
+        note = f"skipped {counted(self._count, 'empty row')}, from line {self._first} on"
+        return [note] if self._count else []
 
 
 @dataclass(frozen=True)
@@ -53,36 +76,47 @@ class Layout:
 
 
 def records(
-    path: Path, lines: Iterable[str], separator: str, first_line: int, empty: list[int]
+    path: Path, lines: Iterable[str], separator: str, first_line: int, quotes: bool
 ) -> Iterator[Record]:
-    """Split lines into rows, and add the lines of empty ones to `empty` instead."""
-    if separator == " ":
-        lines = (line.strip() + "\n" for line in lines)
+    """Split lines into rows, and pass over the empty ones."""
+    taken: list[str] = []
+
+    def each_line() -> Iterator[str]:
+        for line in lines:
+            taken.append(line)
+            yield line.strip() + "\n" if separator == " " else line
+
     csv.field_size_limit(_LONGEST_CELL)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    line = first_line
+    quoting: Any = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
+    reader = csv.reader(
+        each_line(), delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True
+    )
+    line, gap = first_line, 0
     try:
         for cells in reader:
-            if separator == "\t" and first_line + reader.line_num > line + 1:
+            if separator == "\t" and len(taken) > 1:
                 _check_no_row_is_quoted(path, Record(line, cells))
             if cells and (cells[0].strip() or "".join(cells).strip()):
-                yield Record(line, cells)
+                yield Record(line, cells, "".join(taken), gap)
+                gap = 0
             else:
-                empty.append(line)
-            line = first_line + reader.line_num
+                gap += 1
+            line += len(taken)
+            taken.clear()
     except csv.Error as error:
+        fault = f"a quotation mark is not closed where its cell ends ({error}); {_NO_QUOTES}"
+        if "field limit" in str(error):
+            fault = f"a cell is longer than the limit of {_LONGEST_CELL:,} characters"
+            fault += f", or a quotation mark is not closed; {_NO_QUOTES}" * (len(taken) > 1)
         advice = "; if these are word vectors, end the file's name in .vec" * (separator == " ")
-        raise CommandError(
-            f"{path}, line {line}: a quotation mark is not closed where its cell ends, or the cell "
-            f"is too long ({error}){advice}"
-        ) from error
+        raise CommandError(f"{path}, line {line}: {fault}{advice}") from error
 
 
-def first_records(path: Path, lines: Sequence[str], separator: str) -> list[Record]:
+def first_records(path: Path, lines: Sequence[str], separator: str, quotes: bool) -> list[Record]:
     """Split a file's first lines as far as they go, and strip the cells."""
     rows = []
     with suppress(CommandError):  # A real fault is met again when the rows are read.
-        for row in records(path, lines, separator, 1, []):
+        for row in records(path, lines, separator, 1, quotes):
             rows.append(_stripped(row))
     return rows
 
@@ -94,25 +128,26 @@ def _check_no_row_is_quoted(path: Path, row: Record) -> None:
         if cell.count("\t") == breaks * (len(row.cells) - 1) > 0:
             raise CommandError(
                 f"{path}, line {row.line}, column {place + 1}: a quotation mark joins this row "
-                f"to those down to line {row.line + breaks}; remove it, or quote the cell"
+                f"to those down to line {row.line + breaks}; remove it or quote the cell, or "
+                f"{_NO_QUOTES}"
             )
 
 
-def find_separator(path: Path, lines: Sequence[str], decimal: str | None) -> str:
+def find_separator(path: Path, lines: Sequence[str], dialect: Dialect) -> str:
     """Return the separator that gives the most rows one width, with numbers in them."""
     if any("[" in line or "{" in line for line in lines):
         for separator in "\t;|,":  # The commas or spaces in lists would give even rows too.
-            if _list_columns(first_records(path, lines, separator)):
+            if _list_columns(first_records(path, lines, separator, dialect.quotes)):
                 return separator
     lines = lines[:SAMPLE_LINES]
     filled = [line.strip() for line in lines if line.strip() and not line.startswith("#")]
-    if decimal == "," and all(map(is_number, filled[len(filled) // 2 :])):
+    if dialect.decimal == "," and all(map(is_number, filled[len(filled) // 2 :])):
         return ";"  # There is one column, and its commas are decimal marks.
     agreeing: dict[str, int] = {}
     for separator in SEPARATORS:
         if separator == " " and 2 * max(agreeing.values(), default=0) >= len(filled):
             break
-        rows = first_records(path, lines, separator)
+        rows = first_records(path, lines, separator, dialect.quotes)
         width, numeric = _shape(rows)
         if width > 1 and numeric:
             if separator not in ", " and _has_decimal_commas(rows[len(rows) // 2 :], width):

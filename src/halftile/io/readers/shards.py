@@ -10,13 +10,13 @@ from halftile.io.errors import CommandError
 from halftile.io.messages import counted, listed
 from halftile.io.readers import parquet
 from halftile.io.readers.gather import RowGatherer, joined
-from halftile.io.readers.vectors import Choice, Labels, NoRows, Request, Vectors
+from halftile.io.readers.vectors import Choice, Labels, NoRows, Request, Vectors, check_same_model
 
 _SUFFIXES = (parquet.SUFFIXES, (".npy",))
 _NUMBERED = re.compile(r"(.*?)[0-9]+-of-([0-9]{1,9})")  # as in train-00000-of-00003
 
 
-def _find_shards(folder: Path) -> tuple[list[Path], list[str]]:
+def find_shards(folder: Path) -> tuple[list[Path], list[str]]:
     """List the shards at any depth, with ``part-2`` before ``part-10``, and signs of others."""
     paths = [
         path
@@ -45,8 +45,9 @@ def _find_shards(folder: Path) -> tuple[list[Path], list[str]]:
 
 def read(read_file: Callable[[Path, Request], Vectors], folder: Path, request: Request) -> Vectors:
     """Read every shard into memory. The later ones' columns follow the first's."""
-    (paths, missing), rows = _find_shards(folder), RowGatherer(folder)
+    (paths, missing), rows = find_shards(folder), RowGatherer(folder)
     parts: list[Vectors] = []
+    maker, model = folder, None
     is_chosen = request.columns is not None
     for path in paths:
         try:
@@ -56,8 +57,11 @@ def read(read_file: Callable[[Path, Request], Vectors], folder: Path, request: R
         shard.check_values()
         if parts:
             _check_alike(shard, parts[0])
+            check_same_model(maker, model, path, shard.model)
         elif any(shard.choice.titles):
             request = _by_title(request, shard.choice)
+        if shard.model is not None:
+            maker, model = path, shard.model
         rows.add(shard.rows)
         parts.append(replace(shard, rows=shard.rows[:0].copy()))
 
@@ -69,7 +73,7 @@ def read(read_file: Callable[[Path, Request], Vectors], folder: Path, request: R
     later = dict.fromkeys(title for part in parts for title in part.choice.titles if title)
     if not is_chosen and (extra := [t for t in later if t not in first.choice.titles]):
         notes.append(f"left out {listed(extra)}, which {first.path.relative_to(folder)} lacks")
-    return Vectors(folder, matrix, first.choice, Labels(names, carried), notes)
+    return Vectors(folder, matrix, first.choice, Labels(names, carried), notes, model=model)
 
 
 def _by_title(request: Request, first: Choice) -> Request:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,7 @@ def read(open_table: Opener, path: Path, request: Request) -> Vectors:
             if table.length and at == 0:
                 require_memory(table.length * rows[0].nbytes, str(path), TOO_LARGE)
             gatherer.add(rows, block)
-    return gatherer.finish(notes)
+    return replace(gatherer.finish(notes), model=table.model)
 
 
 def kind_of(arrow_type: Any) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -28,6 +28,35 @@ class Dialect:
     header: bool | None = None
     skip_lines: int = 0
     encoding: str | None = None
+    quotes: bool = True
+
+
+class TextLayout(NamedTuple):
+    """Where a text table's header and rows were found. A title is empty if a column has none."""
+
+    separator: str
+    titles: Sequence[str]
+    header_line: int | None
+    first_line: int
+
+
+class ModelRecord(NamedTuple):
+    """The model that made some vectors. The fingerprint identifies it; the name is for people."""
+
+    name: str
+    fingerprint: str
+
+
+def check_same_model(
+    data: object, theirs: ModelRecord | None, queries: object, ours: ModelRecord | None
+) -> None:
+    """Refuse to compare the vectors of two models. Those with no record may be any model's."""
+    if theirs is not None and ours is not None and theirs.fingerprint != ours.fingerprint:
+        other = "another version of " if theirs.name == ours.name else ""
+        raise CommandError(
+            f"{data} was embedded with {theirs.name}, and {queries} with {other}{ours.name}; "
+            "distances between two models' vectors mean nothing, so embed both with one"
+        )
 
 
 @dataclass(frozen=True)
@@ -91,6 +120,8 @@ class Request:
         For queries, the data's columns, which they follow where the request is silent.
     prefix : str
         How the options for this file begin, for messages.
+    copy : Path or None
+        A copy of a pipe, to be read in its place.
     """
 
     id_column: str | None = None
@@ -101,6 +132,7 @@ class Request:
     queries: bool = False
     like: Choice | None = None
     prefix: str = "--"
+    copy: Path | None = None
 
     def named_by(self, column: str | None) -> Self:
         """Return the request with this column of names, unless the user has given one."""
@@ -120,13 +152,18 @@ class Labels:
 
 @dataclass(frozen=True)
 class Vectors:
-    """A file's rows, their labels, and notes on all that was left out or interpreted."""
+    """A file's rows, their labels, and notes on all that was left out or interpreted.
+
+    `layout` is that of a text table, and `model` is there if the file records one.
+    """
 
     path: Path
     rows: Array
     choice: Choice
     labels: Labels = Labels()
     notes: Sequence[str] = ()
+    layout: TextLayout | None = None
+    model: ModelRecord | None = None
 
     def description(self) -> list[str]:
         """Return the lines that tell the user what was read."""

@@ -4,10 +4,11 @@ Nothing is quoted, so any token can occur. word2vec adds a first line, of the ro
 """
 
 import re
-from collections.abc import Iterable, Sequence
-from itertools import chain, islice
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, compress, islice
 from pathlib import Path
 
+from halftile.arrays import Array
 from halftile.io.errors import CommandError
 from halftile.io.messages import counted
 from halftile.io.readers import columns
@@ -77,6 +78,15 @@ def read(path: Path, lines: Iterable[str], request: Request) -> Vectors:
             f"{len(vectors.rows):,}; to read those, pass --skip-lines {early[0][0]}"
         )
     return vectors
+
+
+def kept_lines(lines: Iterable[str], keep: Array) -> Iterator[str]:
+    """Yield the lines of the rows where `keep` is true, under any line of counts."""
+    filled = (line for line in lines if _fields(line))
+    early = list(islice(filled, 2))
+    if _shape(early[0], _fields(early[-1])):
+        yield re.sub("[0-9]+", str(keep.sum()), early.pop(0), count=1)
+    yield from compress(chain(early, filled), keep)
 
 
 def _fields(line: str) -> list[str]:
