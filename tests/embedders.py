@@ -1,4 +1,4 @@
-"""Small random embedding models on disk, written without PyTorch."""
+"""Small random embedding models on disk."""
 
 import json
 import string
@@ -24,6 +24,9 @@ CONFIG = {
     "max_position_embeddings": POSITIONS,
     "pad_token_id": 1,
 }
+
+MODERNBERT = {"num_hidden_layers": 4, "local_attention": 20}
+MODERNBERT |= {"bos_token_id": 0, "cls_token_id": 0, "eos_token_id": 2, "sep_token_id": 2}
 
 
 def write_tokenizer(folder):
@@ -54,6 +57,22 @@ def write_embedder(folder, **changes):
         tensors[f"embeddings.{name}_embeddings.weight"] = rng.normal(0, 1, (rows, WIDTH))
     write_json(folder / "config.json", CONFIG | changes)
     save_file({n: t.astype(np.float32) for n, t in tensors.items()}, folder / "model.safetensors")
+    write_tokenizer(folder)
+    return folder
+
+
+def save_random(folder, kind, family, settings, dtype="float32"):
+    """Have transformers save a model of CONFIG's sizes, with no weight at a neutral value."""
+    import torch
+    import transformers
+
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(**CONFIG | settings | {"model_type": family})
+    model = getattr(transformers, kind).from_config(config)
+    with torch.no_grad():
+        for name, values in model.named_parameters():
+            values += torch.randn_like(values) * (1 if "relative" in name else 0.1)
+    model.to(getattr(torch, dtype)).save_pretrained(folder)
     write_tokenizer(folder)
     return folder
 

@@ -8,8 +8,9 @@ NB_MODULE(_core, module) {
   bind_machine(module);
   bind_weights(module);
   bind_gemm(module);
-  bind_models(module);
-  bind_encoder(module);
+  bind_transformer(module);
+  bind_generation(module);
+  bind_pooling(module);
   bind_search(module);
   bind_index(module);
   bind_cluster(module);

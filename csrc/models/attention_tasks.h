@@ -10,8 +10,7 @@ namespace halftile {
 
 class AttentionTasks {
  public:
-  AttentionTasks(const Attention& attention, Executor& executor)
-      : attention_(attention), executor_(executor), scratch_(executor.threads()) {}
+  explicit AttentionTasks(Executor& executor) : executor_(executor), scratch_(executor.threads()) {}
 
   // The queries that are added next all read this head of a cache.
   void begin_head(char* const* spans, Size offset) {
@@ -27,7 +26,7 @@ class AttentionTasks {
   }
 
   // Answers the queries, and forgets them.
-  void run();
+  void run(const Attention& attention);
 
  private:
   struct Task {
@@ -49,9 +48,8 @@ class AttentionTasks {
   std::span<const Query> queries_of(const Task& task) const {
     return std::span(queries_).subspan(task.first, task.count);
   }
-  void run_by_span();
+  void run_by_span(const Attention& attention);
 
-  const Attention& attention_;
   Executor& executor_;
   std::vector<Attention::Scratch> scratch_;
   std::vector<Query> queries_;

@@ -9,10 +9,9 @@
 #include <vector>
 
 #include "kernels/model_routines.h"
+#include "models/transformer.h"
 
 namespace halftile {
-
-using Token = std::int32_t;
 
 struct Pick {
   Token token;

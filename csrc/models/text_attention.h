@@ -1,40 +1,43 @@
-// An encoder's attention, in which each of a text's tokens sees them all and nothing is kept.
+// Attention within one whole text, on the calling thread.
 //
-// Texts are short and many, so the cost is in what surrounds the two products. The queries are read
-// where the projection left them, and keys and values go straight from there into a kernel's
-// panels.
+// Texts are mostly short and many, so the cost is in what surrounds the two products. The queries
+// are read where the projection left them, and keys and values go straight from there into a
+// kernel's panels. One tile of queries is scored at a time, and only against the keys that its mask
+// lets through, so memory is linear in the text's length and a window saves its work.
 #pragma once
 
 #include "base/buffer.h"
-#include "base/matrix.h"
 #include "kernels/model_routines.h"
 #include "kernels/registry.h"
+#include "models/transformer.h"
 
 namespace halftile {
 
 class TextAttention {
  public:
+  struct Range {
+    Size first, end;
+  };
+
   // Both of the kernel's operands have one type, and so do the inputs and results here. A head is a
-  // whole number of the kernel's words.
-  TextAttention(const Multiplier& kernel, Size heads, Size head_size);
+  // whole number of the kernel's words. The block's relative bias, which cannot go with a mask or a
+  // soft cap, is read up to kPositionUnit places further than the text reaches.
+  TextAttention(const Multiplier& kernel, const AttentionBlock& block);
 
   // How many rows past a text's last are read. What they hold has no effect.
-  Size overrun() const { return kernel_.nr; }
+  static Size overrun(const Multiplier& kernel) { return kernel.nr; }
 
-  // Writes the heads [first, end) of one text, on the calling thread. A row of `qkv` has a token's
-  // queries, keys and values. Unless `bias` is null, its row for a head has a float32 that is added
-  // to each score, at the key's distance after the query. It is read up to kPositionUnit places
-  // further.
-  void attend(const Matrix& qkv, Size first, Size end, Source bias, Target out,
-              Buffer& scratch) const;
+  // A row of `qkv` has a token's queries, keys and values. `out` gets a row for each of the tokens
+  // in `queries`, of which only the columns of `heads` are written.
+  void attend(const Matrix& qkv, Range queries, Range heads, Target out, Buffer& scratch) const;
 
  private:
+  Range keys_seen(Size query, Size length) const;
   void pack_values(Source values, Size length, Size depth, Target panels) const;
 
   const Multiplier& kernel_;
   const ModelRoutines& routines_;
-  Size heads_;
-  Size head_size_;
+  const AttentionBlock& block_;
   Size value_panels_;
 };
 

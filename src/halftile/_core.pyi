@@ -1,14 +1,14 @@
 # Generated from csrc/bindings by `make stubs`. Do not edit.
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence as _Sequence
 import enum
-from typing import Any, overload
+from typing import Annotated, Any, overload
 
 import numpy
 import numpy.typing
 from numpy.typing import NDArray
 
 
-def empty(shape: Sequence[int], bfloat16: bool, /) -> numpy.typing.NDArray[Any]: ...
+def empty(shape: _Sequence[int], bfloat16: bool, /) -> numpy.typing.NDArray[Any]: ...
 
 @overload
 def bfloat16_bits(tensor: object, /) -> numpy.typing.NDArray[Any] | None: ...
@@ -136,11 +136,88 @@ def clear_plan_cache() -> None: ...
 
 def plan_cache_size() -> int: ...
 
-class KvCache:
-    def shrink(self, arg: int, /) -> None: ...
+class Activation(enum.Enum):
+    none = 0
 
-class Sampling:
-    def __init__(self, temperature: float, top_k: int, top_p: float, repetition_penalty: float, seed: int, end_tokens: Sequence[int], first_end: int) -> None: ...
+    relu = 1
+
+    gelu = 2
+
+    gelu_tanh = 3
+
+    silu = 4
+
+    gelu_coarse = 5
+
+class NormKind(enum.Enum):
+    rms = 0
+
+    layer = 1
+
+class Positions(enum.Enum):
+    none = 0
+
+    rotary = 1
+
+    relative_bias = 2
+
+class Mask(enum.Enum):
+    causal = 0
+
+    bidirectional = 1
+
+class KvSource(enum.Enum):
+    own = 0
+
+    keys_as_values = 1
+
+    earlier_layer = 2
+
+class FeedForward(enum.Enum):
+    plain = 0
+
+    gated = 1
+
+class Int8Terms(enum.Enum):
+    one = 0
+
+    two_where_needed = 1
+
+class LookupTable:
+    def __init__(self, values: numpy.typing.NDArray[Any]) -> None: ...
+
+class Linear:
+    def __init__(self, weight: PackedWeight, bias: Annotated[NDArray[numpy.float32], dict(shape=(None,), order='C', writable=False)] | None) -> None: ...
+
+class NormLayer:
+    def __init__(self, kind: NormKind, epsilon: float, weight: Annotated[NDArray[numpy.float32], dict(shape=(None,), order='C', writable=False)], bias: Annotated[NDArray[numpy.float32], dict(shape=(None,), order='C', writable=False)] | None = ...) -> None: ...
+
+class Rope:
+    def __init__(self, frequencies: Annotated[NDArray[numpy.float32], dict(shape=(None,), order='C', writable=False)], scale: float = ..., long_frequencies: Annotated[NDArray[numpy.float32], dict(shape=(None,), order='C', writable=False)] | None = ..., original_context: int | None = ...) -> None: ...
+
+class BlockNorms:
+    def __init__(self, *, input: NormLayer | None, output: NormLayer | None, sum: NormLayer | None) -> None: ...
+
+class AttentionBlock:
+    def __init__(self, *, qkv: Linear, o: Linear, norms: BlockNorms, heads: int, kv_heads: int, head_size: int, query_scale: float, mask: Mask, window: int | None, soft_cap: float | None, positions: Positions, rope: Rope | None, relative_bias: LookupTable | None, kv_source: KvSource, kv_layer: int | None, q_norm: NormLayer | None, k_norm: NormLayer | None, v_norm: NormLayer | None) -> None: ...
+
+class FeedForwardBlock:
+    def __init__(self, *, kind: FeedForward, activation: Activation, gate: Linear | None, up: Linear, down: Linear, norms: BlockNorms) -> None: ...
+
+class PerLayerBlock:
+    def __init__(self, *, activation: Activation, gate: Linear, down: Linear, norms: BlockNorms) -> None: ...
+
+class Layer:
+    def __init__(self, *, attention: AttentionBlock, feed_forward: FeedForwardBlock, per_layer: PerLayerBlock | None, output_scale: float | None) -> None: ...
+
+class PerLayerEmbeddings:
+    def __init__(self, *, tokens: LookupTable, projection: Linear, norm: NormLayer) -> None: ...
+
+class Embeddings:
+    def __init__(self, *, tokens: LookupTable | PackedWeight, scale: float, positions: LookupTable | None, padding: int | None, token_types: LookupTable | None, norm: NormLayer | None, per_layer: PerLayerEmbeddings | None) -> None: ...
+
+class Transformer:
+    def __init__(self, *, embeddings: Embeddings, layers: _Sequence[Layer], final_norm: NormLayer | None, may_round: bool, int8_terms: Int8Terms, settings: Settings) -> None: ...
 
 class StepLog:
     def __init__(self) -> None: ...
@@ -166,8 +243,17 @@ class StepLog:
     @property
     def reason(self) -> str: ...
 
-class Decoder:
-    def __init__(self, embeddings: PackedWeight, layers: list, final_norm: object, output: PackedWeight, heads: int, kv_heads: int, head_size: int, activation: object, epsilon: float, embedding_scale: float, query_scale: float, attention_cap: float, logit_cap: float, frequencies: object, sliding_frequencies: object | None, may_round: bool, settings: Settings) -> None: ...
+class KvCache:
+    def shrink(self, positions: int) -> None: ...
+
+class Sampling:
+    def __init__(self, temperature: float, top_k: int, top_p: float, repetition_penalty: float, seed: int, end_tokens: _Sequence[int], first_end: int) -> None: ...
+
+class Sequence:
+    def __init__(self, cache: KvCache, tokens: Annotated[NDArray[numpy.int32], dict(shape=(None,), order='C', writable=False)], first: int, outputs: int, sampling: Sampling | None = ..., is_long: bool = ...) -> None: ...
+
+class LmHead:
+    def __init__(self, body: Transformer, output: PackedWeight, soft_cap: float | None) -> None: ...
 
     @property
     def vocabulary(self) -> int: ...
@@ -179,23 +265,37 @@ class Decoder:
     def layers(self) -> int: ...
 
     @property
+    def layer_bytes(self) -> int: ...
+
+    @property
     def is_quantized(self) -> bool: ...
 
     @property
-    def layer_bytes(self) -> int: ...
+    def original_context(self) -> int | None: ...
 
-    def with_search(self, arg: int, /) -> Decoder: ...
+    def with_search(self, threads: int) -> LmHead: ...
 
-    def with_draft_layer(self, arg0: int, arg1: int, /) -> Decoder: ...
+    def with_draft_layer(self, layer: int, threads: int) -> LmHead: ...
 
     def new_cache(self) -> KvCache: ...
 
-    def logits(self, feed: object, out: object, threads: int, log: StepLog | None) -> None: ...
+    def logits(self, sequence: Sequence, out: numpy.typing.NDArray[Any], threads: int, log: StepLog | None) -> None: ...
 
-    def step(self, feeds: list, threads: int, log: StepLog | None) -> list: ...
+    def step(self, sequences: _Sequence[Sequence], threads: int, log: StepLog | None) -> list[tuple[int, float]]: ...
 
-class Encoder:
-    def __init__(self, words: object, positions: object, relative_bias: object | None, padding: int, embedding_norm: object, layers: list, heads: int, activation: object, epsilon: float, pooling: Sequence[str], may_round: bool, settings: Settings) -> None: ...
+class Pooling(enum.Enum):
+    cls = 0
+
+    max = 1
+
+    mean = 2
+
+    mean_sqrt_len_tokens = 3
+
+    lasttoken = 4
+
+class PoolingHead:
+    def __init__(self, body: Transformer, pooling: _Sequence[Pooling]) -> None: ...
 
     @property
     def columns(self) -> int: ...
@@ -203,7 +303,7 @@ class Encoder:
     @property
     def nbytes(self) -> int: ...
 
-    def encode(self, tokens: object, lengths: object, unpooled: int, out: object, threads: int, log: StepLog | None) -> None: ...
+    def encode(self, *, tokens: Annotated[NDArray[numpy.int32], dict(shape=(None,), order='C', writable=False)], lengths: Annotated[NDArray[numpy.int32], dict(shape=(None,), order='C', writable=False)], second_texts: Annotated[NDArray[numpy.int32], dict(shape=(None,), order='C', writable=False)] | None, unpooled: int, out: numpy.typing.NDArray[Any], threads: int, log: StepLog | None) -> None: ...
 
 class BadValue(ValueError):
     pass
@@ -361,15 +461,15 @@ class Pairwise:
 
     def finish(self, x_rows: numpy.typing.NDArray[Any], x_terms: numpy.typing.NDArray[Any], y_rows: numpy.typing.NDArray[Any], y_terms: numpy.typing.NDArray[Any], closeness: float, products: numpy.typing.NDArray[Any], threads: int) -> int: ...
 
-def nearest(segments: Sequence[Segment], request: NearestRequest, *, threads: int, progress: object | None = ...) -> Counts: ...
+def nearest(segments: _Sequence[Segment], request: NearestRequest, *, threads: int, progress: object | None = ...) -> Counts: ...
 
 def nearest_directly(filter: FilterKernel, metric: Metric, rows: numpy.typing.NDArray[Any], request: NearestRequest, *, first_id: int, ids: numpy.typing.NDArray[Any] | None = ..., filtered: bool = ..., threads: int, progress: object | None = ...) -> Counts: ...
 
 def self_join(segment: Segment, own: NearestRequest, earlier: NearestRequest | None = ..., *, threads: int, progress: object | None = ...) -> Counts: ...
 
-def within(segments: Sequence[Segment], queries: numpy.typing.NDArray[Any], radius: float, *, first_query_id: int = ..., on_sum: bool = ..., mask: numpy.typing.NDArray[Any] | None = ..., threads: int, progress: object | None = ...) -> Matches: ...
+def within(segments: _Sequence[Segment], queries: numpy.typing.NDArray[Any], radius: float, *, first_query_id: int = ..., on_sum: bool = ..., mask: numpy.typing.NDArray[Any] | None = ..., threads: int, progress: object | None = ...) -> Matches: ...
 
-def pairs(segments: Sequence[Segment], radius: float, *, threads: int, progress: object | None = ...) -> Matches: ...
+def pairs(segments: _Sequence[Segment], radius: float, *, threads: int, progress: object | None = ...) -> Matches: ...
 
 def dbscan(segment: Segment, eps: float, min_samples: int, *, labels: numpy.typing.NDArray[Any], core: numpy.typing.NDArray[Any], weights: numpy.typing.NDArray[Any] | None = ..., counts: numpy.typing.NDArray[Any] | None = ..., threads: int, progress: object | None = ...) -> Counts: ...
 
@@ -397,9 +497,9 @@ class IdTableVersion:
 
     def clear_tombstones(self, present: numpy.typing.NDArray[Any]) -> None: ...
 
-def find_ids(tables: Sequence[IdTableVersion], ids: numpy.typing.NDArray[Any], numbers: numpy.typing.NDArray[Any]) -> int: ...
+def find_ids(tables: _Sequence[IdTableVersion], ids: numpy.typing.NDArray[Any], numbers: numpy.typing.NDArray[Any]) -> int: ...
 
-def remove_ids(tables: Sequence[IdTableVersion], ids: numpy.typing.NDArray[Any]) -> list[IdTableVersion]: ...
+def remove_ids(tables: _Sequence[IdTableVersion], ids: numpy.typing.NDArray[Any]) -> list[IdTableVersion]: ...
 
 def gather_rows(rows: numpy.typing.NDArray[Any], *, picks: numpy.typing.NDArray[Any], out: numpy.typing.NDArray[Any], places: numpy.typing.NDArray[Any], threads: int) -> None: ...
 

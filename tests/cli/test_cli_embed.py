@@ -17,7 +17,7 @@ from numpy.testing import assert_array_equal
 from safetensors.numpy import load_file, save_file
 
 import halftile as ht
-from halftile.models import Embedder, embedder
+from halftile.models import Embedder, text_reader
 
 TEXTS = ["one, two; three", 'and "three"', "", "2024", "text", "é one"]
 FRAME = pd.DataFrame({"id": range(10, 16), "text": TEXTS})
@@ -173,7 +173,7 @@ def test_the_models_options(cli, embed, folder):
 
 
 def test_progress_and_the_count_of_cut_texts(cli, embed, model, monkeypatch):
-    monkeypatch.setattr(embedder, "_CHARACTERS", 20)
+    monkeypatch.setattr(text_reader, "BATCH_CHARACTERS", 20)
     ht.set_config(progress=True)
     texts = [*TEXTS, "one " * 999, "two", "and " * 999]
     cli(embed("a.txt", "\n".join(texts)))

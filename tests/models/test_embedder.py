@@ -13,10 +13,11 @@ from language_models import change_tensors
 from numpy.testing import assert_allclose, assert_array_equal
 
 import halftile as ht
-from halftile.models import Embedder, embedder
+from halftile.models import Embedder, text_reader
 
 MODES = [{}, {"dtype": ht.bfloat16}, {"quantize": "int8"}]
 FEW = ["one", "", "and Three"]
+FINGERPRINT = "5f9fe43ec3eb3c3029620e05ddbadd20"
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +33,7 @@ def model(folder):
 
 @pytest.mark.parametrize("mode", MODES, ids=str)
 def test_same_bits_alone_among_a_thousand_in_any_order_on_any_threads(folder, mode, monkeypatch):
-    monkeypatch.setattr(embedder, "_CHARACTERS", 5000)
+    monkeypatch.setattr(text_reader, "BATCH_CHARACTERS", 5000)
     model, rng = Embedder.load(folder, **mode), np.random.default_rng(0)
     texts = random_texts([*range(70), 254, 255, 298, 400, *rng.integers(0, 20, 926)])
     whole = model.encode(texts)
@@ -138,6 +139,8 @@ def test_bad_texts(model, texts, error, message):
         ({"prompt_name": "x"}, ValueError, "no prompt named 'x'; it has query, document"),
         ({"prompt": "a", "prompt_name": "query"}, ValueError, "not both"),
         ({"normalize": "no"}, TypeError, "normalize must be"),
+        ({"long_texts": "mean"}, ValueError, "'truncate' or 'average'"),
+        ({"long_texts": "average", "prompt": "a " * 400}, ValueError, "prompt fills all 300"),
         ({"truncate_dim": 41}, ValueError, "from 1 to 40"),
         ({"truncate_dim": 2.0}, TypeError, "whole number"),
     ],
@@ -160,9 +163,9 @@ def test_cut_texts_are_counted(model):
 @pytest.mark.parametrize("unit", ["ab c ", " ", "z", "東", "a,"])
 def test_little_of_a_huge_text_is_tokenised(model, unit, monkeypatch):
     seen, encode = [], model._reader._encode
-    monkeypatch.setattr(model._reader, "_encode", lambda p, i: seen.extend(p) or encode(p, i))
+    monkeypatch.setattr(model._reader, "_encode", lambda texts: seen.extend(texts) or encode(texts))
     vector = model.encode(f"so {unit * 5_000_000}, it ends")
-    assert sum(map(len, seen)) < 200_000
+    assert sum(len(piece.first) for piece in seen) < 200_000
     assert_array_equal(vector, model.encode(f"so {unit * 300}, it ends"))
 
 
@@ -171,13 +174,13 @@ def test_pieces_have_the_tokens_of_the_whole(model):
     parts = ["word", "x" * 150, " " * 900, "\n", ",", "[MASK]", "é", "\0" * 700]
     for _ in range(40):
         text = "".join(rng.choice(np.array(parts, object), rng.integers(20, 300)))
-        (batch,) = model._reader.batches(iter([text]), "", 1)
-        whole = model._reader._tokenizer.encode(text).ids
-        assert model._reader.tokenize(batch).tokens.tolist() == [*whole[:-1][:299], whole[-1]]
+        (batch,) = model._tokenized([text], "", "truncate", threads=1)
+        whole = model.tokenizer.encode(text).ids
+        assert batch.tokens.tolist() == [*whole[:-1][:299], whole[-1]]
 
 
 def test_memory_is_the_results(model, monkeypatch):
-    monkeypatch.setattr(embedder, "_CHARACTERS", 1000)
+    monkeypatch.setattr(text_reader, "BATCH_CHARACTERS", 1000)
     tracemalloc.start()
     with ht.config_context(threads=2):
         vectors = model.encode("a" + " " * (i % 100) for i in range(10_000))
@@ -192,3 +195,45 @@ def test_a_stream_reads_only_a_little_ahead(model):
     with ht.config_context(threads=2):
         first = next(model._stream("a text" for _ in numbers))
     assert next(numbers) <= 4 * len(first.vectors)
+
+
+@pytest.mark.parametrize("options", [{}, {"normalize": False}, {"truncate_dim": 7}], ids=str)
+@pytest.mark.parametrize("prompt", ["", "a b: "])
+def test_every_window_of_a_long_text_counts_by_its_tokens(model, prompt, options, monkeypatch):
+    letters = np.random.default_rng(0).choice(list("abcdefgh"), 1500)
+    size = model.max_tokens - 2 - len(prompt.replace(" ", ""))
+    windows = [" ".join(letters[i : i + size]) for i in range(0, len(letters), size)]
+    whole = model.encode(windows, prompt=prompt, normalize=options.get("normalize"))
+    expected = np.average(whole, axis=0, weights=[len(window.split()) for window in windows])
+    expected /= 1 if "normalize" in options else np.linalg.norm(expected)
+
+    options = options | {"prompt": prompt}
+    vectors = model.encode(["one", " ".join(letters), ""], long_texts="average", **options)
+    assert_allclose(vectors[1], expected[: vectors.shape[1]], atol=2**-21 * abs(expected).max())
+    assert_array_equal(vectors[::2], model.encode(["one", ""], **options))
+
+
+def test_averaging_reads_a_text_of_many_pieces_to_its_end(model):
+    text = "ab, " * 300 + " " * 200_000 + "x" * 90_000 + " cd" * 100
+    (batch,) = model._tokenized([text], "", "average", threads=4)
+    own = [token for token in batch.tokens.tolist() if token not in (0, 2)]
+    assert own == model.tokenizer.encode(text, add_special_tokens=False).ids
+
+
+def test_the_tokenizer_is_a_copy_that_does_not_truncate(folder):
+    model, text = Embedder.load(folder), "a " * 500
+    assert len(model.tokenizer.encode(text)) == 502
+    model.tokenizer.enable_truncation(5)
+    assert model.count_tokens([text, "", "ab"]).tolist() == [model.max_tokens, 2, 4]
+
+
+def test_the_fingerprint_follows_the_weights_and_the_pooling_alone(tmp_path):
+    plain = write_embedder(tmp_path)
+    # Files keep this value, so it must never change.
+    assert {Embedder.load(plain, **mode).fingerprint for mode in MODES} == {FINGERPRINT}
+    seen = [Embedder.load(write_modules(plain, {})).fingerprint]
+    assert seen == [FINGERPRINT]
+    seen.append(Embedder.load(write_modules(plain, {"pooling_mode": "cls"})).fingerprint)
+    name = "encoder.layer.1.output.dense.weight"
+    change_tensors(plain, lambda tensors: tensors.update({name: tensors[name] * np.float32(1.01)}))
+    assert len({*seen, Embedder.load(plain).fingerprint}) == 3

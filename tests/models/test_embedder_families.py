@@ -2,25 +2,26 @@
 
 import numpy as np
 import pytest
-import torch
 import transformers
 from embedders import (
     CONFIG,
     MINILM,
+    MODERNBERT,
     WIDTH,
     cosines,
     random_texts,
+    save_random,
     write_embedder,
     write_json,
     write_modules,
-    write_tokenizer,
 )
 from language_models import byte_tokenizer
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from sentence_transformers import SentenceTransformer
 from tokenizers import processors
 
-from halftile.models import Embedder
+import halftile as ht
+from halftile.models import CheckpointError, Embedder, LanguageModel
 
 TEXTS = ["", "a [PAD] in It", "café a中b", *random_texts([1, 14, 15, 30, 31, 63, 130, 400])]
 SIZES = {key: value for key, value in CONFIG.items() if key != "model_type"}
@@ -29,7 +30,8 @@ PROMPTS = {"prompts": {"query": "Find: ", "passage": "see"}, "default_prompt_nam
 
 
 def assert_same_vectors(folder, limit=None, *, normalize=None, **options):
-    theirs = SentenceTransformer(str(folder), device="cpu").double()
+    theirs = SentenceTransformer(str(folder), device="cpu", model_kwargs={"dtype": "float64"})
+    theirs.double()
     theirs.max_seq_length = limit or theirs.max_seq_length
     expected = theirs.encode(TEXTS, normalize_embeddings=bool(normalize), **options)
     ours = Embedder.load(folder, dtype=np.float32)
@@ -38,6 +40,7 @@ def assert_same_vectors(folder, limit=None, *, normalize=None, **options):
     assert_allclose(vectors, expected, rtol=0, atol=200 * 2**-24 * np.abs(expected).max())
     assert ours.dimension == theirs.get_embedding_dimension()
     assert ours.max_tokens == theirs.max_seq_length
+    return expected
 
 
 @pytest.mark.parametrize("kind", ["AutoModel", "AutoModelForMaskedLM"])
@@ -54,15 +57,62 @@ def assert_same_vectors(folder, limit=None, *, normalize=None, **options):
     ],
 )
 def test_each_family(tmp_path, family, settings, limit, kind):
-    torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(family, **SIZES | settings)
-    model = getattr(transformers, kind).from_config(config)
-    with torch.no_grad():
-        for name, values in model.named_parameters():
-            values += torch.randn_like(values) * (1 if "relative" in name else 0.1)
-    model.to(torch.float32 if kind == "AutoModel" else torch.bfloat16).save_pretrained(tmp_path)
-    write_tokenizer(tmp_path)
+    save_random(tmp_path, kind, family, settings, "float32" if kind == "AutoModel" else "bfloat16")
     assert_same_vectors(tmp_path, limit)
+
+
+GQA = {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16}
+GEMMA = GQA | {"use_bidirectional_attention": True, "sliding_window": 24}
+ROTARY = {
+    "modernbert": ("modernbert", MODERNBERT, {"pooling_mode": "cls"}),
+    "modernbert-biased": (
+        "modernbert",
+        MODERNBERT | {"norm_bias": True, "attention_bias": True, "mlp_bias": True},
+        MEAN,
+    ),
+    "nomic": ("nomic_bert", {}, MEAN),
+    "qwen3": ("qwen3", GQA, {"pooling_mode_lasttoken": True}),
+    "qwen3-joined": ("qwen3", GQA, {"pooling_mode": ["lasttoken", "mean"]}),
+    "embeddinggemma": ("gemma3_text", GEMMA | {"sliding_window_pattern": 2}, MEAN),
+}
+
+
+@pytest.mark.parametrize("case", ROTARY)
+def test_each_family_with_rotary_positions(tmp_path, case):
+    family, settings, pooling = ROTARY[case]
+    save_random(tmp_path, "AutoModel", family, settings, "bfloat16")
+    write_modules(tmp_path, pooling, model=PROMPTS)
+    expected = assert_same_vectors(tmp_path)
+    for mode, least in (({}, 0.999), ({"quantize": "int8"}, 0.99)):
+        model = Embedder.load(tmp_path, **mode)
+        together = model.encode(TEXTS)
+        assert cosines(together, expected).min() > least
+        with ht.config_context(threads=3):
+            assert_array_equal([model.encode(text) for text in TEXTS], together)
+    with pytest.raises(CheckpointError, match=r"load it with Embedder\.load"):
+        LanguageModel.load(tmp_path)
+
+
+def test_the_first_config_of_nomic_bert(tmp_path):
+    save_random(tmp_path, "AutoModel", "nomic_bert", {}, "float32")
+    expected = Embedder.load(tmp_path).encode(TEXTS)
+    older = {"n_embd": WIDTH, "n_inner": 160, "n_layer": 2, "n_head": 3, "n_positions": 300}
+    older |= {"auto_map": {"AutoModel": "modeling_hf_nomic_bert.NomicBertModel"}}
+    older |= {"model_type": "nomic_bert", "vocab_size": CONFIG["vocab_size"], "prenorm": False}
+    write_json(tmp_path / "config.json", older)
+    assert_array_equal(Embedder.load(tmp_path).encode(TEXTS), expected)
+    write_json(tmp_path / "config.json", older | {"moe_every_n_layers": 2})
+    with pytest.raises(CheckpointError, match="moe_every_n_layers"):
+        Embedder.load(tmp_path)
+
+
+def test_a_published_modernbert():
+    name = "ibm-granite/granite-embedding-small-english-r2"
+    texts = ["", "Café, naïve, 東京 and 🙂", "a domesticated carnivorous mammal", "So long. " * 60]
+    expected = SentenceTransformer(name, device="cpu").double().encode(texts)
+    modes = [{"dtype": "float32"}, {}, {"quantize": "int8"}]
+    for mode, least in zip(modes, (0.999999, 0.9999, 0.995), strict=True):
+        assert cosines(Embedder.load(name, **mode).encode(texts), expected).min() > least
 
 
 @pytest.mark.parametrize(

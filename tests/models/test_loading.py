@@ -34,13 +34,16 @@ def refused(folder, message):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"model_type": "mixtral"}, 'model_type to "mixtral".*it has gemma, '),
+        ({"model_type": "mixtral"}, 'model_type to "mixtral".*it has bert, '),
         ({"model_type": None}, "model_type in .* it is missing"),
         ({"architectures": ["LlamaForTokenClassification"]}, "LlamaForTokenClassification"),
         ({"auto_map": {"AutoModel": "mine.Model"}}, "auto_map.*never runs"),
         ({"quantization_config": {"quant_method": "awq"}}, "quantization_config.*awq"),
         ({"hidden_act": "relu2"}, 'hidden_act to "relu2"'),
-        ({"rope_scaling": {"rope_type": "yarn", "factor": 4}}, 'rope_type to "yarn"'),
+        ({"rope_scaling": {"rope_type": "yarn", "llama_4_scaling_beta": 1}}, "llama_4_scaling"),
+        ({"rope_scaling": {"type": "longrope", "short_factor": [1]}}, "a list of 8 numbers"),
+        ({"model_type": "gemma4_text", "architectures": None, "enable_moe_block": True}, "moe"),
+        ({"architectures": ["LlamaForSequenceClassification"]}, "it has LlamaForCausalLM"),
         ({"rope_scaling": {"type": "dynamic", "factor": 4}}, 'type to "dynamic"'),
         ({"rope_scaling": {"type": "linear"}}, "factor in rope_scaling .* is missing"),
         ({"rope_parameters": {"mrope_section": [2, 3, 3]}}, "mrope_section"),
@@ -191,6 +194,13 @@ def test_a_stored_output_layer_counts_even_if_it_is_called_tied(folder):
     assert LanguageModel.load(folder).nbytes == tied.nbytes
     change_tensors(folder, lambda t: t.update({"lm_head.weight": -t[EMBEDDINGS]}))
     assert_array_equal(LanguageModel.load(folder).logits([1, 2]), -tied.logits([1, 2]))
+
+
+def test_a_tied_model_may_store_only_its_output_layer(folder):
+    tied = LanguageModel.load(folder)
+    change_tensors(folder, lambda t: t.update({"lm_head.weight": t.pop(EMBEDDINGS)}))
+    assert_array_equal(LanguageModel.load(folder).logits([1, 2]), tied.logits([1, 2]))
+    assert LanguageModel.load(folder).nbytes == tied.nbytes
 
 
 def test_weights_that_are_not_numbers_give_an_error_and_spoil_nothing_else(tmp_path):

@@ -19,6 +19,7 @@ def snapshot(tmp_path, monkeypatch):
     """The empty folder of some/model in a cache, with the Hub's client offline."""
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setenv("HALFTILE_CACHE_DIR", str(tmp_path / "halftile"))
     repository = tmp_path / "models--some--model"
     (folder := repository / "snapshots" / COMMIT).mkdir(parents=True)
     (repository / "refs").mkdir()
@@ -87,6 +88,7 @@ def test_a_model_that_lacks_the_files_loads(snapshot, listed):
         with answering(snapshot, errors.RemoteEntryNotFoundError):
             Embedder.load("some/model")
     assert_array_equal(Embedder.load("some/model").encode("a text"), expected)
+    assert not (snapshot.parents[1] / ".no_exist").exists()
 
 
 def test_lost_access_does_not_pass_for_a_missing_file(snapshot):

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from language_models import change_tensors, make_draft, random_tokens, write_model
 
 import halftile as ht
+from halftile import _core
 from halftile.models import LanguageModel
 from halftile.models.generation import ngrams, speculation
 from halftile.models.generation.copies import Copies
@@ -95,7 +96,10 @@ def test_the_search_picks_what_the_whole_output_layer_does(tmp_path, rows, kind,
     for end in range(3, 13, 3):
         sampling = Options(**SAMPLINGS[end // 3]).sampling(0, list(range(0, 3001, 2)))
         feeds = [(cache, tokens[:end], end - 3, 3, sampling)]
-        ours, theirs = ([t for t, _ in d.step(feeds, 2, None)] for d in (searching, whole))
+        ours, theirs = (
+            [t for t, _ in d.step([_core.Sequence(*f) for f in feeds], 2, None)]
+            for d in (searching, whole)
+        )
         assert ours == theirs
 
 

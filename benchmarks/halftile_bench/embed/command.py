@@ -19,7 +19,8 @@ from halftile.io.tables import figure, print_paragraph
 from halftile.models import CheckpointError
 from halftile.models.checkpoint import Checkpoint
 from halftile.models.checkpoint.tokenizer import load_tokenizer
-from halftile.models.encoders import EncoderArchitecture
+from halftile.models.families import read_architecture
+from halftile.models.families.architecture import Architecture
 from halftile_bench import ceilings
 from halftile_bench.embed import SUITES, contenders, texts
 from halftile_bench.embed.contenders import CONTENDERS, MODES
@@ -65,8 +66,8 @@ class Suites:
         self._corpus = texts.definitions(wordnet)
         checkpoint = Checkpoint(name)
         self._tokenizer = load_tokenizer(checkpoint)
-        self._model = EncoderArchitecture(checkpoint.config)
-        self._small = self._model.width < 512
+        self._model = read_architecture(checkpoint.config)
+        self._small = self._model.hidden_size < 512
         calibration = texts.sample(self._corpus, 8 if quick else 124, seed=1)
         calibration += texts.passages(self._corpus[::-1], self._tokenizer, 4)
         self._source = Source(name, cache, calibration)
@@ -174,10 +175,16 @@ class Suites:
                 yield mode, lanes
 
 
-def _operations(model: EncoderArchitecture, lengths: list[int]) -> int:
+def _operations(model: Architecture, lengths: list[int]) -> int:
     """In the products and in attention, two to a multiply-add."""
-    each = (n * (4 * model.width + 2 * model.feed_forward + 2 * n) for n in lengths)
-    return 2 * model.layers * model.width * sum(each)
+    total = 0
+    for layer in model.layers:
+        queries, keys = layer.heads * layer.head_size, layer.kv_heads * layer.head_size
+        inner = layer.intermediate_size * (3 if layer.names.keys() & {"gate", "gate_up"} else 2)
+        weights = model.hidden_size * (2 * queries + 2 * keys + inner)
+        reach = 2 * layer.window - 1 if layer.window else max(lengths)
+        total += sum(n * (weights + 2 * queries * min(n, reach)) for n in lengths)
+    return 2 * total
 
 
 def _in_float64(source: Source, some: tuple[str, ...]) -> Any:

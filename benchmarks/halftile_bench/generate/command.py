@@ -14,8 +14,8 @@ from halftile.arrays import Array
 from halftile.io.errors import CommandError
 from halftile.io.tables import figure, print_paragraph
 from halftile.models import CheckpointError, LanguageModel
-from halftile.models.architecture import read_architecture
 from halftile.models.checkpoint import Checkpoint
+from halftile.models.families import read_architecture
 from halftile_bench import ceilings
 from halftile_bench.footprint import megabytes
 from halftile_bench.generate import SUITES, contenders, start
@@ -241,11 +241,13 @@ class Suites:
 
     def _random(self, count: int, seed: int = 0) -> tuple[int, ...]:
         rng = np.random.default_rng(seed)
-        return tuple(rng.integers(3, self._model.vocabulary, count).tolist())
+        return tuple(rng.integers(3, self._model.vocab_size, count).tolist())
 
     def _cached_bytes(self, positions: int) -> int:
-        seen = sum(min(window or positions, positions) for window in self._model.windows)
-        return seen * self._model.kv_heads * self._model.head_size * 4
+        return sum(
+            min(layer.window or positions, positions) * layer.kv_heads * layer.head_size * 4
+            for layer in self._model.layers
+        )
 
 
 def _speed(*works: Work) -> float:

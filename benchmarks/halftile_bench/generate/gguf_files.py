@@ -9,8 +9,9 @@ import llama_cpp as lib
 import numpy as np
 
 from halftile.arrays import BF16, F32, Array
-from halftile.models.architecture import Architecture, read_architecture
 from halftile.models.checkpoint import Checkpoint
+from halftile.models.families import read_architecture
+from halftile.models.families.architecture import Architecture
 
 _ARCHITECTURES = {"llama": gguf.MODEL_ARCH.LLAMA, "gemma3_text": gguf.MODEL_ARCH.GEMMA3}
 
@@ -42,16 +43,16 @@ def _write(checkpoint: Checkpoint, path: Path) -> None:
     model, tensors = read_architecture(checkpoint.config), checkpoint.tensors()
     writer = gguf.GGUFWriter(path, gguf.MODEL_ARCH_NAMES[_ARCHITECTURES[kind]])
     _add_settings(writer, model)
-    names = gguf.get_tensor_name_map(_ARCHITECTURES[kind], len(model.windows))
+    names = gguf.get_tensor_name_map(_ARCHITECTURES[kind], len(model.layers))
     for name in [*model.shapes("model."), *([] if model.tied else ["lm_head.weight"])]:
         values = tensors.read(name)
         if kind == "llama" and ("q_proj" in name or "k_proj" in name):
             # Its rotary pairs are neighbours, where the checkpoint's are half a head apart.
-            halves = values.reshape(-1, 2, model.head_size // 2, *values.shape[1:])
+            halves = values.reshape(-1, 2, model.layers[0].head_size // 2, *values.shape[1:])
             values = halves.swapaxes(1, 2).reshape(values.shape)
         theirs = names.get_name(name, try_suffixes=(".weight", ".bias"))
         if values.ndim == 1:
-            writer.add_tensor(theirs, values.astype(F32) + model.family.norm_offset)
+            writer.add_tensor(theirs, values.astype(F32) + model.norm_offset)
         else:
             bits = values.astype(BF16, copy=False).view(np.uint16)
             writer.add_tensor(theirs, bits, raw_dtype=gguf.GGMLQuantizationType.BF16)
@@ -62,20 +63,22 @@ def _write(checkpoint: Checkpoint, path: Path) -> None:
 
 
 def _add_settings(writer: Any, model: Architecture) -> None:
+    layer = next(layer for layer in model.layers if layer.window is None)
+    assert layer.rope
     writer.add_tokenizer_model("no_vocab")
-    writer.add_vocab_size(model.vocabulary)
+    writer.add_vocab_size(model.vocab_size)
     writer.add_context_length(model.context_length)
-    writer.add_embedding_length(model.width)
-    writer.add_feed_forward_length(model.feed_forward)
-    writer.add_block_count(len(model.windows))
-    writer.add_head_count(model.heads)
-    writer.add_head_count_kv(model.kv_heads)
-    writer.add_key_length(model.head_size)
-    writer.add_value_length(model.head_size)
+    writer.add_embedding_length(model.hidden_size)
+    writer.add_feed_forward_length(layer.intermediate_size)
+    writer.add_block_count(len(model.layers))
+    writer.add_head_count(layer.heads)
+    writer.add_head_count_kv(layer.kv_heads)
+    writer.add_key_length(layer.head_size)
+    writer.add_value_length(layer.head_size)
     writer.add_layer_norm_rms_eps(model.epsilon)
-    writer.add_rope_freq_base(_theta(model.frequencies[0]))
-    if any(model.windows):
-        writer.add_sliding_window(max(model.windows))
+    writer.add_rope_freq_base(_theta(layer.rope.frequencies))
+    if window := max(each.window or 0 for each in model.layers):
+        writer.add_sliding_window(window)
 
 
 def _theta(frequencies: Array) -> float:

@@ -1,8 +1,31 @@
 """Whole models, run from their Hugging Face checkpoints with no PyTorch."""
 
+import os
+from typing import Any
+
+from halftile.models.checkpoint import Checkpoint
 from halftile.models.embedder import Embedder
 from halftile.models.errors import CheckpointError
 from halftile.models.generation.request import Generation
 from halftile.models.language_model import LanguageModel
+from halftile.models.reranker import Reranker
+from halftile.models.tasks import task_of
 
-__all__ = ["CheckpointError", "Embedder", "Generation", "LanguageModel"]
+__all__ = ["CheckpointError", "Embedder", "Generation", "LanguageModel", "Reranker", "load"]
+
+
+def load(
+    name_or_folder: str | os.PathLike[str],
+    *,
+    dtype: Any = None,
+    quantize: str | None = None,
+    revision: str | None = None,
+) -> LanguageModel | Embedder | Reranker:
+    """Load a checkpoint as whichever of the three classes it is for, with that class's `load`."""
+    classes: dict[str, type[LanguageModel | Embedder | Reranker]] = {
+        "LanguageModel": LanguageModel,
+        "Embedder": Embedder,
+        "Reranker": Reranker,
+    }
+    kind = classes[task_of(Checkpoint(name_or_folder, revision))]
+    return kind.load(name_or_folder, dtype=dtype, quantize=quantize, revision=revision)

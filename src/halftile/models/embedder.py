@@ -1,25 +1,29 @@
 """A text embedding model, from strings to vectors."""
 
+import copy
+import functools
+import hashlib
+import math
 import os
 from collections.abc import Iterable, Iterator, Sized
-from concurrent.futures import ThreadPoolExecutor
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from halftile import _core, config, profiling
+from halftile import config
 from halftile.arrays import F32, Array
 from halftile.models.checkpoint import Checkpoint
-from halftile.models.checkpoint.sentence_modules import Dense, SentenceModules, unit_rows
-from halftile.models.encoders import EncoderArchitecture
+from halftile.models.checkpoint.sentence_modules import SentenceModules
 from halftile.models.errors import require_unicode
-from halftile.models.generation.scheduler import record
-from halftile.models.text_reader import Batch, TextReader, Tokens, each_text
+from halftile.models.pooled_model import PooledModel
+from halftile.models.tasks import architecture_for
+from halftile.models.text_reader import Text, TextReader, Tokens, each_item, tokenized
+from halftile.models.transformer import BaseModel
+from halftile.models.vector_layers import unit_rows
 from halftile.models.weights import Precision
 
-# Of a batch, for each thread: enough chunks of tokens that the threads end nearly together.
-_CHARACTERS = 1 << 16
+LongTexts = Literal["truncate", "average"]
 
 
 class Embedded(NamedTuple):
@@ -29,8 +33,8 @@ class Embedded(NamedTuple):
     cut: int
 
 
-class Embedder:
-    """A BERT, RoBERTa, XLM-RoBERTa, DistilBERT or MPNet model that turns texts into vectors.
+class Embedder(PooledModel):
+    """A model that turns texts into vectors, such as BERT, ModernBERT or Qwen3-Embedding.
 
     `load` makes one, and any number of threads may share it. A text's vector has the same bits
     whatever the texts around it and the number of threads, unless a oneDNN back end is named.
@@ -43,16 +47,20 @@ class Embedder:
         The most tokens that are read of a text, with its prompt and the special tokens.
     nbytes : int
         The memory that the weights hold.
+    tokenizer : tokenizers.Tokenizer
+        A copy of the model's, which does not truncate, for text splitters.
+    fingerprint : str
+        A hash of the model's sizes, its pooling and a sample of its weights. It is the same from
+        any folder and in every mode.
     """
 
     __module__ = "halftile.models"
 
-    _encoder: _core.Encoder
+    fingerprint: str
     _modules: SentenceModules
-    _reader: TextReader
-
-    def __init__(self, *args: object, **kwargs: object) -> None:
-        raise TypeError("an Embedder is made by Embedder.load(name_or_folder)")
+    _before: list[int]  # the special tokens around a text
+    _after: list[int]
+    _room: int
 
     @classmethod
     def load(
@@ -86,28 +94,25 @@ class Embedder:
         """
         precision = Precision.of(dtype, quantize, "Embedder.load")
         checkpoint = Checkpoint(name_or_folder, revision)
-        architecture = EncoderArchitecture(checkpoint.config)
+        architecture = architecture_for("Embedder", checkpoint)
         model = object.__new__(cls)
-        model._modules = modules = SentenceModules(checkpoint, architecture.width)
-        model._reader = modules.text_reader(architecture.vocabulary, architecture.max_tokens)
-        model._encoder = architecture.load(checkpoint.tensors(), precision, modules.pooling)
+        model._modules = modules = SentenceModules(checkpoint, architecture.hidden_size)
+        model._steps = modules.steps
+        model._reader = reader = TextReader(checkpoint, architecture, modules.transformer)
+        model._before, model._after = reader.special_tokens("a")
+        model._room = reader.room(len(model._before) + len(model._after))
+        base = BaseModel(checkpoint, architecture)
+        model._head = base.with_pooling(precision, modules.pooling)
+        model.fingerprint = hashlib.sha256(base.digest() + modules.digest()).hexdigest()[:32]
         return model
 
     @property
     def dimension(self) -> int:
         return self._modules.truncate_dim
 
-    @property
-    def max_tokens(self) -> int:
-        return self._reader.limit
-
-    @property
-    def nbytes(self) -> int:
-        dense = (step.weight.nbytes for step in self._modules.steps if isinstance(step, Dense))
-        return self._encoder.nbytes + sum(dense)
-
-    def __reduce__(self) -> Any:
-        raise TypeError("an Embedder cannot be pickled or copied; load it in each process")
+    @functools.cached_property
+    def tokenizer(self) -> Any:
+        return copy.deepcopy(self._reader.tokenizer)
 
     def encode(
         self,
@@ -117,8 +122,9 @@ class Embedder:
         prompt_name: str | None = None,
         normalize: bool | None = None,
         truncate_dim: int | None = None,
+        long_texts: LongTexts = "truncate",
     ) -> Array:
-        """Return the vector of each text. A text of more than `max_tokens` loses its end.
+        """Return the vector of each text.
 
         Parameters
         ----------
@@ -133,6 +139,10 @@ class Embedder:
             so before `truncate_dim`.
         truncate_dim : int, optional
             Keep only this many of the first columns.
+        long_texts : {"truncate", "average"}
+            A text of more than `max_tokens` loses its end, or is cut into windows that each fit
+            with the prompt. Its vector is then the mean of theirs, weighted by their tokens, and
+            scaled to length 1 if theirs are.
 
         Returns
         -------
@@ -140,7 +150,7 @@ class Embedder:
             float32, of shape (len(texts), dimension), or (dimension,) for one string.
         """
         many = [texts] if isinstance(texts, str) else texts
-        parts = self._stream(many, prompt, prompt_name, normalize, truncate_dim)
+        parts = self._stream(many, prompt, prompt_name, normalize, truncate_dim, long_texts)
         count = len(many) if isinstance(many, Sized) else 0
         out, done = np.empty((count, self._columns(truncate_dim)), F32), 0
         for vectors, _ in parts:
@@ -150,6 +160,11 @@ class Embedder:
             done += len(vectors)
         return out[0] if isinstance(texts, str) else out[:done]
 
+    def count_tokens(self, texts: Iterable[str], *, prompt: str | None = None) -> Array:
+        """Return how many tokens `encode` reads of each text, with the prompt and special ones."""
+        batches = self._tokenized(texts, self._prompt(prompt, None), "truncate", threads=1)
+        return np.concatenate([np.empty(0, np.int64), *(batch.lengths for batch in batches)])
+
     def _stream(
         self,
         texts: Iterable[str],
@@ -157,6 +172,7 @@ class Embedder:
         prompt_name: str | None = None,
         normalize: bool | None = None,
         truncate_dim: int | None = None,
+        long_texts: LongTexts = "truncate",
     ) -> Iterator[Embedded]:
         """Check the arguments of `encode` at once, and then give its rows a batch at a time."""
         if not isinstance(normalize, bool | np.bool_ | None):
@@ -164,40 +180,67 @@ class Embedder:
         prompt, columns = self._prompt(prompt, prompt_name), self._columns(truncate_dim)
         unpooled = 0
         if prompt and not self._modules.pools_prompt:
-            unpooled = self._reader.prompt_length(prompt)
-        steps = self._modules.steps
+            unpooled = len(self._before) + len(self._tokens_of(prompt))
+        steps = self._steps
         if normalize is not None and steps[-1:] == [unit_rows]:
             steps = steps[:-1]
         threads = config.current().thread_count()
-        batches = self._reader.batches(each_text(texts), prompt, _CHARACTERS * threads)
 
         def embedded(batch: Tokens) -> Embedded:
-            vectors = self._pool(batch, unpooled, threads)
+            vectors = self._pool("encode", batch, threads, unpooled)
             for step in steps:
                 vectors = step(vectors)
-            vectors = vectors[:, :columns]
-            return Embedded(unit_rows(vectors) if normalize else vectors, batch.cut)
+            if normalize:
+                vectors = unit_rows(vectors[:, :columns])
+            if batch.windows is not None:
+                vectors = _averaged(vectors, batch.windows, normalize or steps[-1:] == [unit_rows])
+            return Embedded(vectors[:, :columns], batch.cut)
 
-        return map(embedded, self._tokenized(batches))
+        return map(embedded, self._tokenized(texts, prompt, long_texts, threads))
 
-    def _tokenized(self, batches: Iterator[Batch]) -> Iterator[Tokens]:
-        """Tokenise each batch on another thread, while the caller works on the one before."""
-        if (first := next(batches, None)) is None:
-            return
-        ready = self._reader.tokenize(first)
-        with ThreadPoolExecutor(1, "halftile-tokenizer") as tokenizer:
-            for batch in batches:
-                following = tokenizer.submit(self._reader.tokenize, batch)
-                yield ready
-                ready = following.result()
-        yield ready
+    def _tokenized(
+        self, texts: Iterable[str], prompt: str, long_texts: LongTexts, threads: int
+    ) -> Iterator[Tokens]:
+        if long_texts not in ("truncate", "average"):
+            raise ValueError(
+                f"encode: long_texts must be 'truncate' or 'average'; got {long_texts!r:.60}"
+            )
+        whole = long_texts == "average"
+        checked = (
+            self._reader.text(text, f"encode: the text at position {position}", prompt, whole=whole)
+            for position, text in enumerate(each_item(texts, "encode", "texts"))
+        )
+        if not whole:
+            return tokenized(checked, lambda text: text.size, self._truncated, threads)
+        # A space at the prompt's end belongs to the first word that follows it.
+        repeated = self._tokens_of(prompt.rstrip(" "))
+        if len(repeated) >= self._room:
+            raise ValueError(f"encode: the prompt fills all {self.max_tokens} tokens of a window")
+        in_windows = functools.partial(self._in_windows, repeated)
+        return tokenized(checked, lambda text: text.size, in_windows, threads)
 
-    def _pool(self, batch: Tokens, unpooled: int, threads: int) -> Array:
-        pooled = np.empty((len(batch.lengths), self._encoder.columns), F32)
-        log = _core.StepLog() if profiling.active() else None
-        self._encoder.encode(batch.tokens, batch.lengths, unpooled, pooled, threads, log)
-        record("encode", len(batch.tokens), log, {"texts": len(pooled), "cut_texts": batch.cut})
-        return pooled
+    def _truncated(self, texts: list[Text]) -> Tokens:
+        self._reader.read_first(texts)
+        for text in texts:
+            self._reader.read_beyond(text, self._room)
+        inputs = [self._before + text.tokens[: self._room] + self._after for text in texts]
+        return Tokens.of(inputs, cut=sum(len(text.tokens) > self._room for text in texts))
+
+    def _in_windows(self, prompt: list[int], texts: list[Text]) -> Tokens:
+        """A text's first window is what truncation leaves, and the others repeat the prompt."""
+        self._reader.read_first(texts)
+        inputs, windows, size = [], [], self._room - len(prompt)
+        for text in texts:
+            self._reader.read_beyond(text, math.inf)
+            later = [text.tokens[i : i + size] for i in range(self._room, len(text.tokens), size)]
+            inputs.append(self._before + text.tokens[: self._room] + self._after)
+            inputs += [self._before + prompt + window + self._after for window in later]
+            windows.append([size, *map(len, later)])
+        return Tokens.of(inputs, windows=windows)
+
+    def _tokens_of(self, prompt: str) -> list[int]:
+        self._reader.read_first([text := self._reader.text(prompt, "encode: the prompt")])
+        return text.tokens[: self._room]
 
     def _prompt(self, prompt: str | None, name: str | None) -> str:
         prompts = self._modules.prompts
@@ -225,3 +268,15 @@ class Embedder:
         if not 1 <= truncate_dim <= (most := self._modules.columns):
             raise ValueError(f"encode: truncate_dim must be from 1 to {most}; got {truncate_dim}")
         return int(truncate_dim)
+
+
+def _averaged(vectors: Array, windows: list[list[int]], unit: bool) -> Array:
+    """One row for each text, from the rows of its windows and their numbers of tokens."""
+    starts = np.cumsum([0, *map(len, windows[:-1])])
+    out: Array = vectors[starts]
+    for row, (start, weights) in enumerate(zip(starts, windows, strict=True)):
+        if len(weights) > 1:
+            own = vectors[start : start + len(weights)].astype(np.float64)
+            mean = np.average(own, axis=0, weights=weights, keepdims=True)
+            out[row] = (unit_rows(mean) if unit else mean)[0]
+    return out

@@ -6,7 +6,6 @@ from typing import Any
 
 from halftile.arrays import Array, require_order
 from halftile.models import loading
-from halftile.models.architecture import read_architecture
 from halftile.models.checkpoint import Checkpoint
 from halftile.models.checkpoint.tokenizer import load_tokenizer, tokenizer_settings
 from halftile.models.generation.chat import ChatTemplate
@@ -15,6 +14,8 @@ from halftile.models.generation.prompts import Prompt, Prompts
 from halftile.models.generation.request import Answer, Generation
 from halftile.models.generation.scheduler import Engine
 from halftile.models.generation.streaming import CONTEXT, TextStream
+from halftile.models.tasks import architecture_for
+from halftile.models.transformer import BaseModel
 from halftile.models.weights import Precision
 from halftile.system import require_memory
 
@@ -78,18 +79,18 @@ class LanguageModel:
         """
         precision = Precision.of(dtype, quantize, "LanguageModel.load")
         checkpoint = Checkpoint(name_or_folder, revision)
-        architecture = read_architecture(checkpoint.config)
+        architecture = architecture_for("LanguageModel", checkpoint)
         tokenizer, settings = load_tokenizer(checkpoint), tokenizer_settings(checkpoint)
         model = object.__new__(cls)
         model._prompts = Prompts(
             tokenizer,
             ChatTemplate(checkpoint, settings),
-            architecture.vocabulary,
+            architecture.vocab_size,
             architecture.context_length,
         )
         model._end_tokens = loading.end_tokens(checkpoint, model._prompts)
         model._stop = loading.stop_strings(checkpoint)
-        model._engine = Engine(loading.load_decoder(checkpoint, architecture, precision))
+        model._engine = Engine(BaseModel(checkpoint, architecture).with_lm_head(precision))
         return model
 
     @property

@@ -1,25 +1,10 @@
-"""From a checkpoint's tensors to a decoder, one matrix at a time."""
+"""What a checkpoint's generation_config.json says of every answer."""
 
-import math
 from typing import Any
 
-import numpy as np
-
-from halftile import _core
-from halftile.arrays import F32, Array
-from halftile.models.architecture import Architecture, text_config
-from halftile.models.checkpoint import Checkpoint, Tensors
+from halftile.models.checkpoint import Checkpoint
+from halftile.models.families import text_config
 from halftile.models.generation.prompts import Prompts
-from halftile.models.weights import Packer, Precision
-
-# Where the text model and its output layer lie, alone and inside a model that also sees images.
-_PLACES = (
-    ("model.", "lm_head.weight"),
-    ("language_model.model.", "language_model.lm_head.weight"),
-    ("model.language_model.", "lm_head.weight"),
-)
-_STALE = r".*\.rotary_emb\.inv_freq"  # old checkpoints store what the settings already say
-_VISION = r"(model\.)?(vision_tower|multi_modal_projector)\..*"
 
 # Rules of generation_config.json that no option stands for, each with the value that does nothing.
 _NEUTRAL_RULES: dict[str, Any] = {
@@ -57,65 +42,3 @@ def stop_strings(checkpoint: Checkpoint) -> list[str]:
     if not all(isinstance(string, str) and string for string in strings):
         generation.invalid("stop_strings", "a string or a list of them, and none empty")
     return strings
-
-
-def load_decoder(
-    checkpoint: Checkpoint, model: Architecture, precision: Precision
-) -> _core.Decoder:
-    tensors = checkpoint.tensors()
-    prefix, head = next((p for p in _PLACES if f"{p[0]}norm.weight" in tensors), _PLACES[0])
-    shapes, table = model.shapes(prefix), f"{prefix}embed_tokens.weight"
-    if head in tensors or not model.tied:
-        shapes[head] = shapes[table]
-    sees_images = text_config(checkpoint.config) is not checkpoint.config
-    tensors.check(shapes, unused=f"{_STALE}|{_VISION}" if sees_images else _STALE)
-
-    # As in transformers, an output layer that differs from the embeddings is not tied to them.
-    if model.tied and head in shapes and np.array_equal(tensors.read(head), tensors.read(table)):
-        del shapes[head]
-    packer = Packer(precision, tensors, shapes)
-    # The largest come first, while there is most room for their unpacked copies.
-    output = packer.pack(tensors.read(head if head in shapes else table))
-    embeddings = packer.pack(tensors.read(table), exact=True) if head in shapes else output
-    return _core.Decoder(
-        embeddings=embeddings,
-        layers=[
-            _layer(model, tensors, packer, f"{prefix}layers.{i}.", window)
-            for i, window in enumerate(model.windows)
-        ],
-        final_norm=_norm(model, tensors, f"{prefix}norm"),
-        output=output,
-        heads=model.heads,
-        kv_heads=model.kv_heads,
-        head_size=model.head_size,
-        activation=model.activation,
-        epsilon=model.epsilon,
-        embedding_scale=math.sqrt(model.width) if model.family.scales_embeddings else 1.0,
-        query_scale=model.query_scale,
-        attention_cap=model.attention_cap,
-        logit_cap=model.logit_cap,
-        frequencies=model.frequencies[0],
-        sliding_frequencies=model.frequencies[1] if any(model.windows) else None,
-        may_round=packer.may_round,
-        settings=packer.settings,
-    )
-
-
-def _norm(model: Architecture, tensors: Tensors, name: str) -> Array:
-    weight = tensors.read(f"{name}.weight").astype(F32)
-    weight += model.family.norm_offset
-    return weight
-
-
-def _layer(
-    model: Architecture, tensors: Tensors, packer: Packer, prefix: str, window: int
-) -> dict[str, Any]:
-    names = {role: prefix + name for role, (name, _) in model.projections().items()}
-
-    layer: dict[str, Any] = {"window": window}
-    for roles in (["q", "k", "v"], ["o"], ["gate"], ["up"], ["down"]):
-        biased = roles[0] in model.biased
-        layer |= packer.projection("".join(roles), [names[role] for role in roles], biased)
-    for role, (name, _) in model.norms().items():
-        layer[f"{role}_norm"] = _norm(model, tensors, prefix + name)
-    return layer

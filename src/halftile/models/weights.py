@@ -1,11 +1,9 @@
 """How a model's matrices are kept in memory, and whether its activations may be rounded."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
-
-import numpy as np
 
 from halftile import _core, config
 from halftile.arrays import BF16, F32, Array, Dtype, as_dtype
@@ -36,10 +34,12 @@ class Precision:
 class Packer:
     """Packs the matrices of a checkpoint, once it is known that they will fit.
 
-    BF16 is compressed unless `compress` is false, which suits a model that reads many rows at once.
+    `tables` names those that are never quantized. BF16 is compressed unless `compress` is
+    false, which suits a model that reads many rows at once.
 
     Attributes
     ----------
+    tensors : Tensors
     may_round : bool
         Whether activations may be BF16.
     settings : _core.Settings
@@ -51,10 +51,11 @@ class Packer:
         precision: Precision,
         tensors: Tensors,
         shapes: Mapping[str, Shape],
+        tables: Collection[str],
         *,
         compress: bool = True,
     ) -> None:
-        self._tensors, self._compress = tensors, compress
+        self.tensors, self._compress = tensors, compress
         counts = {name: math.prod(shape) for name, shape in shapes.items() if len(shape) == 2}
         stored = {tensors.dtype(name) for name in counts}
         wide, narrow = (precision.dtype is not None and precision.dtype == d for d in (F32, BF16))
@@ -68,7 +69,8 @@ class Packer:
         if size == 2 and compress and lossless != "bfloat16":
             size = 1.5
         largest = max(counts.values()) * (2 if stored == {BF16} else 4)
-        nbytes = int(size * sum(counts.values()))
+        sizes = dict.fromkeys(tables, self._exact.itemsize)
+        nbytes = int(sum(count * sizes.get(name, size) for name, count in counts.items()))
         remedy = "choose a smaller one" if self._quantize else "quantize='int8' needs less"
         require_memory(
             max(nbytes, int(size * max(counts.values())) + largest), "this model", remedy
@@ -81,16 +83,6 @@ class Packer:
             name = _core.lossless_format(name, len(values), values.shape[1], self.settings)
         return pack_as(values, name)._native
 
-    def projection(self, role: str, names: list[str], biased: bool) -> dict[str, Any]:
-        """Some linear layers, stacked as one, under the keys by which the core finds them."""
-
-        def stacked(part: str) -> Array:
-            arrays = [self._tensors.read(f"{name}.{part}") for name in names]
-            return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
-
-        bias = stacked("bias").astype(F32) if biased else None
-        return {role: self.pack(stacked("weight")), f"{role}_bias": bias}
-
-    def table(self, values: Array) -> Array:
+    def table(self, values: Array) -> _core.LookupTable:
         """A matrix that is read a row at a time, and so is neither packed nor quantized."""
-        return values.astype(self._exact, copy=False)
+        return _core.LookupTable(values.astype(self._exact, copy=False))

@@ -44,26 +44,27 @@ class Checkpoint:
             raise CheckpointError(f"cannot read {self.name!r}: no such folder")
 
         self.config = Fields(read_json(self.require("config.json")), f"{self.name}/config.json")
-        if self.config.get("auto_map"):
-            self.config.refuse("auto_map", "it never runs a checkpoint's code")
         if self.config.get("quantization_config"):
             self.config.refuse(
                 "quantization_config", "load the original weights, with quantize='int8'"
             )
-        self.config.refuse_unless({"per_layer_config": {}, "transformers_weights": _WEIGHTS})
-        if self.file("adapter_config.json"):
+        self.config.refuse_unless({"transformers_weights": _WEIGHTS})
+        if self.file("adapter_config.json", seldom=True):
             raise CheckpointError(
                 f"{self.name} has an adapter_config.json, and halftile does not implement "
                 "adapters; merge it into the weights with PEFT's merge_and_unload"
             )
 
-    def file(self, name: str) -> Path | None:
-        """One of the checkpoint's files, or None if it has none of that name."""
+    def file(self, name: str, *, seldom: bool = False) -> Path | None:
+        """One of the checkpoint's files, or None if it has none of that name.
+
+        Offline, a file that is `seldom` there counts as absent unless the cache says otherwise.
+        """
         inside = PurePosixPath(name)
         if inside.is_absolute() or ".." in inside.parts:
             raise CheckpointError(f"{self.name} names the file {name!r}, which lies outside it")
         if self._repository is not None:
-            return self._repository.file(str(inside))
+            return self._repository.file(str(inside), seldom)
         return self._folder / inside if os.path.lexists(self._folder / inside) else None
 
     def require(self, name: str) -> Path:
@@ -104,6 +105,7 @@ class Checkpoint:
 class _Stored(NamedTuple):
     path: Path
     file: Any
+    name: str
     dtype: str
     shape: Shape
 
@@ -118,16 +120,23 @@ class Tensors:
             with _reading(path):
                 # Mapped pages would count towards the process's memory until the file is closed.
                 file: Any = safe_open(path, framework="numpy", backend="pread")
-                for name in file.keys():  # noqa: SIM118  (the file is not iterable)
+                for stored in file.keys():  # noqa: SIM118  (the file is not iterable)
+                    # The first BERTs kept TensorFlow's names for norms.
+                    name = stored.replace("LayerNorm.gamma", "LayerNorm.weight")
+                    name = name.replace("LayerNorm.beta", "LayerNorm.bias")
                     if name in self._stored:
                         raise CheckpointError(
                             f"{name} is in both {self._stored[name].path} and {path}"
                         )
-                    part = file.get_slice(name)
-                    self._stored[name] = _Stored(path, file, part.get_dtype(), (*part.get_shape(),))
+                    part = file.get_slice(stored)
+                    shape = tuple(part.get_shape())
+                    self._stored[name] = _Stored(path, file, stored, part.get_dtype(), shape)
 
     def __contains__(self, name: str) -> bool:
         return name in self._stored
+
+    def shapes(self) -> dict[str, Shape]:
+        return {name: stored.shape for name, stored in self._stored.items()}
 
     @property
     def nbytes(self) -> int:
@@ -165,8 +174,15 @@ class Tensors:
         """A tensor's exact values: in BF16 if it is stored so, and otherwise in float32."""
         stored = self._stored[name]
         with _reading(stored.path):
-            values: Array = stored.file.get_tensor(name)
+            values: Array = stored.file.get_tensor(stored.name)
         return values if values.dtype == BF16 else values.astype(F32, copy=False)
+
+    def first_row(self, name: str) -> Array:
+        """That of a matrix, or a whole vector, in the stored type."""
+        stored = self._stored[name]
+        with _reading(stored.path):
+            part = stored.file.get_slice(stored.name)
+            return np.asarray(part[:1] if len(stored.shape) > 1 else part[:])
 
 
 def _some(names: list[str]) -> str:

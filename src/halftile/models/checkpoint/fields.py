@@ -40,10 +40,12 @@ class Fields:
         """The object under a key, or an empty one."""
         return Fields(self.get(key, {}), f"{key} in {self.source}")
 
-    def size(self, key: str, default: int | None = None, *, least: int = 1) -> int:
+    def size(
+        self, key: str, default: int | None = None, *, least: int = 1, most: int = _LARGEST_SIZE
+    ) -> int:
         value = self.get(key, default)
-        if type(value) is not int or not least <= value <= _LARGEST_SIZE:
-            self.invalid(key, f"a whole number from {least} to {_LARGEST_SIZE}")
+        if type(value) is not int or not least <= value <= most:
+            self.invalid(key, f"a whole number from {least} to {most}")
         return value
 
     def positive(self, key: str, default: float | None = None) -> float:
@@ -51,6 +53,9 @@ class Fields:
         if type(value) not in (int, float) or not 0 < value < math.inf:
             self.invalid(key, "a number above 0")
         return float(value)
+
+    def optional_positive(self, key: str) -> float | None:
+        return None if self.get(key) is None else self.positive(key)
 
     def flag(self, key: str, default: bool = False) -> bool:
         value = self.get(key, default)

@@ -1,13 +1,15 @@
 """A model's files on the Hugging Face Hub, fetched one by one into the Hub's usual cache."""
 
 import contextlib
+import hashlib
 from pathlib import Path
 
+from halftile import files
 from halftile.extras import import_extra
 from halftile.models.errors import CheckpointError
 
-# Few models need these, so offline they count as absent unless the cache lists them.
-_SELDOM_NEEDED = ("adapter_config.json", "added_tokens.json", "special_tokens_map.json")
+# No caller needs to know for certain that these are absent.
+_SELDOM_NEEDED = ("added_tokens.json", "special_tokens_map.json")
 
 
 class Repository:
@@ -28,15 +30,16 @@ class Repository:
         self._snapshot, self._revision = config.parent, config.parent.name
         self._listed = _cached_list(name, self._revision)
 
-    def file(self, name: str) -> Path | None:
+    def file(self, name: str, seldom: bool = False) -> Path | None:
         """A file's place in the cache, or None if the commit is known to have no such file."""
         hub = import_extra("huggingface_hub", "models", "halftile.models")
-        errors = hub.errors
+        errors = import_extra("huggingface_hub.errors", "models", "halftile.models")
         if self._snapshot:
             known = hub.try_to_load_from_cache(self._name, name, revision=self._revision)
             if not isinstance(known, str | None):  # the cache's record that there is no such file
                 return None
-            if known is None and self._listed and name not in self._listed:
+            is_unlisted = self._listed and name not in self._listed
+            if known is None and (is_unlisted or self._absence_record(name).exists()):
                 return None
         try:
             return Path(hub.hf_hub_download(self._name, name, revision=self._revision))
@@ -64,7 +67,7 @@ class Repository:
             if not self._snapshot:
                 return None
             if isinstance(cause, errors.OfflineModeIsEnabled | None):
-                if name in _SELDOM_NEEDED and not self._listed:
+                if (seldom or name in _SELDOM_NEEDED) and not self._listed:
                     return None
                 raise CheckpointError(
                     f"{name} of {self._name} is not in the cache, and in offline mode halftile "
@@ -79,10 +82,14 @@ class Repository:
         except Exception as error:  # The Hub's client lets its HTTP library's own errors through.
             raise self._failed(name, error) from error
 
+    def _absence_record(self, name: str) -> Path:
+        key = hashlib.sha256(f"{self._name}\n{self._revision}\n{name}".encode()).hexdigest()
+        return files.cache_folder() / "absent-files" / key
+
     def _record_absence(self, name: str) -> None:
-        """The client does this too, but only if the server names the commit, as mirrors may not."""
+        """The client has such a record too, but only if the server names the commit."""
         if self._snapshot:
-            record = self._snapshot.parents[1] / ".no_exist" / self._snapshot.name / name
+            record = self._absence_record(name)
             with contextlib.suppress(OSError):  # the cache may be read-only
                 record.parent.mkdir(parents=True, exist_ok=True)
                 record.touch()
@@ -97,7 +104,7 @@ class Repository:
 def _cached_list(name: str, commit: str) -> set[str]:
     """A commit's files, if `snapshot_download` has left their list."""
     hub = import_extra("huggingface_hub", "models", "halftile.models")
-    errors = hub.errors
+    errors = import_extra("huggingface_hub.errors", "models", "halftile.models")
     with contextlib.suppress(errors.CachedRepoTreeNotFoundError):
         return {file.path for file in hub.get_cached_repo_tree(name, revision=commit)}
     return set()

@@ -17,19 +17,19 @@ class Copies:
 
     Attributes
     ----------
-    model : _core.Decoder
+    model : _core.LmHead
         The real model, which searches its output layer once it can.
     """
 
-    def __init__(self, model: _core.Decoder) -> None:
+    def __init__(self, model: _core.LmHead) -> None:
         self.model = model
-        self._unfinished: _core.Decoder | None = None
+        self._unfinished: _core.LmHead | None = None
         self._layers_made = 0
         self._savings = 0.0  # seconds
         self._lock = threading.Lock()
 
     @property
-    def draft(self) -> _core.Decoder | None:
+    def draft(self) -> _core.LmHead | None:
         return self._unfinished if self._layers_made == self.model.layers else None
 
     @property

@@ -11,10 +11,10 @@ from halftile import _core, config, profiling
 from halftile.arrays import F32, Array
 from halftile.models.generation.request import Answer
 from halftile.models.generation.speculation import Speculator, agreed
+from halftile.models.step_log import record
 
 STEP_ROWS = 512  # the most tokens in a step, beyond which the products gain nothing
 _MOST_ANSWERS = 32  # at once, since each holds a cache
-_ZONES = ("products", "attention", "output", "other")
 
 
 @dataclass
@@ -27,7 +27,7 @@ class _Running:
 class Engine:
     """Threads may share one. The cache of the last answer to end is kept for the next to start."""
 
-    def __init__(self, decoder: _core.Decoder) -> None:
+    def __init__(self, decoder: _core.LmHead) -> None:
         self.decoder = decoder
         self.speculator = Speculator(decoder)
         # oneDNN's bits vary with the number of rows, so there speculation could change a token.
@@ -39,7 +39,8 @@ class Engine:
         log = _core.StepLog() if profiling.active() else None
         for first in range(0, len(tokens), STEP_ROWS):
             end = min(first + STEP_ROWS, len(tokens))
-            feed = (cache, tokens[:end], first, end - first, None)
+            is_long = len(tokens) > (self.decoder.original_context or len(tokens))
+            feed = _core.Sequence(cache, tokens[:end], first, end - first, is_long=is_long)
             self.decoder.logits(feed, out[first:end], config.current().thread_count(), log)
         record("logits", len(tokens), log, {})
         return out
@@ -92,7 +93,11 @@ class Engine:
             rows -= end - each.read
             if rows == 0:
                 break
-        picks = iter(self.decoder.step(feeds, config.current().thread_count(), log))
+        picks = iter(
+            self.decoder.step(
+                [_core.Sequence(*f) for f in feeds], config.current().thread_count(), log
+            )
+        )
         counts["steps"] += 1
         for each, (_, tokens, _, outputs, _) in zip(running, feeds, strict=False):
             each.read = len(tokens)
@@ -105,7 +110,7 @@ class Engine:
         proposals = self.speculator.propose(answer, each.cache, threads, log)
         proposed = [proposal.token for proposal in proposals]
         tokens = answer.followed_by(proposed)
-        feed = each.cache, tokens, each.read, len(proposed) + 1, answer.sampling
+        feed = _core.Sequence(each.cache, tokens, each.read, len(proposed) + 1, answer.sampling)
         stepping = time.perf_counter()
         picks = self.speculator.copies.model.step([feed], threads, log)
         end, right = time.perf_counter(), agreed(proposed, picks)
@@ -116,11 +121,3 @@ class Engine:
                 counts["new_tokens"] += 1
         counts.update(steps=1, proposed_tokens=len(proposed), accepted_tokens=right)
         self.speculator.learn(proposals, right, end - stepping, end - start, threads)
-
-
-def record(op: str, tokens: int, log: _core.StepLog | None, counts: dict[str, int]) -> None:
-    """Add a model's call to the profile, if it kept a log."""
-    if log is not None:
-        zones = {name: getattr(log, name) for name in _ZONES}
-        how = log.backend, log.kernel, log.reason
-        profiling.record(profiling.Call(op, (tokens,), *how, zones, dict(counts)))

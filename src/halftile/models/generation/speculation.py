@@ -75,7 +75,7 @@ class Proposal(NamedTuple):
 class Speculator:
     """Threads may share one. Their races blur only its estimates, which never change a token."""
 
-    def __init__(self, model: _core.Decoder) -> None:
+    def __init__(self, model: _core.LmHead) -> None:
         self.copies = Copies(model)
         self._steps = StepTimes()
         self._ngram_chances = {n: Average(chance) for n, chance in _NGRAM_CHANCES.items()}
@@ -172,7 +172,7 @@ class Speculator:
                 break
             guesses.append(guess.token)
         feed = cache, answer.followed_by(after + guesses), read, len(guesses) + 1, answer.sampling
-        picks = self.copies.draft.step([feed], threads, log)
+        picks = self.copies.draft.step([_core.Sequence(*feed)], threads, log)
         self._draft_cost.add(min((time.perf_counter() - start) / self._steps.alone, 2))
         return [
             Proposal(token, self._draft_chances[bisect.bisect(_MARGINS, margin)], drafted=True)

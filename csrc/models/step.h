@@ -1,19 +1,14 @@
-// What a pass through any model is made of: rows of activations, and products by its matrices.
+// What a step through a model is made of: rows of activations, and products by its matrices.
 #pragma once
 
 #include <chrono>
-#include <memory>
+#include <cstring>
 
 #include "gemm/plan.h"
+#include "kernels/model_routines.h"
+#include "models/transformer.h"
 
 namespace halftile {
-
-using SharedWeight = std::shared_ptr<const PackedWeight>;
-
-struct Linear {
-  SharedWeight weight;
-  std::vector<float> bias;  // or empty
-};
 
 // For the profile: the seconds in each part of some steps, and how their first product was run.
 struct StepLog {
@@ -33,11 +28,20 @@ class Activations {
         stride_(round_up(cols * size_of(dtype), kCacheLine) | kCacheLine),
         buffer_(rows * stride_) {}
 
+  Dtype dtype() const { return dtype_; }
+  Size stride() const { return stride_; }
+
   char* at(Size row, Size col = 0) const {
     return buffer_.data() + row * stride_ + col * size_of(dtype_);
   }
   float* floats(Size row, Size col = 0) const { return reinterpret_cast<float*>(at(row, col)); }
-  Matrix view(Size rows) const { return {at(0), dtype_, rows, cols_, stride_, size_of(dtype_)}; }
+  Matrix view(Size rows, Size cols) const {
+    return {at(0), dtype_, rows, cols, stride_, size_of(dtype_)};
+  }
+
+  void move_row(Size from, Size to) const {
+    std::memmove(at(to), at(from), cols_ * size_of(dtype_));
+  }
 
  private:
   Size cols_;
@@ -46,8 +50,32 @@ class Activations {
   Buffer buffer_;
 };
 
-class ModelPass {
+// out = x @ by.weight.T + by.bias
+inline Problem product(const Matrix& x, const Linear& by, Target out, Dtype out_dtype) {
+  Problem problem;
+  problem.a = x;
+  problem.b[0] = by.weight->operand();
+  problem.bias = by.bias ? by.bias->data() : nullptr;
+  problem.out = out.data;
+  problem.out_dtype = out_dtype;
+  problem.out_stride = out.stride;
+  return problem;
+}
+
+// Normalises the row at `x` into `wide`, `narrow` or both. `wide` may be `x`.
+inline void normalise(const NormLayer& norm, const float* x, float* wide, char* narrow,
+                      const ModelRoutines& routines) {
+  const auto routine = norm.kind == NormKind::rms ? routines.rms_norm : routines.layer_norm;
+  routine({x, std::ssize(norm.weight), norm.weight.data(), norm.bias ? norm.bias->data() : nullptr,
+           norm.epsilon, wide, narrow});
+}
+
+// Runs the loops and products of a step on an executor, and times them if there is a log.
+class Step {
  public:
+  Step(const Settings& settings, Executor& executor, StepLog* log)
+      : executor(executor), settings_(settings), log_(log) {}
+
   // Gives the time since the last lap to a zone.
   void lap(double StepLog::* zone) {
     if (!log_) return;
@@ -55,49 +83,31 @@ class ModelPass {
     log_->*zone += std::chrono::duration<double>(now - std::exchange(last_lap_, now)).count();
   }
 
- protected:
-  ModelPass(Size rows, const Settings& settings, int row_terms, Executor& executor, StepLog* log)
-      : executor_(executor), rows_(rows), settings_(settings), row_terms_(row_terms), log_(log) {}
-
-  void for_each_row(const auto& body) {
+  void for_each_row(Size rows, const auto& body) {
     constexpr Size kRowsPerTask = 32;
-    executor_.run_ranges(rows_, kRowsPerTask, [&](Size row, Size end, const Worker&) {
+    executor.run_ranges(rows, kRowsPerTask, [&](Size row, Size end, const Worker&) {
       for (; row < end; ++row) body(row);
     });
-  }
-
-  Problem product(const Activations& x, const Linear& by, const Activations& to) const {
-    Problem problem;
-    problem.a = x.view(rows_);
-    problem.b[0] = by.weight->operand();
-    problem.bias = by.bias.empty() ? nullptr : by.bias.data();
-    problem.row_terms = row_terms_;
-    problem.out = to.at(0);
-    problem.out_dtype = to.view(0).dtype;
-    problem.out_stride = to.view(0).row_stride;
-    return problem;
   }
 
   void run(const Problem& problem, double StepLog::* zone = &StepLog::products) {
     lap(&StepLog::other);
     if (log_ && log_->kernel.empty()) {
       Record record;
-      multiply(problem, settings_, executor_, &record);
+      multiply(problem, settings_, executor, &record);
       log_->backend = name_of(record.config.backend);
       log_->kernel = record.kernel_name();
       log_->reason = record.reason;
     } else {
-      multiply(problem, settings_, executor_);
+      multiply(problem, settings_, executor);
     }
     lap(zone);
   }
 
-  Executor& executor_;
-  Size rows_;
+  Executor& executor;
 
  private:
   const Settings& settings_;
-  int row_terms_;
   StepLog* log_;
   std::chrono::steady_clock::time_point last_lap_ = std::chrono::steady_clock::now();
 };
