@@ -145,7 +145,6 @@ def test_texts_follow_the_rule_and_equal_ones_are_embedded_once(dedupe, folder, 
     assert dropped["duplicate_body"].tolist() == [texts[row] for row in shifted]
 
 
-@pytest.mark.skipif(not hasattr(Embedder, "tokenizer"), reason="needs long_texts")
 def test_a_long_text_counts_in_full(dedupe):
     texts = ["one " * 200 + ending * 200 + "\n" for ending in ("two ", "three ", "two ")]
     Path("a.txt").write_text("".join(texts))

@@ -116,7 +116,6 @@ def test_the_search_commands_read_the_output_with_its_ids(cli, embed, model):
     assert (found["query_id"][-1], found["neighbor_id"][-1]) == ("21", "11")
 
 
-@pytest.mark.skipif(not hasattr(Embedder, "tokenizer"), reason="needs the fingerprint")
 def test_another_models_vectors_are_refused(cli, embed, folder, tmp_path):
     cli(embed("a.txt", LINES, "-o data.parquet"))
     shutil.copytree(folder, "copy")
@@ -152,7 +151,7 @@ def test_texts_are_embedded_as_they_are_read(cli, embed, model, monkeypatch):
             yield part
 
     ht.set_config(threads=1)
-    monkeypatch.setattr(embedder, "_CHARACTERS", 2000)
+    monkeypatch.setattr(text_reader, "BATCH_CHARACTERS", 2000)
     texts = [TEXTS[n % 6] for n in range(2500)]
     lines = (json.dumps({"n": n if n < 2400 else 0.5, "text": t}) for n, t in enumerate(texts))
     expected = model.encode(TEXTS)[np.arange(2500) % 6]
@@ -180,6 +179,9 @@ def test_progress_and_the_count_of_cut_texts(cli, embed, model, monkeypatch):
     assert_array_equal(np.load("out.npy"), model.encode(texts))
     assert "embed: 100%" in cli.err
     assert f"Cut 2 texts at the model's limit of {model.max_tokens} tokens" in cli.err
+    cli(embed("a.txt", "\n".join(texts), "--long-texts average -o out.npy"))
+    assert_array_equal(np.load("out.npy"), model.encode(texts, long_texts="average"))
+    assert "Cut" not in cli.err
 
 
 @pytest.mark.parametrize(("name", "content"), [("a.txt", ""), ("a.csv", "text\n"), ("a.jsonl", "")])

@@ -11,7 +11,7 @@ from halftile.arrays import F32, Array
 from halftile.io.errors import reporting_models
 from halftile.io.messages import counted, progress_bar, say
 from halftile.io.readers.vectors import ModelRecord
-from halftile.models import Embedder
+from halftile.models.embedder import Embedder, LongTexts
 
 
 class Embedding:
@@ -24,7 +24,9 @@ class Embedding:
         The size of a vector.
     """
 
-    def __init__(self, name: str, args: argparse.Namespace, long_texts: str = "truncate") -> None:
+    def __init__(
+        self, name: str, args: argparse.Namespace, long_texts: LongTexts = "truncate"
+    ) -> None:
         with reporting_models():
             self._model = model = Embedder.load(
                 name, dtype=args.dtype, quantize=args.quantize, revision=args.revision
@@ -35,7 +37,7 @@ class Embedding:
         # A folder is recorded in full, so that a command run elsewhere can load it again.
         self.record = ModelRecord(
             os.path.abspath(name) if os.path.isdir(name) else name,
-            getattr(model, "fingerprint", ""),
+            model.fingerprint,
         )
 
     def of(self, texts: Sequence[str]) -> Array:
@@ -47,7 +49,7 @@ class Embedding:
     def running(self, texts: Iterable[str], count: int) -> Iterator[Callable[[int], Array]]:
         """Yield a function that returns the vectors of so many further texts, of `count` in all."""
         with reporting_models():
-            parts = self._model._stream(texts, *self._options)
+            parts = self._model._stream(texts, *self._options, self._long_texts)
         cut = 0
 
         def each() -> Iterator[Array]:
@@ -63,6 +65,6 @@ class Embedding:
             vectors = each()
             yield lambda rows: np.fromiter(vectors, (F32, (self.width,)), rows)
             next(vectors, None)  # so that the texts' reader sees the end of its file
-        if cut:
+        if cut and self._long_texts == "truncate":
             limit = self._model.max_tokens
             say(f"Cut {counted(cut, 'text')} at the model's limit of {limit:,} tokens")
