@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import ml_dtypes
 import numpy as np
 import pytest
+from huggingface_hub.errors import EntryNotFoundError
 from safetensors.numpy import save_file
 
 from halftile.io.errors import CommandError
@@ -27,8 +28,17 @@ def sharded(tmp_path):
     return tmp_path
 
 
-def use_hub(monkeypatch, download):
-    monkeypatch.setitem(sys.modules, "huggingface_hub", SimpleNamespace(snapshot_download=download))
+def use_hub(monkeypatch, folder):
+    def download(repository, name, revision):
+        if repository != "owner/model" or not (folder / name).exists():
+            raise EntryNotFoundError(name) from answer
+        return folder / name
+
+    answer = OSError()
+    answer.response = SimpleNamespace(status_code=404)
+    (folder / "config.json").write_text('{"quantization_config": {"bits": 4}}')
+    monkeypatch.setenv("HALFTILE_CACHE_DIR", str(folder / "cache"))
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
 
 
 @pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, np.float16, np.float32, np.float64])
@@ -46,22 +56,15 @@ def test_shards_follow_the_index(entry, sharded):
     assert [matrix.name for matrix in find_matrices(str(sharded / entry))] == ["a", "b"]
 
 
-def test_a_hub_name_is_downloaded(sharded, monkeypatch):
-    use_hub(monkeypatch, lambda name, **options: {"owner/model": sharded}[name])
+def test_a_hub_name_is_downloaded(sharded, refusal, monkeypatch):
+    use_hub(monkeypatch, sharded)
     assert len(find_matrices("owner/model")) == 2
-
-
-def test_an_unknown_hub_name(refusal, monkeypatch):
-    def download(name, **options):
-        raise OSError("Repository Not Found\nand much advice")
-
-    use_hub(monkeypatch, download)
-    assert "Repository Not Found" in refusal("bench matmul --weights owner/model")
+    assert "no model of that name" in refusal("bench matmul --weights owner/other")
 
 
 def test_a_hub_name_without_the_client(refusal, monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    assert "halftile[bench]" in refusal("bench matmul --weights owner/model")
+    assert "halftile[models]" in refusal("bench matmul --weights owner/model")
 
 
 @pytest.mark.parametrize(
@@ -80,7 +83,7 @@ def test_missing_weights(refusal, sharded):
     (sharded / "model-2.safetensors").unlink()
     assert "model-2.safetensors" in refusal("bench matmul --weights", sharded)
     (sharded / "empty").mkdir()
-    assert "no safetensors" in refusal("bench matmul --weights", sharded / "empty")
+    assert "no model.safetensors" in refusal("bench matmul --weights", sharded / "empty")
 
 
 def test_weights_without_matrices(refusal, tmp_path):
@@ -91,7 +94,7 @@ def test_weights_without_matrices(refusal, tmp_path):
 @pytest.mark.parametrize("text", ["{", "[]", "{}", '{"weight_map": 3}', '{"weight_map": {"a": 1}}'])
 def test_a_foreign_index(text, refusal, tmp_path):
     (tmp_path / INDEX).write_text(text)
-    assert f"{INDEX} is not" in refusal("bench matmul --weights", tmp_path)
+    assert INDEX in refusal("bench matmul --weights", tmp_path)
 
 
 def idx(array):

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import halftile as ht
-from halftile.models.checkpoint.matrices import StoredMatrix
+from halftile.models.checkpoint import StoredMatrix
 from halftile_bench.contender import Call
 
 Array = NDArray[Any]

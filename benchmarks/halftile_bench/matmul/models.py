@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from halftile.io.errors import reporting_models
-from halftile.models.checkpoint.matrices import StoredMatrix, find_matrices
+from halftile.models.checkpoint import StoredMatrix
+from halftile.models.checkpoint.matrices import find_matrices
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ _WEIGHTS = "model.safetensors"
 _DTYPES = {"BF16": BF16, "F16": np.dtype(np.float16), "F32": F32}
 
 
-class Checkpoint:
+class ModelFiles:
     """A model's files. Those on the Hub are downloaded when they are asked for."""
 
     def __init__(self, name_or_folder: str | os.PathLike[str], revision: str | None = None) -> None:
@@ -42,18 +42,6 @@ class Checkpoint:
             self._repository = Repository(self.name, revision)
         else:
             raise CheckpointError(f"cannot read {self.name!r}: no such folder")
-
-        self.config = Fields(read_json(self.require("config.json")), f"{self.name}/config.json")
-        if self.config.get("quantization_config"):
-            self.config.refuse(
-                "quantization_config", "load the original weights, with quantize='int8'"
-            )
-        self.config.refuse_unless({"transformers_weights": _WEIGHTS})
-        if self.file("adapter_config.json", seldom=True):
-            raise CheckpointError(
-                f"{self.name} has an adapter_config.json, and halftile does not implement "
-                "adapters; merge it into the weights with PEFT's merge_and_unload"
-            )
 
     def file(self, name: str, *, seldom: bool = False) -> Path | None:
         """One of the checkpoint's files, or None if it has none of that name.
@@ -90,16 +78,39 @@ class Checkpoint:
         folder = PurePosixPath(subfolder)
         if whole := self.file(str(folder / _WEIGHTS)):
             return Tensors(self.name, [whole])
-        index = self.fields(f"{folder / _WEIGHTS}.index.json")
-        if not index.values:
+        index = f"{folder / _WEIGHTS}.index.json"
+        if not self.file(index):
             raise CheckpointError(
                 f"{self.name} has no {folder / _WEIGHTS}. halftile reads safetensors only, and "
                 "never opens a pickle; transformers' save_pretrained converts a checkpoint"
             )
+        return self.shards(index)
+
+    def shards(self, name: str) -> "Tensors":
+        """Open the files that an index of shards lists."""
+        index, folder = self.fields(name), PurePosixPath(name).parent
         shards = index.section("weight_map").values.values()
         if not shards or not all(isinstance(shard, str) for shard in shards):
             index.invalid("weight_map", "a map from tensors to files")
         return Tensors(self.name, [self.require(str(folder / s)) for s in sorted(set(shards))])
+
+
+class Checkpoint(ModelFiles):
+    """A model that halftile may be able to run, with its `config`."""
+
+    def __init__(self, name_or_folder: str | os.PathLike[str], revision: str | None = None) -> None:
+        super().__init__(name_or_folder, revision)
+        self.config = Fields(read_json(self.require("config.json")), f"{self.name}/config.json")
+        if self.config.get("quantization_config"):
+            self.config.refuse(
+                "quantization_config", "load the original weights, with quantize='int8'"
+            )
+        self.config.refuse_unless({"transformers_weights": _WEIGHTS})
+        if self.file("adapter_config.json", seldom=True):
+            raise CheckpointError(
+                f"{self.name} has an adapter_config.json, and halftile does not implement "
+                "adapters; merge it into the weights with PEFT's merge_and_unload"
+            )
 
 
 class _Stored(NamedTuple):
@@ -137,6 +148,14 @@ class Tensors:
 
     def shapes(self) -> dict[str, Shape]:
         return {name: stored.shape for name, stored in self._stored.items()}
+
+    def matrices(self) -> list["StoredMatrix"]:
+        """The tensors of floats that have two axes, and are not empty."""
+        return [
+            StoredMatrix(stored.path, name, (stored.shape[0], stored.shape[1]))
+            for name, stored in self._stored.items()
+            if len(stored.shape) == 2 and all(stored.shape) and stored.dtype in (*_DTYPES, "F64")
+        ]
 
     @property
     def nbytes(self) -> int:
@@ -183,6 +202,17 @@ class Tensors:
         with _reading(stored.path):
             part = stored.file.get_slice(stored.name)
             return np.asarray(part[:1] if len(stored.shape) > 1 else part[:])
+
+
+class StoredMatrix(NamedTuple):
+    """Where a matrix is stored. Unlike `Tensors`, this can be sent to another process."""
+
+    path: Path
+    name: str
+    shape: tuple[int, int]
+
+    def read(self) -> Array:
+        return Tensors(str(self.path), [self.path]).read(self.name)
 
 
 def _some(names: list[str]) -> str:
