@@ -42,7 +42,7 @@ class Hash {
 std::uint64_t search(const Filter& filter, MetricType metric, const Matrix& rows) {
   constexpr Size kQueries = 20, kNeighbours = 7;
   Executor executor(1);
-  const Segment segment(rows, 0, metric, filter, executor);
+  const Segment segment(rows, metric, filter, executor);
   const Segment* const segments[] = {&segment};
   const Matrix queries = rows.block(0, 0, kQueries, rows.cols);
   Hash hash;
