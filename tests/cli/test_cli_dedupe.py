@@ -83,7 +83,8 @@ def test_parquet_keeps_every_type(dedupe):
     pq.write_table(table[:1], "shards/0.parquet")
     pq.write_table(table[1:].select(table.column_names[::-1]), "shards/1.parquet")
     for source in ("a.parquet", "shards"):
-        dedupe(f"{source} -o out.parquet")
+        dedupe(f"{source} -o out.parquet --dropped d.csv")
+        assert pd.read_csv("d.csv")[["small", "duplicate_small"]].to_numpy().tolist() == [[2, 1]]
         saved = pq.read_table("out.parquet")
         assert saved.schema.equals(pq.read_schema("a.parquet"), check_metadata=True)
         assert saved.to_pylist() == table.take([0, 2]).to_pylist()
@@ -238,6 +239,7 @@ def test_rows_near_a_test_set_go_first(cli):
         *("0,1,near.npy,0.5", "2,1,shards,1.0", "4,3,shards,1.0"),
     ]
     assert "dropping 0 near far.npy and 1 near near.npy and 2 duplicates" in cli.err
+    assert "is an input" in cli.error("dedupe shards --radius 1 -o shards/1.npy")
 
 
 def test_without_a_radius_several_are_shown(cli, folder):

@@ -82,6 +82,20 @@ def test_every_writer_notices_a_disk_that_fills_at_the_end(tmp_path):
     run_isolated(fill_the_disk_late, str(tmp_path))
 
 
+def print_to_a_full_disk(folder):
+    os.chdir(folder)
+    sys.dont_write_bytecode = True
+    Path("a.csv").write_text("x\n1.5\n2.5\n")
+    os.dup2(os.open("out.csv", os.O_WRONLY | os.O_CREAT), 1)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (9, 9))
+    assert main(["dedupe", "a.csv", "--radius", "0"]) == 1
+    assert Path("out.csv").read_text() == "x\n1.5\n2.5"
+
+
+def test_unbuffered_standard_output_notices_a_full_disk(tmp_path):
+    run_isolated(print_to_a_full_disk, str(tmp_path), env={"PYTHONUNBUFFERED": "1"})
+
+
 def get_killed_while_saving(folder):
     def die(tensors, draft, metadata):
         Path(draft).with_name(".tmpOfTheLibrary").write_bytes(bytes(1000))

@@ -2,6 +2,7 @@
 
 import argparse
 import errno
+import io
 import os
 import signal
 import sys
@@ -59,6 +60,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """
     if sys.stdout is None:
         return _fail("standard output is closed; send it to /dev/null instead")
+    _buffer_output()
     try:
         try:
             args = _parser().parse_args(argv)
@@ -82,6 +84,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         _discard(sys.stdout)
         return _fail(f"cannot write the output: {error.strerror}")
     return status
+
+
+def _buffer_output() -> None:
+    """Under ``PYTHONUNBUFFERED``, Python would not notice a write that a full disk cuts short."""
+    if isinstance(getattr(sys.stdout, "buffer", None), io.FileIO) and sys.stdout is sys.__stdout__:
+        raw = io.FileIO(sys.stdout.fileno(), "w", closefd=False)
+        sys.stdout = io.TextIOWrapper(
+            io.BufferedWriter(raw), sys.stdout.encoding, sys.stdout.errors, line_buffering=True
+        )
 
 
 def _fail(message: str) -> int:

@@ -12,6 +12,7 @@ from typing import BinaryIO, cast
 from halftile import files
 from halftile.io.errors import CommandError, first_line
 from halftile.io.messages import say
+from halftile.io.readers import shards
 
 
 def check_writable(path: Path, inputs: Iterable[Path | None] = ()) -> None:
@@ -21,11 +22,18 @@ def check_writable(path: Path, inputs: Iterable[Path | None] = ()) -> None:
             raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
         if path.exists() and not os.access(path, os.W_OK):
             raise OSError(errno.EACCES, os.strerror(errno.EACCES))
-        if path.is_file() and any(os.path.exists(p) and path.samefile(p) for p in inputs if p):
+        if path.is_file() and any(_is_read_from(path, source) for source in inputs if source):
             raise CommandError(f"{path} is an input of this command; write to another file")
         if not is_stream(path):
             with files.draft_beside(Path(os.path.realpath(path))):
                 pass
+
+
+def _is_read_from(path: Path, source: Path) -> bool:
+    if os.path.isdir(source):
+        is_shard = any(path.suffix.lower() in kind for kind in shards.SUFFIXES)
+        return is_shard and path.parent.resolve().is_relative_to(source.resolve())
+    return os.path.exists(source) and path.samefile(source)
 
 
 def file_or_none(path: Path | None) -> Path | None:

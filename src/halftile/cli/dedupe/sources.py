@@ -20,7 +20,7 @@ from halftile.io.readers import read_vectors, text_suffix
 from halftile.io.readers.columns import comparable
 from halftile.io.readers.gather import check_cells, joined
 from halftile.io.readers.lines import rereadable
-from halftile.io.readers.rows import LINE_SUFFIXES, USUAL_TITLE, RowFile, rows_behind
+from halftile.io.readers.rows import LINE_SUFFIXES, USUAL_TITLE, ParquetFile, RowFile, rows_behind
 from halftile.io.readers.texts import Texts, open_texts
 from halftile.io.readers.vectors import Labels, Request, Vectors
 from halftile.io.row_writers import RowDestination
@@ -72,7 +72,7 @@ class TextFiles:
         data, choice = self._files[0], texts.choice
         places = [*choice.carried, *choice.labelled]
         if self._args.dropped and len(set(places)) == 1:
-            places += range(len(choice.titles))
+            places += _showable(texts.rows)
         taken = {title := data.choice.label(data.place)}
         others = (place for place in dict.fromkeys(places) if place != texts.place)
         return {title: texts.place, **{unused(choice.label(p), taken): p for p in others}}
@@ -137,6 +137,13 @@ def _row_writer(args: argparse.Namespace, rows: RowFile) -> Writer:
                 write_batch(batch, keep[batch.start : batch.start + len(batch)])
 
     return write
+
+
+def _showable(rows: RowFile) -> list[int]:
+    """All the columns but those of bytes, such as pictures."""
+    if isinstance(rows, ParquetFile):
+        return [place for place, kind in enumerate(rows.schema.types) if "binary" not in str(kind)]
+    return list(range(len(rows.titles)))
 
 
 def _first_occurrences(texts: Iterator[str], count: int) -> Array:

@@ -11,9 +11,9 @@ from halftile.arrays import Array
 from halftile.cli.search import index_files, inputs
 from halftile.cli.search.index_files import SavedIndex
 from halftile.io import outputs
-from halftile.io.errors import CommandError
+from halftile.io.errors import CommandError, reading
 from halftile.io.messages import counted, listed, quoted, say
-from halftile.io.readers import read_vectors, reading
+from halftile.io.readers import read_vectors
 from halftile.io.readers.gather import as_text
 from halftile.io.readers.lines import open_lines
 from halftile.io.readers.vectors import Dialect, Request, Vectors

@@ -19,8 +19,6 @@ from halftile.io.readers import arrays, delimited, hdf5, jsonl, parquet, shards,
 from halftile.io.readers.vectors import Request, Vectors
 from halftile.search import storage
 
-__all__ = ["read_vectors", "reading", "text_suffix"]
-
 _Readers = dict[str, Callable[[Path, Request], Vectors]]
 
 _BINARY: _Readers = {

@@ -12,7 +12,7 @@ from halftile.io.readers import parquet
 from halftile.io.readers.gather import RowGatherer, joined
 from halftile.io.readers.vectors import Choice, Labels, NoRows, Request, Vectors, check_same_model
 
-_SUFFIXES = (parquet.SUFFIXES, (".npy",))
+SUFFIXES = (parquet.SUFFIXES, (".npy",))
 _NUMBERED = re.compile(r"(.*?)[0-9]+-of-([0-9]{1,9})")  # as in train-00000-of-00003
 
 
@@ -25,7 +25,7 @@ def find_shards(folder: Path) -> tuple[list[Path], list[str]]:
     ]
     files = [path for path in paths if not path.is_dir()]
     kinds = [
-        found for kind in _SUFFIXES if (found := [p for p in files if p.suffix.lower() in kind])
+        found for kind in SUFFIXES if (found := [p for p in files if p.suffix.lower() in kind])
     ]
     if len(kinds) != 1:
         held = "both Parquet and .npy files" if kinds else "no Parquet or .npy files"
