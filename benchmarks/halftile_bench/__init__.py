@@ -18,6 +18,7 @@ _BENCHMARKS = {
     "model": ("halftile_bench.model", "a language model's prompts and generation"),
     "generate": ("halftile_bench.generate", "halftile.models beside llama.cpp and transformers"),
     "embed": ("halftile_bench.embed", "text embeddings, from strings to vectors"),
+    "rerank": ("halftile_bench.embed.rerank", "scoring passages for a query"),
     "knn": ("halftile_bench.search.knn", "nearest neighbours and pairwise distances"),
     "index": ("halftile_bench.index", "changing, filtering and opening an index"),
     "dbscan": ("halftile_bench.search.dbscan", "DBSCAN clustering"),

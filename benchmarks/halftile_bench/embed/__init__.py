@@ -7,7 +7,7 @@ from halftile.io.arguments import deferred
 from halftile_bench import options
 from halftile_bench.embed.contenders import CONTENDERS
 
-SUITES = ("accuracy", "definitions", "passages", "query", "start")
+SUITES = ("accuracy", "definitions", "passages", "longest", "query", "start")
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 WORDNET = Path("/usr/share/wordnet/data.noun")
 
@@ -17,16 +17,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.description = "Time halftile.models.Embedder and its peers, from strings to vectors."
     parser.epilog = """examples:
   halftile bench embed
-  halftile bench embed sentence-transformers/all-mpnet-base-v2 --suite definitions query"""
+  halftile bench embed sentence-transformers/all-mpnet-base-v2 --suite definitions query
+  halftile bench embed answerdotai/ModernBERT-base --suite passages longest"""
     parser.set_defaults(run=deferred("halftile_bench.embed.command:main"))
+    add_options(parser, MINILM, SUITES)
+
+
+def add_options(parser: argparse.ArgumentParser, model: str, suites: tuple[str, ...]) -> None:
     parser.add_argument(
         "name",
         nargs="?",
-        default=MINILM,
+        default=model,
         metavar="NAME",
-        help=f"an embedding model's Hugging Face name or folder (default: {MINILM})",
+        help="a model's Hugging Face name or folder (default: %(default)s)",
     )
-    options.add_common(parser, SUITES, CONTENDERS)
+    options.add_common(parser, suites, CONTENDERS)
     parser.add_argument(
         "--wordnet",
         type=Path,

@@ -1,4 +1,4 @@
-"""The engines, each in every mode that it has."""
+"""The libraries, each in every mode that it has."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -11,38 +11,48 @@ import halftile as ht
 from halftile.models.checkpoint import Checkpoint
 from halftile.models.checkpoint.tokenizer import load_tokenizer
 from halftile_bench.contender import Entrant, Ways
-from halftile_bench.embed.exports import converted, import_quietly, padded, sentence_transformer
-from halftile_bench.embed.texts import Embedding, Source
+from halftile_bench.embed.exports import (
+    converted,
+    import_quietly,
+    padded,
+    results,
+    sentence_transformer,
+)
+from halftile_bench.embed.texts import Embedding, Item, Source
 
 MODES = {"float32": "float32", "bfloat16": "BF16", "int8": "int8"}
 
-Encode = Callable[[Sequence[str], int], Any]
-"""From texts and a batch size to vectors."""
+Encode = Callable[[Sequence[Item], int], Any]
+"""From texts and a batch size to vectors, or from pairs to scores."""
 
-Engine = dict[str, Encode]
+Loaded = dict[str, Encode]
 """A loaded model, under each of its library's settings."""
 
 
-def _halftile(source: Source, mode: str) -> Engine:
-    from halftile.models import Embedder
+def _halftile(source: Source, mode: str) -> Loaded:
+    from halftile.models import Embedder, Reranker
 
     options: Any = {"quantize": mode} if mode == "int8" else {"dtype": mode}
-    model = Embedder.load(source.checkpoint, **options)
-    return {"encode": lambda texts, _: model.encode(texts)}
+    run: Callable[[Any], Any]
+    if source.reranks:
+        run = Reranker.load(source.checkpoint, **options).predict
+    else:
+        run = Embedder.load(source.checkpoint, **options).encode
+    return {"encode": lambda texts, _: run(texts)}
 
 
-def _torch(source: Source, mode: str, prepare: Callable[[Any], Any] = lambda m: m) -> Engine:
-    model = prepare(sentence_transformer(source.checkpoint, dtype=mode))
-    return {"encode": lambda texts, size: model.encode(list(texts), batch_size=size)}
+def _torch(source: Source, mode: str, prepare: Callable[[Any], Any] = lambda m: m) -> Loaded:
+    model = prepare(sentence_transformer(source, dtype=mode))
+    return {"encode": functools.partial(results, source, model)}
 
 
-def _accelerated(source: Source, mode: str) -> Engine:
+def _accelerated(source: Source, mode: str) -> Loaded:
     from halftile.torch import accelerate
 
     return _torch(source, mode, accelerate)
 
 
-def _onnxruntime(source: Source, mode: str) -> Engine:
+def _onnxruntime(source: Source, mode: str) -> Loaded:
     ort = import_quietly("onnxruntime")
     options = ort.SessionOptions()
     options.intra_op_num_threads = ht.machine().threads
@@ -50,7 +60,7 @@ def _onnxruntime(source: Source, mode: str) -> Engine:
     return {"run": _sorting(source, lambda batches: [session.run(None, b)[0] for b in batches])}
 
 
-def _openvino(source: Source, mode: str) -> Engine:
+def _openvino(source: Source, mode: str) -> Loaded:
     ov, threads = import_quietly("openvino"), ht.machine().threads
     settings: dict[str, Any] = {"INFERENCE_NUM_THREADS": threads}
     if mode != "int8":  # which keeps the default for its other operations: BF16 where that is fast
@@ -82,7 +92,7 @@ def _sorting(source: Source, run: Callable[[Iterator[Any]], list[Any]]) -> Encod
     """Give `run` the texts in padded batches, longest first."""
     tokenizer = load_tokenizer(Checkpoint(source.checkpoint))
 
-    def encode(texts: Sequence[str], size: int) -> Any:
+    def encode(texts: Sequence[Item], size: int) -> Any:
         encodings = tokenizer.encode_batch_fast(texts)
         order = np.argsort([-len(encoding) for encoding in encodings])
         batches = ([encodings[i] for i in order[j : j + size]] for j in range(0, len(texts), size))
@@ -93,7 +103,7 @@ def _sorting(source: Source, run: Callable[[Iterator[Any]], list[Any]]) -> Encod
 
 class _Library(NamedTuple):
     label: str
-    load: Callable[[Source, str], Engine]
+    load: Callable[[Source, str], Loaded]
     modes: tuple[str, ...]
     needs: tuple[str, ...]
     is_ours: bool = False
@@ -121,20 +131,20 @@ class _Embedder(Entrant):
 
 
 @functools.lru_cache(maxsize=1)
-def _engine(name: str, source: Source) -> Engine:
+def _loaded(name: str, source: Source) -> Loaded:
     """Load a contender's model, once in its process."""
     package, _, mode = name.rpartition("-")
     return _LIBRARIES[package].load(source, mode)
 
 
 def vectors(name: str, job: Embedding) -> Any:
-    return next(iter(_engine(name, job.source).values()))(job.texts, job.batch_sizes[0])
+    return next(iter(_loaded(name, job.source).values()))(job.texts, job.batch_sizes[0])
 
 
 def _ways(name: str, job: Embedding) -> Ways:
     ways: Ways = {
         f"{setting}, batches of {size}": functools.partial(encode, job.texts, size)
-        for setting, encode in _engine(name, job.source).items()
+        for setting, encode in _loaded(name, job.source).items()
         for size in (job.batch_sizes[:1] if name.startswith("halftile") else job.batch_sizes)
     }
     # Generating code for new shapes would show in the narrow types, and so would tuning.

@@ -13,9 +13,7 @@ import numpy as np
 from halftile.arrays import Array
 from halftile.models.checkpoint import Checkpoint
 from halftile.models.checkpoint.tokenizer import load_tokenizer
-from halftile_bench.embed.texts import Source
-
-INPUTS = ("input_ids", "attention_mask")
+from halftile_bench.embed.texts import Item, Source
 
 
 def import_quietly(module: str) -> Any:
@@ -25,17 +23,27 @@ def import_quietly(module: str) -> Any:
     return importlib.import_module(module)
 
 
-def sentence_transformer(checkpoint: str, **settings: Any) -> Any:
-    from sentence_transformers import SentenceTransformer
+def sentence_transformer(source: Source, **settings: Any) -> Any:
+    from sentence_transformers import CrossEncoder, SentenceTransformer
 
-    return SentenceTransformer(checkpoint, device="cpu", model_kwargs=settings)
+    kind = CrossEncoder if source.reranks else SentenceTransformer
+    return kind(source.checkpoint, device="cpu", model_kwargs=settings)
+
+
+def results(source: Source, model: Any, items: Sequence[Item], batch_size: int) -> Any:
+    """What a model of `sentence_transformer` makes of some texts or pairs."""
+    return (model.predict if source.reranks else model.encode)(list(items), batch_size=batch_size)
 
 
 def padded(encodings: Sequence[Any]) -> dict[str, Array]:
-    tokens, mask = np.zeros((2, len(encodings), max(map(len, encodings))), np.int64)
+    """A model's inputs. Token types are among them only if any token has type 1."""
+    tokens, mask, types = np.zeros((3, len(encodings), max(map(len, encodings))), np.int64)
     for row, encoding in enumerate(encodings):
         tokens[row, : len(encoding)], mask[row, : len(encoding)] = encoding.ids, 1
-    return dict(zip(INPUTS, (tokens, mask), strict=True))
+        if encoding.n_sequences > 1:
+            types[row, : len(encoding)] = encoding.type_ids
+    inputs = {"input_ids": tokens, "attention_mask": mask}
+    return inputs | ({"token_type_ids": types} if types.any() else {})
 
 
 def converted(source: Source, name: str) -> Path:
@@ -49,30 +57,34 @@ def converted(source: Source, name: str) -> Path:
     return folder / name
 
 
-def _module(checkpoint: str, attention: str | None) -> tuple[Any, tuple[Any, ...]]:
-    """The model as a function of two tensors, and an example of them."""
+def _module(source: Source, attention: str | None) -> tuple[Any, dict[str, Any]]:
+    """The model as a function of tensors, and an example of them."""
     import torch
+
+    tokenizer = load_tokenizer(Checkpoint(source.checkpoint))
+    example = padded(tokenizer.encode_batch(source.calibration[:2]))
 
     class Whole(torch.nn.Module):
         def __init__(self) -> None:
             super().__init__()
-            self.model = sentence_transformer(checkpoint, attn_implementation=attention)
+            self.model = sentence_transformer(source, attn_implementation=attention)
 
-        def forward(self, input_ids: Any, attention_mask: Any) -> Any:
-            features = {"input_ids": input_ids, "attention_mask": attention_mask}
+        def forward(self, input_ids: Any, attention_mask: Any, token_type_ids: Any = None) -> Any:
+            features = dict(zip(example, (input_ids, attention_mask, token_type_ids), strict=False))
+            if source.reranks:
+                return self.model.activation_fn(self.model.model(**features).logits[:, 0])
             return self.model(features)["sentence_embedding"]
 
-    example = padded(load_tokenizer(Checkpoint(checkpoint)).encode_batch(["a cat sat", "a"]))
-    return Whole().eval(), tuple(map(torch.from_numpy, example.values()))
+    return Whole().eval(), {name: torch.from_numpy(array) for name, array in example.items()}
 
 
 def _onnx(source: Source, to: Path) -> None:
     import torch
 
-    axes = {name: {0: "texts", 1: "tokens"} for name in INPUTS}
-    module, example = _module(source.checkpoint, "eager")
-    names: Any = {"input_names": list(INPUTS), "dynamic_axes": axes}
-    torch.onnx.export(module, example, to, opset_version=17, dynamo=False, **names)
+    module, example = _module(source, "eager")
+    axes = {name: {0: "texts", 1: "tokens"} for name in example}
+    names: Any = {"input_names": list(example), "dynamic_axes": axes}
+    torch.onnx.export(module, (*example.values(),), to, opset_version=17, dynamo=False, **names)
     optimizer = import_quietly("onnxruntime.transformers.optimizer")
     optimizer.optimize_model(str(to), "bert").save_model_to_file(str(to))
 
@@ -86,8 +98,8 @@ def _onnx_int8(source: Source, to: Path) -> None:
 
 def _openvino(source: Source, to: Path) -> None:
     ov = import_quietly("openvino")
-    module, example = _module(source.checkpoint, None)
-    model = ov.convert_model(module, example_input=example, input=[[-1, -1]] * 2)
+    module, example = _module(source, None)
+    model = ov.convert_model(module, example_input=example, input=[[-1, -1]] * len(example))
     ov.save_model(model, to, compress_to_fp16=False)
 
 

@@ -10,6 +10,9 @@ import numpy as np
 from halftile.io.errors import CommandError
 from halftile_bench.contender import Call
 
+Item = str | tuple[str, str]
+"""A text to embed, or a pair to score."""
+
 QUERY = "how long does a domestic cat usually live?"
 
 
@@ -19,22 +22,26 @@ class Source:
 
     checkpoint: str
     cache: str
-    calibration: tuple[str, ...]
+    calibration: tuple[Item, ...]
+
+    @property
+    def reranks(self) -> bool:
+        return isinstance(self.calibration[0], tuple)
 
 
 @dataclass(frozen=True)
 class Embedding:
-    """Turn some strings into vectors. A peer tries each of the batch sizes."""
+    """Turn some strings into vectors, or some pairs into scores. A peer tries each of the batch sizes."""
 
     source: Source
-    texts: tuple[str, ...]
+    texts: tuple[Item, ...]
     batch_sizes: tuple[int, ...]
     precision: str = "strict"
 
     def check(self, answer: Any, call: Call) -> dict[str, float]:
         """Make sure that no text was skipped. The accuracy suite checks the values."""
         if len(answer) != len(self.texts) or not np.isfinite(answer).all():
-            raise ValueError(f"did not give {len(self.texts)} finite vectors")
+            raise ValueError(f"did not give {len(self.texts)} finite results")
         return {}
 
 
@@ -66,13 +73,15 @@ def whole_batches(texts: Sequence[str], tokenizer: Any, count: int, size: int) -
     return sample(chosen, len(chosen))
 
 
-def passages(texts: Sequence[str], tokenizer: Any, count: int) -> tuple[str, ...]:
-    """Runs of consecutive definitions, of 200 to 256 tokens."""
+def passages(
+    texts: Sequence[str], tokenizer: Any, count: int, least: int = 200, most: int = 256
+) -> tuple[str, ...]:
+    """Runs of consecutive definitions, with between so many tokens."""
     rng = np.random.default_rng(0)
     found: list[str] = []
     for first in rng.permutation(len(texts)):
-        passage = ". ".join(texts[first : first + rng.integers(8, 24)])
-        found += [passage] if 200 <= len(tokenizer.encode(passage)) <= 256 else []
+        passage = ". ".join(texts[first : first + rng.integers(least // 25, most // 11 + 1)])
+        found += [passage] if least <= len(tokenizer.encode(passage)) <= most else []
         if len(found) == count:
             return tuple(found)
     raise CommandError(f"there are too few definitions for {count} passages")
