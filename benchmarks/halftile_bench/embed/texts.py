@@ -31,7 +31,7 @@ class Source:
 
 @dataclass(frozen=True)
 class Embedding:
-    """Turn some strings into vectors, or some pairs into scores. A peer tries each of the batch sizes."""
+    """Turn strings into vectors, or pairs into scores. A peer tries each of the batch sizes."""
 
     source: Source
     texts: tuple[Item, ...]

@@ -74,4 +74,4 @@ class CrossEncoderSettings:
                 f"{reader.source} gives a pair the token types {pair.type_ids}, and halftile "
                 "implements only zeros followed by ones"
             )
-        return zeros - int(pair.sequence_ids.count(0))
+        return int(zeros - pair.sequence_ids.count(0))

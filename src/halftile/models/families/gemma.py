@@ -77,7 +77,11 @@ GEMMA = llama.family(
 )
 
 _SINCE_GEMMA2 = ("sliding_window", "query_pre_attn_scalar", "final_logit_softcapping")
-_SIZES = DEFAULTS | {"num_hidden_layers": 26, "query_pre_attn_scalar": 256, "sliding_window": 4096}
+_SIZES: dict[str, Any] = DEFAULTS | {
+    "num_hidden_layers": 26,
+    "query_pre_attn_scalar": 256,
+    "sliding_window": 4096,
+}
 
 GEMMA2 = llama.family(
     _read_gemma2,
