@@ -21,6 +21,7 @@ _BENCHMARKS = {
     "rerank": ("halftile_bench.embed.rerank", "scoring passages for a query"),
     "knn": ("halftile_bench.search.knn", "nearest neighbours and pairwise distances"),
     "index": ("halftile_bench.index", "changing, filtering and opening an index"),
+    "duplicates": ("halftile_bench.search.duplicates", "the rows that repeat earlier ones"),
     "dbscan": ("halftile_bench.search.dbscan", "DBSCAN clustering"),
     "hdbscan": ("halftile_bench.search.hdbscan", "HDBSCAN clustering"),
     "kmeans": ("halftile_bench.search.kmeans", "k-means clustering"),

@@ -148,23 +148,40 @@ def _churn(run: Run, rows: int) -> None:
 
 
 def _filters(run: Run, rows: int) -> None:
-    index, queries = _build(rows), _data(rows).queries
-    mask = np.random.default_rng(0).permutation(rows) < max(rows // 100, _K)
-    limits: list[dict[str, Any]] = [{}, {"mask": mask}, {"among": index.ids[mask]}]
+    order, queries = np.random.default_rng(0).permutation(rows), _data(rows).queries
+    share = max(rows // 100, _K)
+    groups, documents = np.char.mod("group %d", order // share), order // _K
+    metadata, mask = {"group": groups, "document": documents}, order < share
+    index = ht.Index(_data(rows).rows, ids=_ids(rows), metadata=metadata, copy=False)
+    limits: dict[str, dict[str, Any]] = {
+        "All": {},
+        "`mask`": {"mask": mask},
+        "`among`": {"among": index.ids[mask]},
+        "`where`, one": {"where": {"group": "group 0"}},
+        "`where`, many": {"where": {"document": np.unique(documents[mask]).tolist()}},
+    }
     caption = (
-        f"Milliseconds for a search of {rows:,} rows, and of a random 1% with its share of that."
+        f"Milliseconds for a search of {rows:,} rows, and of a random 1% with its share of that. "
+        f"`where` names one string, or an integer for every {_K} of the allowed rows."
     )
-    columns = [Column("Queries", 9), *(Column(name, 13) for name in ("All", "`mask`", "`among`"))]
-    shares = []
+    columns = [Column("Queries", 9), *(Column(name, 13) for name in limits)]
+    shares, ratios = [], []
     with run.table("Among 1% of the rows", caption, columns) as table:
         for count in _QUERY_COUNTS:
-            calls = [partial(index.search, queries[:count], _K, **limit) for limit in limits]
+            calls = [
+                partial(index.search, queries[:count], _K, **limit) for limit in limits.values()
+            ]
             full, *limited = _interleaved(run, calls, count)
             shares += [seconds / full for seconds in limited]
             cells = (f"{figure(1e3 * seconds)} ({seconds / full:.1%})" for seconds in limited)
             table.add([f"{count:,}", figure(1e3 * full), *cells])
-            run.record("filters", queries=count, full=full, mask=limited[0], among=limited[1])
+            mask_time, among, *where = limited
+            ratios += [seconds / among for seconds in where]
+            run.record(
+                "filters", queries=count, full=full, mask=mask_time, among=among, where=where
+            )
     run.summarise("1% of the rows: largest share of a full search", max, shares, "{:.1%}")
+    run.summarise("1% of the rows: `where` over `among`, worst", max, ratios)
 
 
 def _open(run: Run, rows: int) -> None:

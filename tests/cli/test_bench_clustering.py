@@ -5,6 +5,7 @@ import pytest
 from sklearn import cluster
 
 from halftile_bench.search.datasets import Source
+from halftile_bench.search.duplicates import Deduplication
 from halftile_bench.search.hdbscan import Hierarchy
 from halftile_bench.search.kmeans import Lloyd
 
@@ -25,6 +26,15 @@ def test_assignments():
     assert job.check((labels, job.start), None) == {"differ": 0}
     labels[-1] ^= 1
     assert job.check((labels, job.start), None) == {"differ": 1}
+
+
+def test_duplicates(bench):
+    job = Deduplication(Source("duplicates", 300, 64).load())
+    is_repeat = ~np.isin(np.arange(300), np.unique(job.rows, axis=0, return_index=True)[1])
+    assert job.check(is_repeat, None)["differ"] == 0
+    assert job.check(np.zeros(300, bool), None)["recall"] == 0
+    _, document = bench("duplicates --contenders halftile")
+    assert document["results"][0]["contenders"]["halftile"]["checks"]["differ"] == 0
 
 
 @pytest.mark.parametrize("line", ["hdbscan --suite main cost", "kmeans --suite k8"])

@@ -60,7 +60,7 @@ class Source:
             table = _gpt2_embeddings()
             return Data(table, table[rng.choice(len(table), self.queries, replace=False)], labels)
         if self.name == "wordnet":
-            values = rng.permutation(_wordnet_embeddings())
+            values = rng.permutation(wordnet_embeddings())
             return Data(values[: self.rows], values[self.rows :][: self.queries], labels)
         values = _generate(self.name, self.rows + self.queries, self.columns, rng)
         return Data(values[: self.rows], values[self.rows :], labels)
@@ -99,7 +99,7 @@ def _gpt2_embeddings() -> Rows:
     raise CommandError("openai-community/gpt2 has no embedding table named wte.weight")
 
 
-def _wordnet_embeddings() -> Rows:
+def wordnet_embeddings() -> Rows:
     """MiniLM's vectors for the definitions of WordNet's nouns. They are made once, and kept."""
     path = files.cache_folder() / "wordnet-minilm.npy"
     if not path.exists():

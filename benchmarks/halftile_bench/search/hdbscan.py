@@ -15,7 +15,7 @@ from halftile.io.tables import Column, figure
 from halftile_bench.contender import Call, Contender, Ways
 from halftile_bench.footprint import measure, megabytes
 from halftile_bench.run import Run
-from halftile_bench.search import reference
+from halftile_bench.search import reference, topics
 from halftile_bench.search.command import Benchmark
 from halftile_bench.search.datasets import Data, Source
 from halftile_bench.search.jobs import SearchJob
@@ -102,7 +102,7 @@ _CONTENDERS = [
 def configure(parser: argparse.ArgumentParser) -> None:
     """Make `parser` the ``bench hdbscan`` command."""
     parser.description = "Time HDBSCAN beside the peers, and check a sample of every tree."
-    solo_suites = {"cost": _cost, "scale": _scale}
+    solo_suites = {"cost": _cost, "scale": _scale, "topics": topics.suite}
     Benchmark("hdbscan", _CONTENDERS, _suites, solo_suites).configure(parser)
 
 
