@@ -140,6 +140,40 @@ def test_another_models_vectors_are_refused(cli, embed, folder, tmp_path):
     cli("knn data.parquet unrecorded.parquet -k 1")
 
 
+def test_an_index_keeps_its_model(cli, embed, folder, model):
+    cli(embed("a.csv", CSV, "-o data.parquet"))
+    cli("index build data.parquet -o a.index")
+    ht.Index.load("a.index").save("a.index")
+    found = cli.table("index search a.index --text text --text one --prompt 'é ' -k 6")
+    expected = ht.knn(model.encode(TEXTS), model.encode(["text", "one"], prompt="é "), 6)
+    assert found["query_text"] == ["text"] * 6 + ["one"] * 6
+    assert list(map(float, found["distance"])) == expected.distances.ravel().tolist()
+
+    shutil.copytree(folder, "copy")
+    assert cli.table("index search a.index --text 2024 --model copy -k 1")["neighbor"] == ["3"]
+    weights = load_file("copy/model.safetensors")
+    save_file({name: -values for name, values in weights.items()}, "copy/model.safetensors")
+    cli("embed a.csv --model copy -o other.parquet")
+    for line in (
+        "search {} other.parquet",
+        "add {} other.parquet",
+        "search {} --text a --model copy",
+    ):
+        assert f"a.index was embedded with {folder}, and " in cli.error(
+            f"index {line.format('a.index')}"
+        )
+
+
+def test_texts_for_an_index_that_records_no_model(cli, folder, model):
+    ht.Index(model.encode(TEXTS, truncate_dim=4)).save("a.index")
+    line = "index search a.index -k 1 --text 2024"
+    assert "does not record its model; name that with --model" in cli.error(line)
+    assert "pass --truncate-dim 4" in cli.error(f"{line} --model {folder}")
+    assert cli.table(f"{line} --model {folder} --truncate-dim 4")["distance"] == ["0.0"]
+    assert "not both" in cli.error(f"{line} queries.npy")
+    assert "--prompt is for --text" in cli.error("index search a.index --prompt a")
+
+
 def test_texts_are_embedded_as_they_are_read(cli, embed, model, monkeypatch):
     read, lead, take = [], [], Embedder._stream
 

@@ -1,6 +1,7 @@
 """`duplicates`, against a loop over the rows of the whole float64 matrix."""
 
 import math
+import re
 import tracemalloc
 
 import numpy as np
@@ -90,6 +91,14 @@ def test_equal_rows_take_linear_work_and_memory():
     assert (found.duplicate_of[0], found.duplicate_of[1:].any()) == (-1, False)
     assert call.counts["pairs"] < 2000 * len(rows)
     assert peak < 200 * len(rows) + 32 * duplicates._LONGEST_RUN**2
+
+
+def test_a_small_radius_gets_a_narrow_screen(override):
+    override(screen=True)
+    rows = hard_data.low_rank(np.random.default_rng(0), (600, 512), 128, 0.01)
+    reasons = [traced(ht.duplicates, rows, r, metric="cosine")[1].reason for r in (0.05, 0.8)]
+    narrow, wide = (int(re.search(r"screened on (\d+)", reason)[1]) for reason in reasons)
+    assert narrow < wide
 
 
 def test_no_rows():

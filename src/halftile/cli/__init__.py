@@ -22,7 +22,7 @@ _COMMANDS = {
     "hdbscan": ("search.parsers:hdbscan", "cluster rows by density, with no radius to choose"),
     "kmeans": ("search.parsers:kmeans", "cluster rows around k centres"),
     "pairs": ("search.parsers:pairs", "find all pairs of close rows, such as duplicates"),
-    "index": ("search.parsers:index", "save rows as an index, and search it"),
+    "index": ("search.index_parsers:index", "save rows as an index, and search it"),
     "dedupe": ("text_parsers:dedupe", "drop the duplicates from a file of texts or vectors"),
     "embed": ("text_parsers:embed", "turn a file's texts into vectors"),
     "generate": ("model_parsers:generate", "answer a prompt with a language model, or chat"),

@@ -106,11 +106,10 @@ class _DuplicateSearch:
     def rows_with_neighbors(self) -> Array:
         """All the rows that have another within the radius, and perhaps some just beyond it."""
         call, rows = self._call, self._rows
-        # DBSCAN squares a Euclidean radius, which could round down past a pair on the boundary.
-        work = Work(Queries(_OP, [rows], own=True), radius=self._beyond, repeats=0.5)
-        segment = self._segment(rows, work)
+        segment = self._segment(rows, Queries(_OP, [rows], own=True), repeats=0.5)
         labels, is_core = np.empty(len(rows), np.int64), np.empty(len(rows), bool)
         with call.zone("search"):
+            # DBSCAN squares a Euclidean radius, which could round down past a pair on the boundary.
             counts = _core.dbscan(
                 segment,
                 self._beyond,
@@ -147,9 +146,7 @@ class _DuplicateSearch:
             queries = self._rows[some]
             if segment is None:
                 asked = Queries(_OP, [queries], own=False)
-                segment = self._segment(
-                    others, Work(asked, 1, self._radius, len(numbers) / len(some))
-                )
+                segment = self._segment(others, asked, repeats=len(numbers) / len(some))
             # Going on from an empty result just beyond the radius rules out every farther row.
             distances = np.full((len(some), 1), self._beyond)
             places = np.full((len(some), 1), np.iinfo(np.int64).max)
@@ -163,8 +160,7 @@ class _DuplicateSearch:
 
     def _decide_run(self, numbers: Array, undecided: Array) -> None:
         call, queries = self._call, self._rows[numbers]
-        work = Work(Queries(_OP, [queries], own=False), radius=self._radius)
-        segment = self._segment(self._rows[undecided], work)
+        segment = self._segment(self._rows[undecided], Queries(_OP, [queries], own=False))
         with call.zone("search"):
             found = _core.within([segment], queries, self._radius, threads=call.threads)
         call.count(found.counts)
@@ -188,7 +184,8 @@ class _DuplicateSearch:
         unmatched: Array = numbers[self.found.duplicate_of[numbers] == _KEPT]
         return unmatched
 
-    def _segment(self, rows: Array, work: Work) -> Segment:
+    def _segment(self, rows: Array, queries: Queries, repeats: float = 1) -> Segment:
+        work = Work(queries, radius=self._beyond, repeats=repeats, is_only=True)
         planner = Planner(self._call, self._metric, rows.shape[1])
         with self._call.zone("build"):
             segment = planner.build(lambda _: rows, 0, work)

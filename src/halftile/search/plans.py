@@ -48,6 +48,9 @@ class Sample(Surveyed, Protocol):
     def reached(self) -> float:
         """The share of the panels that the boxes leave."""
 
+    def reach(self) -> float:
+        """The squared distances that are wanted over those of a top-k search, and at most 1."""
+
     def marked(self, width: int) -> float:
         """The share that a screen of this width would leave."""
 
@@ -187,9 +190,14 @@ def _whole_steps(kernel: Filter, columns: float) -> int:
 
 
 def screen_width(shape: Shape, sample: Sample, kernel: Filter, room: float) -> int:
-    """Somewhat more columns than the rows have directions, if that fits in `room` bytes."""
+    """Somewhat more columns than the rows have directions, if that fits in `room` bytes.
+
+    A small radius needs only enough of them to show that most pairs are beyond it.
+    """
     narrowest = narrowest_screen(kernel, shape.columns)
-    wide = _whole_steps(kernel, _COLUMNS_PER_DIRECTION * sample.survey().directions)
+    wide = _whole_steps(
+        kernel, _COLUMNS_PER_DIRECTION * sample.survey().directions * sample.reach()
+    )
     fits = wide <= _WIDEST_SCREEN * shape.columns and shape.rows * row_bytes(kernel, wide) <= room
     return max(narrowest, wide) if fits else narrowest
 
@@ -223,7 +231,7 @@ def why_no_screen(
     fit = _FIT_PRODUCTS * fitted * width / float_rate + shape.threads * serial
     if whole <= fits_per_search * fit:
         return "the search is too short"
-    if width < _LEAST_VARIANCE**2 * sample.survey().directions:
+    if width < _LEAST_VARIANCE**2 * sample.survey().directions * sample.reach():
         return "the rows vary in too many directions"
     reached = sample.reached()
     if reached * whole <= fits_per_search * fit:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from halftile import _core
 from halftile.arrays import Array
 from halftile.search.filters import Filter
@@ -25,6 +27,7 @@ class Work:
     radius: float | None = None
     repeats: float = 1  # times that a query meets a row: a half in a triangle, infinity in an index
     needs_boxes: bool = False
+    is_only: bool = False  # no other work will follow, so a screen may suit this radius alone
 
     @property
     def count(self) -> float:
@@ -37,7 +40,7 @@ class Findings:
 
     survey: _core.Survey | None = None
     asked: tuple[int, float | None] | None = None  # the k and the radius that the rest are for
-    trial: tuple[Trial, Array, Array] | None = None  # with its queries and their limits
+    trial: tuple[Trial, Array, Array] | None = None  # with its queries and their k-th costs
     reached: float | None = None
     marked: float | None = None
 
@@ -110,25 +113,36 @@ class SegmentSample(RowSample):
         if self._segment.is_flat:
             return 1
         if self.findings.reached is None:
-            self.findings.reached = self._segment.share_met(None, *self._tried()[1:])
+            self.findings.reached = self._segment.share_met(None, *self._limited())
         return self.findings.reached
+
+    def reach(self) -> float:
+        radius = self._work.radius
+        if radius is None or not self._work.is_only:
+            return 1
+        nearest = float(np.median(self._tried()[2]))
+        ratio = radius / nearest if radius < nearest else 1
+        return ratio**2 if self._segment.metric == _core.Metric.euclidean else ratio
 
     def marked(self, width: int) -> float:
         if self.findings.marked is None:
             projection = self.projection(width)
-            self.findings.marked = self._segment.share_met(projection, *self._tried()[1:])
+            self.findings.marked = self._segment.share_met(projection, *self._limited())
         return self.findings.marked
 
     def projection(self, width: int) -> _core.Projection:
         self._projection = self._projection or self._fit(width)
         return self._projection
 
+    def _limited(self) -> tuple[Array, Array]:
+        """The trial's queries, and the highest cost that each wants."""
+        (_, queries, limits), radius = self._tried(), self._work.radius
+        return queries, limits if radius is None else np.full_like(limits, radius)
+
     def _tried(self) -> tuple[Trial, Array, Array]:
         if self.findings.trial is None:
             work, threads = self._work, math.ceil(self._threads / _THREADS_PER_TRIAL_THREAD)
             queries = work.queries.sample()
             trial, limits = self._segment.try_out([queries], work.k + work.queries.own, threads)
-            if work.radius is not None:
-                limits.fill(work.radius)
             self.findings.trial = trial, queries, limits
         return self.findings.trial

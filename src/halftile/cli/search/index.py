@@ -2,6 +2,7 @@
 
 import argparse
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -10,12 +11,23 @@ from halftile.cli.search.index_files import SavedIndex
 from halftile.io import outputs
 from halftile.io.errors import CommandError
 from halftile.io.messages import counted, say
-from halftile.io.readers.vectors import Vectors
+from halftile.io.readers.vectors import Labels, Vectors, check_same_model
 from halftile.io.writers import Destination, Result
 from halftile.search.ids import places_in
 from halftile.search.index import Where
 from halftile.search.inputs import readable
 from halftile.search.results import Neighbors, RadiusNeighbors
+
+_TEXT_OPTIONS = (
+    "model",
+    "dtype",
+    "quantize",
+    "revision",
+    "prompt",
+    "prompt_name",
+    "normalize",
+    "truncate_dim",
+)
 
 
 def build(args: argparse.Namespace) -> int:
@@ -37,15 +49,20 @@ def build(args: argparse.Namespace) -> int:
 def search(args: argparse.Namespace) -> int:
     """Search, and write the result."""
     inputs.check_no_queries(args, "--id-column", "--columns", "--key", "--carry")
+    if args.text and args.queries is not None:
+        raise CommandError(f"give either {args.queries} or --text as the queries, not both")
+    for option in () if args.text else _TEXT_OPTIONS:
+        if getattr(args, option) is not None:
+            raise CommandError(f"--{option.replace('_', '-')} is for --text, and none was given")
     destination = Destination(args.output, [args.index, args.queries])
     saved = index_files.load(args.index)
-    index, (count, width) = saved.index, saved.index.shape
+    index, count = saved.index, len(saved.index)
     say(f"{args.index}: {saved.description()}")
     inputs.check_degrees(args, index.metric)
     if not count:
         raise CommandError(f"{args.index} has no rows; `halftile index add` gives it some")
     where = saved.where(args.where)
-    queries = None if args.queries is None else inputs.read_queries(args, saved.choice, width)
+    queries = _embedded(args, saved) if args.text else _read_queries(args, saved)
     asked = None if queries is None else queries.rows
 
     found: Neighbors | RadiusNeighbors
@@ -63,6 +80,32 @@ def search(args: argparse.Namespace) -> int:
             found = index.search_radius(asked, args.radius, where=where)
     destination.write(_result(found, queries, saved))
     return 0
+
+
+def _read_queries(args: argparse.Namespace, saved: SavedIndex) -> Vectors | None:
+    if args.queries is None:
+        return None
+    model = args.index, saved.model
+    return inputs.read_queries(args, saved.choice, saved.index.shape[1], model=model)
+
+
+def _embedded(args: argparse.Namespace, saved: SavedIndex) -> Vectors:
+    """The vectors of ``--text``, by the index's own model unless ``--model`` says where that is."""
+    from halftile.cli.embedding import Embedding  # which the other searches need not import
+
+    name, width = args.model or (saved.model and saved.model.name), saved.index.shape[1]
+    if not name:
+        raise CommandError(f"{args.index} does not record its model; name that with --model")
+    embedding = Embedding(name, args)
+    check_same_model(args.index, saved.model, "--text", embedding.record)
+    if embedding.width != width:
+        remedy = f"; if it was cut, pass --truncate-dim {width}" * (embedding.width > width)
+        raise CommandError(
+            f"{name} gives {embedding.width:,} values for a text, and a row of {args.index} has "
+            f"{width:,}{remedy}"
+        )
+    labels = Labels(carried={"text": np.array(args.text, object)})
+    return Vectors(Path("--text"), embedding.of(args.text), saved.choice, labels)
 
 
 def _neighbors_where(saved: SavedIndex, where: Where, *, own: bool) -> int:

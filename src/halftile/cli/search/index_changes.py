@@ -16,7 +16,7 @@ from halftile.io.messages import counted, listed, quoted, say
 from halftile.io.readers import read_vectors
 from halftile.io.readers.gather import as_text
 from halftile.io.readers.lines import open_lines
-from halftile.io.readers.vectors import Dialect, Request, Vectors
+from halftile.io.readers.vectors import Dialect, Request, Vectors, check_same_model
 from halftile.search.inputs import exact_copy, rounded_copy
 
 
@@ -115,6 +115,7 @@ def _save(path: Path, saved: SavedIndex, done: str) -> int:
 
 def _check_fits(args: argparse.Namespace, saved: SavedIndex, data: Vectors) -> None:
     """The new rows must have the index's width, and its labels and no others."""
+    check_same_model(args.index, saved.model, data.path, data.model)
     inputs.check_width(data, saved.choice, saved.index.shape[1])
     if saved.names is None and (data.labels.names is not None or args.replace):
         raise CommandError(f"{args.index} has no names; build it again with --id-column")

@@ -15,7 +15,7 @@ from halftile.io import outputs
 from halftile.io.errors import CommandError
 from halftile.io.messages import counted, listed, quoted
 from halftile.io.readers.gather import as_text, joined
-from halftile.io.readers.vectors import Choice, Labels, Vectors
+from halftile.io.readers.vectors import Choice, Labels, ModelRecord, Vectors
 from halftile.io.writers import unused
 from halftile.search import storage
 from halftile.search.frames import Titles
@@ -37,12 +37,15 @@ class SavedIndex:
         The column of the metadata that names the rows. The others are the carried columns.
     dtypes : mapping
         The types that columns of numbers had in that file. Results give them those again.
+    model : ModelRecord or None
+        The model that made the rows, if that file recorded one.
     """
 
     index: ht.Index
     choice: Choice
     names: str | None = None
     dtypes: Mapping[str, str] = field(default_factory=dict)
+    model: ModelRecord | None = None
 
     @classmethod
     def of(cls, data: Vectors, metric: str) -> "SavedIndex":
@@ -55,7 +58,7 @@ class SavedIndex:
         metadata = {title: _storable(column) for title, column in cells.items()}
         index = ht.Index(data.rows, metadata=metadata, metric=metric, copy=False)
         dtypes = {title: a.dtype.name for title, a in cells.items() if a.dtype != object}
-        return cls(index, choice, names, dtypes)
+        return cls(index, choice, names, dtypes, data.model)
 
     @property
     def carried(self) -> list[str]:
@@ -74,7 +77,8 @@ class SavedIndex:
         shape = f"{counted(count, 'row')} of {counted(width, 'column')}"
         named = "" if self.names is None else ", with names"
         carried = f", carrying {listed(self.carried)}" if self.carried else ""
-        return f"{shape}, {self.index.metric}{named}{carried}"
+        model = "" if self.model is None else f"; embedded with {self.model.name}"
+        return f"{shape}, {self.index.metric}{named}{carried}{model}"
 
     def accepting(self, cells: Mapping[str, Array]) -> tuple["SavedIndex", dict[str, Array]]:
         """Return the index with columns wide enough for new cells, and those cells as metadata.
@@ -122,8 +126,9 @@ def save(path: Path, saved: SavedIndex) -> None:
         stored = stored._replace(titles=titles)
     columns = {**asdict(choice), "features": list(choice.features)}
     layout = {"choice": columns, "names": saved.names, "dtypes": saved.dtypes}
+    notes = {**stored.notes, "layout": layout, "model": saved.model and saved.model._asdict()}
     with outputs.naming(path):
-        storage.save(path, stored._replace(notes={**stored.notes, "layout": layout}))
+        storage.save(path, stored._replace(notes=notes))
 
 
 def load(path: Path) -> SavedIndex:
@@ -142,9 +147,11 @@ def load(path: Path) -> SavedIndex:
     with contextlib.suppress(TypeError, LookupError, ValueError):
         choice, names = Choice(**layout["choice"]), layout["names"]
         dtypes = {title: np.dtype(layout["dtypes"][title]).name for title in layout["dtypes"]}
+        record = stored.notes.get("model")
+        model = record and ModelRecord(str(record["name"]), str(record["fingerprint"]))
         has_columns = {names, *dtypes} <= {None, *stored.metadata}
         if has_columns and max(*choice.features, *choice.labelled, 0) < len(choice.titles):
-            return SavedIndex(index, choice, names, dtypes)
+            return SavedIndex(index, choice, names, dtypes, model)
     raise CommandError(f"{path} is damaged: its notes do not fit its columns; build it again")
 
 
