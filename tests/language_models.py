@@ -7,6 +7,8 @@ from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers
 
 import halftile as ht
+from halftile.models import LanguageModel
+from halftile.models.generation.drafters import Costs
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -87,8 +89,30 @@ def random_tokens(count, seed=0):
     return np.random.default_rng(seed).integers(0, END, count).tolist()
 
 
-def make_draft(model):
-    """Make the copies for speculation now, where the model would wait until it had earned them."""
-    while model._engine.speculator.copies.make_next(threads=2):
-        pass
+def load_chat_model(folder, template, tokenizer=None, *, ends=True, **named_tokens):
+    """Write a model with this template, and with a vocabulary that fits the tokenizer."""
+    tokenizer = tokenizer or byte_tokenizer()
+    size = tokenizer.get_vocab_size()
+
+    def resize(tensors):
+        name = "model.embed_tokens.weight"
+        tensors[name] = np.resize(tensors[name], (size, 96))
+
+    change_tensors(write_model(folder, vocab_size=size, eos_token_id=END if ends else None), resize)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    settings = {"chat_template": template, "tokenizer_class": "PreTrainedTokenizerFast"}
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings | named_tokens))
+    return LanguageModel.load(folder)
+
+
+def propose_eagerly(model):
+    """Propose as if it cost nothing, since on a tiny model it would never pay."""
+    model.scheduler.speculator.costs = lambda threads: Costs(row=0.002, draft=0.01)
     return model
+
+
+def make_draft(model):
+    """Make the copies for speculation now, and use them."""
+    while model.scheduler.speculator.copies.make_next(threads=2):
+        pass
+    return propose_eagerly(model)

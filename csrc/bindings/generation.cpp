@@ -12,6 +12,7 @@ namespace {
 
 using namespace nb::literals;
 using Tokens = nb::ndarray<nb::numpy, const Token, nb::ndim<1>, nb::c_contig>;
+using Masks = nb::ndarray<nb::numpy, const std::uint32_t, nb::ndim<2>, nb::c_contig>;
 
 void make_head(LmHead* self, Transformer body, SharedWeight output, std::optional<float> soft_cap) {
   const auto is_causal = [](const Layer& layer) { return layer.attention.mask == Mask::causal; };
@@ -23,19 +24,34 @@ void make_head(LmHead* self, Transformer body, SharedWeight output, std::optiona
 }
 
 void make_sequence(Sequence* self, KvCache& cache, const Tokens& tokens, Size first, Size outputs,
-                   const Sampling* sampling, bool is_long) {
+                   const Sampling* sampling, bool is_long, const std::optional<Tokens>& given,
+                   const std::optional<Masks>& masks, std::optional<Size> top_logprobs) {
   new (self) Sequence{&cache, {tokens.data(), tokens.size()}, first, outputs, sampling, is_long};
+  if (given) self->given = {given->data(), given->size()};
+  if (masks) self->masks = {masks->data(), masks->size()};
+  self->top_logprobs = top_logprobs;
 }
 
 void check(const LmHead& model, const Sequence& sequence) {
-  require(sequence.cache->span_bytes() == model.cache_layout.block_bytes && sequence.first >= 0 &&
+  require(sequence.cache->block_bytes() == model.cache_layout.block_bytes && sequence.first >= 0 &&
               sequence.first <= sequence.cache->capacity() && sequence.count() > 0 &&
               sequence.outputs >= 0 && sequence.outputs <= sequence.count(),
           "a sequence that continues one of this model's caches");
   const auto is_known = [&](Token token) { return token >= 0 && token < model.vocabulary(); };
   require(std::ranges::all_of(sequence.tokens.subspan(sequence.first), is_known) &&
-              (!sequence.sampling || std::ranges::all_of(sequence.sampling->end_tokens, is_known)),
+              std::ranges::all_of(sequence.given, is_known),
           "tokens of the vocabulary");
+  const Size choices = sequence.outputs - std::ssize(sequence.given);
+  require(
+      choices >= 0 && sequence.top_logprobs.value_or(0) >= 0 &&
+          (sequence.masks.empty() || std::ssize(sequence.masks) == choices * model.mask_words()),
+      "an output for each given token, and a mask for each other output");
+  if (const Sampling* sampling = sequence.sampling) {
+    require(
+        std::ranges::all_of(sampling->end_tokens, is_known) &&
+            std::ranges::all_of(sampling->logit_bias, is_known, &std::pair<Token, float>::first),
+        "sampling among the tokens of the vocabulary");
+  }
 }
 
 void logits(const LmHead& model, const Sequence& sequence, const Array& out, int threads,
@@ -45,34 +61,79 @@ void logits(const LmHead& model, const Sequence& sequence, const Array& out, int
   run(threads, [&](Executor& executor) { model.logits({&sequence, 1}, to, executor, log); });
 }
 
-std::vector<std::pair<Token, float>> step(const LmHead& model,
-                                          const std::vector<Sequence>& sequences, int threads,
-                                          StepLog* log) {
+std::vector<Pick> step(const LmHead& model, const std::vector<Sequence>& sequences, int threads,
+                       StepLog* log, nb::handle poll) {
   for (const Sequence& sequence : sequences) {
     check(model, sequence);
     require(sequence.sampling, "a way of sampling");
   }
-  std::vector<std::pair<Token, float>> picks;
-  for (const Pick pick : run(threads, [&](Executor& e) { return model.step(sequences, e, log); })) {
-    picks.emplace_back(pick.token, pick.margin);
-  }
-  return picks;
+  return run(threads, poll,
+             [&](Executor& executor) { return model.step(sequences, executor, log); });
+}
+
+std::vector<std::uintptr_t> addresses_of(const KvCache& cache) {
+  std::vector<std::uintptr_t> addresses;
+  for (char* block : cache.blocks()) addresses.push_back(reinterpret_cast<std::uintptr_t>(block));
+  return addresses;
+}
+
+void require_range(const KvCache& cache, Size first, Size end) {
+  require(0 <= first && first <= std::min(end, cache.capacity()),
+          "positions that continue a cache");
 }
 
 }  // namespace
 
 void bind_generation(nb::module_& module) {
-  nb::class_<KvCache>(module, "KvCache").def("shrink", &KvCache::shrink, "positions"_a);
+  module.attr("KV_BLOCK") = KvCache::kBlock;
+
+  nb::class_<KvCache>(module, "KvCache")
+      .def_prop_ro("blocks", addresses_of)
+      .def_prop_ro("block_bytes", &KvCache::block_bytes)
+      .def_prop_ro("capacity", &KvCache::capacity)
+      .def(
+          "prefix",
+          [](const KvCache& self, Size positions) {
+            require_range(self, 0, positions);
+            return self.prefix(positions);
+          },
+          "positions"_a)
+      .def(
+          "missing",
+          [](const KvCache& self, Size first, Size end) {
+            require_range(self, first, end);
+            return self.missing(first, end);
+          },
+          "first"_a, "end"_a)
+      .def(
+          "reserve",
+          [](KvCache& self, Size first, Size end) {
+            require_range(self, first, end);
+            self.reserve(first, end);
+          },
+          "first"_a, "end"_a);
 
   nb::class_<Sampling>(module, "Sampling")
-      .def(nb::init<double, Size, double, float, std::uint64_t, std::vector<Token>, Size>(),
-           "temperature"_a, "top_k"_a, "top_p"_a, "repetition_penalty"_a, "seed"_a, "end_tokens"_a,
-           "first_end"_a);
+      .def(nb::init<double, Size, double, double, float, float, float,
+                    std::vector<std::pair<Token, float>>, std::uint64_t, Size, Size,
+                    std::vector<Token>>(),
+           "temperature"_a, "top_k"_a, "top_p"_a, "min_p"_a, "repetition_penalty"_a,
+           "presence_penalty"_a, "frequency_penalty"_a, "logit_bias"_a, "seed"_a, "prompt_length"_a,
+           "min_new_tokens"_a, "end_tokens"_a);
+
+  nb::class_<Pick>(module, "Pick")
+      .def_ro("token", &Pick::token)
+      .def_ro("margin", &Pick::margin)
+      .def_ro("logprob", &Pick::logprob)
+      .def_ro("top", &Pick::top);
 
   nb::class_<Sequence>(module, "Sequence")
       .def("__init__", make_sequence, "cache"_a, "tokens"_a.noconvert(), "first"_a, "outputs"_a,
-           "sampling"_a.none() = nb::none(), "is_long"_a = false, nb::keep_alive<1, 2>(),
-           nb::keep_alive<1, 3>(), nb::keep_alive<1, 6>());
+           "sampling"_a.none() = nb::none(), "is_long"_a = false,
+           "given"_a.noconvert().none() = nb::none(), "masks"_a.noconvert().none() = nb::none(),
+           "top_logprobs"_a.none() = nb::none(), nb::keep_alive<1, 2>(), nb::keep_alive<1, 3>(),
+           nb::keep_alive<1, 6>(), nb::keep_alive<1, 8>(), nb::keep_alive<1, 9>())
+      .def_ro("outputs", &Sequence::outputs);
 
   nb::class_<LmHead>(module, "LmHead")
       .def("__init__", make_head, "body"_a, "output"_a, "soft_cap"_a.none())
@@ -101,7 +162,7 @@ void bind_generation(nb::module_& module) {
           "layer"_a, "threads"_a)
       .def("new_cache", &LmHead::new_cache)
       .def("logits", logits, "sequence"_a, "out"_a, "threads"_a, "log"_a.none())
-      .def("step", step, "sequences"_a, "threads"_a, "log"_a.none());
+      .def("step", step, "sequences"_a, "threads"_a, "log"_a.none(), "poll"_a.none() = nb::none());
 }
 
 }  // namespace halftile::bindings

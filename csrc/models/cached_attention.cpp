@@ -64,7 +64,7 @@ void CachedAttention::prepare_and_store(const Call& call) {
     };
     layout_.layers[call.layer].store(
         part(block.keys_column()), part(block.values_column()), run.position,
-        run.cache->spans()[run.position / Attention::kSpan] + layout_.offset(call.layer, head));
+        run.cache->blocks()[run.position / Attention::kSpan] + layout_.offset(call.layer, head));
   });
 }
 
@@ -79,7 +79,7 @@ void CachedAttention::attend(const Call& call) {
     const Size skipped = call.outputs_only ? segment.first_output : 0;
     const Size count = call.outputs_only ? segment.outputs : segment.rows();
     for (Size head = 0; count > 0 && head < block.kv_heads; ++head) {
-      tasks_.begin_head(caches_[s]->spans(), layout_.offset(call.layer, head));
+      tasks_.begin_head(caches_[s]->blocks().data(), layout_.offset(call.layer, head));
       for (Size i = 0; i < count; ++i) {
         const Size end = segment.position + skipped + i + 1;
         const Size first = std::max<Size>(end - block.window.value_or(end), 0);

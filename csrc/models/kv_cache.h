@@ -1,38 +1,63 @@
 // The keys and values of one sequence, in the layout that Attention reads.
 #pragma once
 
+#include <algorithm>
+#include <cstring>
+#include <memory>
 #include <vector>
 
 #include "models/attention.h"
 
 namespace halftile {
 
-// It grows by one span of positions at a time, for all layers and heads, and never moves. It does
+// A list of blocks, each of which holds kBlock positions of all layers and heads. Caches with a
+// common prefix share its blocks, and a shared block is copied before it is written. A cache does
 // not know which positions are valid: to forget some, a caller writes over them.
 class KvCache {
  public:
-  explicit KvCache(Size span_bytes) : span_bytes_(span_bytes) {}
-  KvCache(KvCache&&) = default;
+  static constexpr Size kBlock = Attention::kSpan;
 
-  void reserve(Size positions) {
-    spans_.reserve(ceil_div(positions, Attention::kSpan));
-    while (capacity() < positions) spans_.push_back(buffers_.emplace_back(span_bytes_).data());
+  explicit KvCache(Size block_bytes) : block_bytes_(block_bytes) {}
+
+  // A cache that shares the blocks of the first positions.
+  KvCache prefix(Size positions) const {
+    KvCache cache = *this;
+    cache.buffers_.resize(std::min(std::ssize(buffers_), ceil_div(positions, kBlock)));
+    cache.blocks_.resize(cache.buffers_.size());
+    return cache;
   }
 
-  // Gives back the memory of all but the first positions.
-  void shrink(Size positions) {
-    spans_.resize(std::min(std::ssize(spans_), ceil_div(positions, Attention::kSpan)));
-    buffers_.resize(spans_.size());
+  // How many blocks `reserve` would allocate.
+  Size missing(Size first, Size end) const {
+    Size count = 0;
+    for (Size i = first / kBlock; i * kBlock < end; ++i) count += !owns(i);
+    return count;
   }
 
-  Size capacity() const { return std::ssize(spans_) * Attention::kSpan; }
-  Size span_bytes() const { return span_bytes_; }
-  char* const* spans() const { return spans_.data(); }
+  // Makes the positions [first, end) writable. Those before them must be there already.
+  void reserve(Size first, Size end) {
+    buffers_.reserve(ceil_div(end, kBlock));
+    blocks_.reserve(ceil_div(end, kBlock));
+    for (Size i = first / kBlock; i * kBlock < end; ++i) {
+      if (owns(i)) continue;
+      auto buffer = std::make_shared<Buffer>(block_bytes_);
+      if (i * kBlock < first) std::memcpy(buffer->data(), blocks_[i], block_bytes_);
+      if (i == std::ssize(blocks_)) buffers_.emplace_back(), blocks_.emplace_back();
+      blocks_[i] = buffer->data();
+      buffers_[i] = std::move(buffer);
+    }
+  }
+
+  Size capacity() const { return std::ssize(blocks_) * kBlock; }
+  Size block_bytes() const { return block_bytes_; }
+  std::span<char* const> blocks() const { return blocks_; }
 
  private:
-  Size span_bytes_;
-  std::vector<Buffer> buffers_;
-  std::vector<char*> spans_;
+  bool owns(Size i) const { return i < std::ssize(buffers_) && buffers_[i].use_count() == 1; }
+
+  Size block_bytes_;
+  std::vector<std::shared_ptr<Buffer>> buffers_;
+  std::vector<char*> blocks_;
 };
 
 }  // namespace halftile

@@ -57,7 +57,7 @@ void LmHead::write_logits(std::span<const Sequence> sequences, float* out,
   std::vector<const KvCache*> caches;
   Size rows = 0;
   for (const Sequence& sequence : sequences) {
-    sequence.cache->reserve(std::ssize(sequence.tokens));
+    sequence.cache->reserve(sequence.first, std::ssize(sequence.tokens));
     caches.push_back(sequence.cache);
     segments.push_back({.tokens = sequence.tokens.subspan(sequence.first),
                         .position = sequence.first,
@@ -76,12 +76,11 @@ void LmHead::write_logits(std::span<const Sequence> sequences, float* out,
   const Problem problem = product(operand.view(states.rows, states.cols), {output},
                                   {reinterpret_cast<char*>(out), 4 * vocabulary()}, Dtype::float32);
   const OutputSearch::Call call{problem, outputs, soft_cap.value_or(0)};
-  const auto is_served = [](const Output& x) { return OutputSearch::serves(*x.sampling); };
   step.lap(&StepLog::other);
   if (is_draft && !outputs.empty()) {
     search->guess(call, step.executor);
   } else if (search && !outputs.empty() && states.rows <= kMostSearchedRows &&
-             std::ranges::all_of(outputs, is_served)) {
+             std::ranges::all_of(outputs, OutputSearch::serves)) {
     search->find(call, step.executor);
   } else {
     step.run(problem, &StepLog::output);
@@ -108,10 +107,17 @@ std::vector<Pick> LmHead::step(std::span<const Sequence> sequences, Executor& ex
   const Buffer logits(rows * vocabulary() * sizeof(float));
   std::vector<Output> outputs;
   for (const Sequence& sequence : sequences) {
-    for (Size later = sequence.outputs - 1; later >= 0; --later) {
+    for (Size i = 0; i < sequence.outputs; ++i) {
       const std::span row(logits.data<float>() + outputs.size() * vocabulary(), vocabulary());
-      const auto history = sequence.tokens.first(sequence.tokens.size() - later);
-      outputs.push_back({row, sequence.sampling, history});
+      const auto history = sequence.tokens.first(sequence.tokens.size() - sequence.outputs + i + 1);
+      Output next{row, sequence.sampling, history};
+      if (const Size choice = i - std::ssize(sequence.given); choice < 0) {
+        next.given = sequence.given[i];
+      } else if (!sequence.masks.empty()) {
+        next.mask = sequence.masks.subspan(choice * mask_words(), mask_words());
+      }
+      if (!is_draft) next.top_logprobs = sequence.top_logprobs;
+      outputs.push_back(next);
     }
   }
   std::vector<Pick> picks(outputs.size());
@@ -119,9 +125,8 @@ std::vector<Pick> LmHead::step(std::span<const Sequence> sequences, Executor& ex
   executor.as_team([&] {
     Step step(body.settings, executor, log);
     write_logits(sequences, logits.data<float>(), outputs, step);
-    executor.run(std::ssize(outputs), [&](Size i, const Worker&) {
-      picks[i] = outputs[i].sampling->choose(outputs[i].logits, outputs[i].history, routines);
-    });
+    executor.run(std::ssize(outputs),
+                 [&](Size i, const Worker&) { picks[i] = choose(outputs[i], routines); });
     step.lap(&StepLog::output);
   });
   return picks;

@@ -16,6 +16,11 @@ struct Sequence {
   const Sampling* sampling = nullptr;
   bool is_long = false;  // see Rope. All of a cache's positions must agree on this.
 
+  // The first outputs score these tokens, which are known to follow them. The others choose one.
+  std::span<const Token> given = {};
+  std::span<const std::uint32_t> masks = {};  // one for each output that chooses, or none
+  std::optional<Size> top_logprobs = {};
+
   Size count() const { return std::ssize(tokens) - first; }
 };
 
@@ -40,6 +45,7 @@ struct LmHead {
 
   Size bytes() const;
   Size vocabulary() const { return output->rows(); }
+  Size mask_words() const { return ceil_div(vocabulary(), 32); }
 
   const Transformer body;
   const SharedWeight output;

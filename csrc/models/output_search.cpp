@@ -95,8 +95,9 @@ OutputSearch::OutputSearch(const PackedWeight& weight, const Settings& settings,
   }
 }
 
-bool OutputSearch::serves(const Sampling& sampling) {
-  return depth_of(sampling) > 0 && depth_of(sampling) <= kLargestTopK;
+bool OutputSearch::serves(const Output& output) {
+  const Size depth = depth_of(*output.sampling);
+  return depth > 0 && depth <= kLargestTopK && !output.wants_logprobs();
 }
 
 Size OutputSearch::bytes() const {
@@ -116,19 +117,21 @@ std::vector<OutputSearch::Lead> OutputSearch::estimate(const Call& call, Executo
 
   std::vector<Lead> leads(call.outputs.size());
   executor.run(std::ssize(leads), [&](Size i, const Worker&) {
-    const auto& [logits, sampling, history] = call.outputs[i];
+    const Output& output = call.outputs[i];
+    const std::span<float> logits = output.logits;
     std::vector<float> state(centre_.size());
     copy_rows(product.a.block(i, 0, 1, product.k()), Dtype::float32,
               reinterpret_cast<char*>(state.data()), 0, parts_[0]->panels().routines());
     const float shared = dot(state, centre_);
     for (float& logit : logits) logit += shared;
+    apply_mask(logits, output);
 
     std::vector<std::pair<float, Size>> tops(ceil_div(std::ssize(logits), nr_));
     for (Size p = 0; p < std::ssize(tops); ++p) {
       const std::span<float> panel = panel_of(logits, p);
       tops[p] = {routines_.largest(panel.data(), std::ssize(panel)), p};
     }
-    const Size wanted = serves(*sampling) ? depth_of(*sampling) : 0;
+    const Size wanted = serves(output) ? depth_of(*output.sampling) : 0;
     const auto end = tops.begin() + std::min(std::max(wanted, kLeadingPanels), std::ssize(tops));
     std::ranges::partial_sort(tops, end, std::greater());
     for (auto top = tops.begin(); top != end; ++top) leads[i].panels.push_back(top->second);
@@ -141,31 +144,32 @@ std::vector<OutputSearch::Lead> OutputSearch::estimate(const Call& call, Executo
 // The panels in which a token's upper bound reaches the true logits that its choice depends on.
 OutputSearch::Panels OutputSearch::contenders(const Output& output, const Lead& lead,
                                               float soft_cap) const {
-  const auto& [logits, sampling, history] = output;
+  const std::span<float> logits = output.logits;
   std::vector<float> bounds(logits.size(), kRuledOut);
-  const auto adjust = [&](float slack) {
+  const auto adjust_bounds = [&](float slack) {
     if (soft_cap != 0) {
       routines_.soft_cap(bounds.data(), std::ssize(bounds), soft_cap);
       for (float& bound : bounds) bound += slack * soft_cap;  // it is monotonic only to rounding
     }
-    sampling->adjust(bounds, history);
+    adjust(bounds, output);
   };
   for (const Size p : lead.panels) std::ranges::copy(panel_of(logits, p), &bounds[p * nr_]);
-  adjust(0);
+  adjust_bounds(0);
   std::vector<float> known;
   for (const Size p : lead.panels) std::ranges::copy(panel_of(bounds, p), back_inserter(known));
-  const float floor = kth_largest(known, depth_of(*sampling));
+  const float floor = kth_largest(known, depth_of(*output.sampling));
 
   // A bound that is not a number proves nothing, so it counts as infinite.
   for (Size n = 0; n < std::ssize(bounds); ++n) {
     const float bound = logits[n] + lead.length * radii_[n];
     bounds[n] = bound == bound ? bound : -kRuledOut;
   }
-  adjust(0x1p-18f);
+  adjust_bounds(0x1p-18f);
   Panels panels;
   for (Size p = 0; p * nr_ < std::ssize(bounds); ++p) {
     const std::span<float> panel = panel_of(bounds, p);
-    if (routines_.largest(panel.data(), std::ssize(panel)) >= floor) panels.push_back(p);
+    const float top = routines_.largest(panel.data(), std::ssize(panel));
+    if (top >= floor && top != kRuledOut) panels.push_back(p);
   }
   return panels;
 }

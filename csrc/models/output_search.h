@@ -9,13 +9,6 @@
 
 namespace halftile {
 
-// One row of logits, and what will be done with it.
-struct Output {
-  std::span<float> logits;
-  const Sampling* sampling;
-  std::span<const Token> history;
-};
-
 class OutputSearch {
  public:
   // `product` is the whole output layer's, and the outputs are the rows of its result.
@@ -28,7 +21,7 @@ class OutputSearch {
   OutputSearch(const PackedWeight& weight, const Settings& settings, Executor& executor);
 
   // Whether a choice depends on few enough of the largest logits.
-  static bool serves(const Sampling& sampling);
+  static bool serves(const Output& output);
 
   // Writes the true logit of each token that an output's sampling could choose. The others get
   // estimates, which are too low to be chosen.

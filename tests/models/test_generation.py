@@ -50,7 +50,8 @@ def test_samples_follow_the_distribution(model, top_k, top_p):
     order, chances = order[kept], chances[kept] / chances[kept].sum()
 
     options = {"max_new_tokens": 1, "temperature": 0.8, "top_k": top_k, "top_p": top_p}
-    draws = [model.generate([7], seed=seed, **options).tokens[0] for seed in range(1500)]
+    requests = [model.submit([7], seed=seed, **options) for seed in range(1500)]
+    draws = [request.result().tokens[0] for request in requests]
     counts = np.bincount(draws, minlength=VOCABULARY)[order]
     assert counts.sum() == 1500
     bins = np.unique(np.searchsorted(np.cumsum(chances), np.linspace(0, 0.9, 12)))
@@ -65,7 +66,19 @@ def test_a_seed_repeats_and_no_seed_does_not(model):
     assert sample(None) != sample(None)
 
 
-@pytest.mark.parametrize("options", [{"top_k": 1}, {"top_p": 1e-9}, {"temperature": 1e-320}])
+def test_the_bias_and_the_answers_counts_change_the_logits(model):
+    bias, tokens = np.zeros(VOCABULARY, np.float32), list(PROMPT)
+    bias[[9, END]] = 5, -100
+    for _ in range(30):
+        counts = np.bincount(tokens[len(PROMPT) :], minlength=VOCABULARY)
+        tokens.append((model.logits(tokens)[-1] + bias - 0.5 * (counts > 0) - counts / 4).argmax())
+    options = {"presence_penalty": 0.5, "frequency_penalty": 0.25, "logit_bias": {9: 5, END: -100}}
+    assert PROMPT + model.generate(PROMPT, max_new_tokens=30, **options).tokens == tokens
+
+
+@pytest.mark.parametrize(
+    "options", [{"top_k": 1}, {"min_p": 1}, {"top_p": 1e-9}, {"temperature": 1e-320}]
+)
 def test_the_narrowest_sampling_is_greedy(model, options):
     assert model.generate(PROMPT, **{"temperature": 1} | options) == model.generate(PROMPT)
 
@@ -200,6 +213,15 @@ def test_a_batch_names_its_bad_prompt(model):
         {"top_p": 0},
         {"top_p": 90},
         {"repetition_penalty": 0},
+        {"min_p": 2},
+        {"presence_penalty": float("inf")},
+        {"frequency_penalty": "1"},
+        {"logit_bias": {"1": 2}},
+        {"logit_bias": {VOCABULARY: 2}},
+        {"logprobs": 101},
+        {"prefix_key": []},
+        {"template_options": {"a": 1}},
+        {"choices": "abc"},
         {"seed": -1},
         {"seed": 2**64},
         {"stop": [""]},

@@ -59,16 +59,16 @@ def test_a_batch_gives_each_prompts_own_answer(model, options):
     assert model.generate_batch(iter(prompts[::-1]), **options) == alone[::-1]
 
 
-@pytest.mark.parametrize("shared", [1, 33, 256, 299, 300])
+@pytest.mark.parametrize("shared", [33, 256, 299, 300])
 def test_a_prefix_is_reused_and_changes_nothing(model, shared):
     first = random_tokens(300)
     second = first[:shared] + random_tokens(20, 1) * (shared < 300)
-    model.generate([257], max_new_tokens=1)
-    fresh, counts = counts_of(model.generate, second, max_new_tokens=20, **SAMPLED)
+    options = {"max_new_tokens": 20, **SAMPLED}
+    fresh, counts = counts_of(model.generate, second, prefix_key=object(), **options)
     assert counts["reused_tokens"] == 0
 
-    model.generate(first, max_new_tokens=20)
-    reused, counts = counts_of(model.generate, second, max_new_tokens=20, **SAMPLED)
+    model.generate(first, max_new_tokens=20, prefix_key=shared)
+    reused, counts = counts_of(model.generate, second, prefix_key=shared, **options)
     assert counts["reused_tokens"] == min(shared, 299)
     assert reused == fresh
 

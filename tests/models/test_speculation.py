@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from language_models import change_tensors, make_draft, random_tokens, write_model
+from language_models import change_tensors, make_draft, propose_eagerly, random_tokens, write_model
 
 import halftile as ht
 from halftile import _core
 from halftile.models import LanguageModel
 from halftile.models.generation import ngrams, speculation
-from halftile.models.generation.copies import Copies
+from halftile.models.generation.drafters import Costs, Offer, Proposal, Tally
 from halftile.models.generation.options import Options
 
 SAMPLINGS = [
@@ -19,15 +19,11 @@ SAMPLINGS = [
     {"repetition_penalty": 0.7, "min_new_tokens": 60},
     {"temperature": 0.7, "seed": 1},
     {"temperature": 1.5, "top_k": 5, "top_p": 0.9, "repetition_penalty": 1.2, "seed": 2},
+    {"frequency_penalty": 0.4, "presence_penalty": -0.5, "logit_bias": {3: 4.0}, "logprobs": 2},
+    {"temperature": 1, "min_p": 0.2, "seed": 3, "regex": "([a-d]+, and )+"},
 ]
 EMBEDDINGS = "model.embed_tokens.weight"
 GEMMA2 = {"model_type": "gemma2", "architectures": None, "head_dim": 16, "sliding_window": 20}
-
-
-@pytest.fixture
-def eager(monkeypatch):
-    """Propose whatever it costs, as on a tiny model it would never pay."""
-    monkeypatch.setattr(speculation.Speculator, "_worth", lambda self: 100)
 
 
 def generate(model, prompt, **options):
@@ -41,8 +37,12 @@ def generate(model, prompt, **options):
     [({}, False), ({"quantize": "int8"}, False), ({}, True), ({"dtype": np.float32}, True)],
     ids=str,
 )
-def test_the_answer_is_the_same(tmp_path, mode, drafting, eager):
-    model, proposed, accepted = LanguageModel.load(write_model(tmp_path), **mode), 0, 0
+def test_the_answer_is_the_same(tmp_path, mode, drafting):
+    model, proposed, accepted = (
+        propose_eagerly(LanguageModel.load(write_model(tmp_path), **mode)),
+        0,
+        0,
+    )
     if drafting:
         make_draft(model)
     for options in SAMPLINGS:
@@ -54,7 +54,7 @@ def test_the_answer_is_the_same(tmp_path, mode, drafting, eager):
     assert (100 if drafting else 0) < accepted < proposed
 
 
-def test_a_stop_string_inside_a_step_leaves_a_cache_fit_for_reuse(tmp_path, eager):
+def test_a_stop_string_inside_a_step_leaves_a_cache_fit_for_reuse(tmp_path):
     model = make_draft(LanguageModel.load(write_model(tmp_path)))
     options = {"temperature": 1, "seed": 0, "max_new_tokens": 80, "min_new_tokens": 80}
     whole = model.generate([1, 2], speculate=False, **options)
@@ -90,17 +90,16 @@ def test_the_search_picks_what_the_whole_output_layer_does(tmp_path, rows, kind,
     capped = GEMMA2 | {"final_logit_softcapping": 0.8} if kind == "capped" else {}
     change_tensors(write_model(tmp_path, vocab_size=3001, **capped), change)
     model = LanguageModel.load(tmp_path, dtype=np.float32 if kind == "float32" else None)
-    whole = model._engine.decoder
-    searching, cache = whole.with_search(2), whole.new_cache()
-    tokens = np.random.default_rng(1).integers(0, 3001, 12, np.int32)
-    for end in range(3, 13, 3):
+    whole = model.scheduler.model
+    searching, cache, rng = whole.with_search(2), whole.new_cache(), np.random.default_rng(1)
+    tokens = rng.integers(0, 3001, 15, np.int32)
+    for end in range(3, 16, 3):
         sampling = Options(**SAMPLINGS[end // 3]).sampling(0, list(range(0, 3001, 2)))
-        feeds = [(cache, tokens[:end], end - 3, 3, sampling)]
-        ours, theirs = (
-            [t for t, _ in d.step([_core.Sequence(*f) for f in feeds], 2, None)]
-            for d in (searching, whole)
-        )
-        assert ours == theirs
+        sparse = rng.integers(0, 2**32, (3, 94), np.uint32) * (rng.random((3, 94)) < 0.1)
+        for masks in (None, sparse):
+            share = _core.Sequence(cache, tokens[:end], end - 3, 3, sampling, masks=masks)
+            ours, theirs = ([p.token for p in m.step([share], 2, None)] for m in (searching, whole))
+            assert ours == theirs
 
 
 @given(st.lists(st.sampled_from([0, 1, 256, 257, 65536]), min_size=1, max_size=30))
@@ -115,13 +114,18 @@ def test_a_guess_follows_the_latest_copy_of_the_longest_ending(tokens):
     assert ngrams.guess(np.int32(tokens)) == ((tokens[end], length) if copies else None)
 
 
-def test_without_speculation_there_is_no_copy(tmp_path, monkeypatch):
-    monkeypatch.setattr(speculation, "_ALLOWANCE", 1e6)
+def test_copies_are_made_once_enough_tokens_have_been_decoded(tmp_path):
     model = LanguageModel.load(write_model(tmp_path))
-    loaded = model.nbytes
-    generate(model, [1], min_new_tokens=60, speculate=False)
+    loaded, copies = model.nbytes, model.scheduler.speculator.copies
+
+    def decode(count, **options):
+        model.generate([1], max_new_tokens=count, min_new_tokens=count, **options)
+        return copies.has_search, copies.draft is not None
+
+    assert decode(400, speculate=False) == decode(speculation.SEARCH_AFTER) == (False, False)
     assert model.nbytes == loaded
-    generate(model, [1], min_new_tokens=60)
+    assert decode(30) == (True, False)
+    assert decode(speculation.DRAFT_AFTER) == (True, True)
     assert 1.2 * loaded < model.nbytes < 1.45 * loaded
 
 
@@ -130,25 +134,33 @@ def test_a_quantized_model_makes_no_copy(tmp_path):
     assert model.nbytes == make_draft(model).nbytes
 
 
-def test_copies_wait_for_savings_and_for_memory(tmp_path, monkeypatch):
-    copies = Copies(LanguageModel.load(write_model(tmp_path))._engine.decoder)
-    loaded = copies.nbytes
-    copies.invest(saved=1, step_seconds=1, threads=1)
+def test_no_copy_is_made_if_memory_is_short(tmp_path, monkeypatch):
+    model = LanguageModel.load(write_model(tmp_path))
     monkeypatch.setattr("halftile.system.available_memory", lambda: 1000)
-    copies.invest(saved=100, step_seconds=1, threads=1)
-    assert copies.nbytes == loaded
+    assert model.nbytes == make_draft(model).nbytes
 
 
-def test_nothing_is_proposed_where_a_row_costs_a_step(tmp_path, monkeypatch):
-    monkeypatch.setattr(speculation.StepTimes, "each", property(lambda times: 2e-3))
-    monkeypatch.setattr(speculation.StepTimes, "alone", property(lambda times: 1e-3))
+def test_nothing_is_proposed_where_a_row_costs_a_step(tmp_path):
     model = make_draft(LanguageModel.load(write_model(tmp_path)))
-    _, counts = generate(model, random_tokens(5) * 4, max_new_tokens=10)
-    assert counts["proposed_tokens"] == 0
+    model.scheduler.speculator.costs = lambda threads: Costs(row=1, draft=0.1)
+    assert generate(model, random_tokens(5) * 4)[1]["proposed_tokens"] == 0
 
 
-def test_the_fit_of_step_times_finds_the_cost_of_a_row():
-    times = speculation.StepTimes()
-    for proposals in [0, 4, 1, 7] * 50:
-        times.add(proposals, 10 + 3 * proposals)
-    assert (times.alone, times.each) == pytest.approx((10, 3), rel=0.02)
+def test_a_drafter_that_is_always_wrong_is_seldom_asked(tmp_path):
+    class Wrong:
+        def __init__(self):
+            self.tallies = [Tally(0.9)]
+
+        def offer(self, draft):
+            return Offer(self.tallies[0].rate, 0, lambda: [Proposal(257, tuple(self.tallies))])
+
+    model = LanguageModel.load(write_model(tmp_path), quantize="int8")
+    model.scheduler.speculator.drafters = [Wrong()]
+    model.scheduler.speculator.costs = lambda threads: Costs(row=0.4)
+    _, counts = generate(model, [1], max_new_tokens=300, min_new_tokens=300, logit_bias={257: -99})
+    assert counts["accepted_tokens"] == 0 < counts["proposed_tokens"] < 100
+
+
+def test_forced_tokens_take_few_steps(tmp_path):
+    result, counts = generate(LanguageModel.load(write_model(tmp_path)), [1], choices=["xyz" * 9])
+    assert (result.text, counts["steps"]) == ("xyz" * 9, 1 + 3)

@@ -34,6 +34,12 @@ def test_text_ends_before_the_first_stop_string_to_be_completed(text, stop):
     assert ("".join(pieces), stopped) == (text[: min(found)[1]] if found else text, bool(found))
 
 
+def test_a_stray_byte_after_a_character_is_replaced():
+    tokenizer = TOKENIZERS[1]
+    tokens = [*tokenizer.encode("é").ids, tokenizer.token_to_id("<0xFF>"), 1]
+    assert "".join(pieces_of(tokenizer, "b", tokens)[0]) == "é\N{REPLACEMENT CHARACTER}a"
+
+
 def test_text_is_held_back_no_longer_than_it_must_be():
     tokenizer = TOKENIZERS[0]
     pieces, _ = pieces_of(tokenizer, "b", tokenizer.encode("xaéab").ids, ["abc"])

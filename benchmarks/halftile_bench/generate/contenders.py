@@ -31,14 +31,18 @@ class Halftile:
         self._model = LanguageModel.load(source.checkpoint, quantize=quantize)
         self._speculate, self.nbytes = speculate, self._model.nbytes
         # As in a process that has run for a while. The start suite times the first answer.
-        copies = self._model._engine.speculator.copies
+        copies = self._model.scheduler.speculator.copies
         while speculate and copies.make_next(ht.get_config()["threads"]):
             pass
 
     def generate(self, prompts: Prompts, new: int, may_end: bool, setting: str) -> Prompts:
         least = 0 if may_end else new
         results = self._model.generate_batch(
-            prompts, max_new_tokens=new, min_new_tokens=least, speculate=self._speculate
+            prompts,
+            max_new_tokens=new,
+            min_new_tokens=least,
+            speculate=self._speculate,
+            prefix_key=object(),  # so that no prompt is found in the cache
         )
         return [result.tokens for result in results]
 

@@ -44,7 +44,7 @@ first = time.time()
 generate(new)
 answer = time.time() - first
 if name == "halftile":  # it would make its copies sooner or later
-    while model._engine.speculator.copies.make_next(1):
+    while model.scheduler.speculator.copies.make_next(1):
         pass
 print(json.dumps([first, answer, before, peak()]))
 """

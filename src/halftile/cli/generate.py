@@ -18,7 +18,7 @@ from halftile.models.generation.options import Options
 
 def run(args: argparse.Namespace) -> int:
     """Answer the prompt, or chat if there is none and standard input is a terminal."""
-    options = {field.name: getattr(args, field.name) for field in dataclasses.fields(Options)}
+    options = {f.name: getattr(args, f.name) for f in dataclasses.fields(Options) if f.name in args}
     chatting = args.prompt is None and sys.stdin is not None and sys.stdin.isatty()
     prompt = read_standard_input() if args.prompt is None and not chatting else args.prompt
     if prompt == "":

@@ -1,113 +1,127 @@
-"""Messages as text, through a checkpoint's chat template, which runs in Jinja's sandbox."""
+"""Messages as tokens, through a checkpoint's chat template."""
 
-import json
 from collections.abc import Mapping, Sequence
-from datetime import datetime
-from typing import Any, NoReturn
+from functools import cached_property
+from typing import Any
 
 from halftile.extras import import_extra
 from halftile.models.checkpoint import Checkpoint
 from halftile.models.checkpoint.fields import Fields
-from halftile.models.checkpoint.tokenizer import ROLES, token_text
-from halftile.models.errors import CheckpointError
+from halftile.models.checkpoint.tokenizer import named_tokens, token_text
+from halftile.models.errors import CheckpointError, require_unicode
+from halftile.models.generation.control_tokens import ControlTokens
+from halftile.models.generation.formats import (
+    ASSISTANT_MARKERS,
+    REASONING_FORMATS,
+    TOOL_FORMATS,
+    ReasoningFormat,
+    ToolFormat,
+)
+from halftile.models.generation.messages import checked_message, plain
+
+# Marks where a begun answer ends. Its space shows whether the template trims the content.
+_CONTINUE = "HALFTILE_CONTINUES_HERE "
 
 
 class ChatTemplate:
-    """The files are read at once, and the template is compiled when it is first used."""
+    """The files are read at once, and a template is compiled when it is first used."""
 
-    def __init__(self, checkpoint: Checkpoint, settings: Fields) -> None:
-        self._name = checkpoint.name
-        texts = {role: token_text(settings.get(role)) for role in ROLES}
-        self._tokens = {role: text for role, text in texts.items() if text is not None}
+    def __init__(self, checkpoint: Checkpoint, settings: Fields, tokenizer: Any) -> None:
+        self._name, self._tokenizer = checkpoint.name, tokenizer
+        self.named_tokens = {name: token_text(t) for name, t in named_tokens(settings).items()}
         source = checkpoint.text("chat_template.jinja") or settings.get("chat_template")
+        tool_source = None
         if isinstance(source, list):
-            named = (item for item in source if isinstance(item, dict))
-            source = next((t.get("template") for t in named if t.get("name") == "default"), None)
-        if source is not None and not isinstance(source, str):
+            named = {str(t.get("name")): t.get("template") for t in source if isinstance(t, dict)}
+            source, tool_source = named.get("default"), named.get("tool_use")
+        if not isinstance(source, str | None) or not isinstance(tool_source, str | None):
             settings.invalid("chat_template", "text")
         self.source: str | None = source
-        self._compiled: Any = None
+        self._tool_source: str = tool_source or source or ""
+        self._compiled: dict[str, Any] = {}
 
-    @property
-    def end_strings(self) -> list[str]:
-        """The tokenizer's own end token, if it names one."""
-        return [self._tokens["eos_token"]] if "eos_token" in self._tokens else []
+    @cached_property
+    def controls(self) -> ControlTokens:
+        return ControlTokens(self._tokenizer, f"{self.source}\0{self._tool_source}")
 
-    def render(self, messages: Sequence[Any]) -> str:
-        """The conversation as the model was trained to see it, up to the start of its answer."""
-        if self.source is None:
-            raise ValueError(f"{self._name} has no chat template; give the prompt as a string")
-        checked = [_checked(message, i) for i, message in enumerate(messages)]
-        self._compiled = self._compiled or self._compile(self.source)
-        try:
-            text: str = self._compiled.render(
-                messages=checked,
-                add_generation_prompt=True,
-                tools=None,
-                documents=None,
-                **self._tokens,
-            )
-        except Exception as error:  # A template is a program, and can fail in any way.
+    @cached_property
+    def reasoning_format(self) -> ReasoningFormat | None:
+        numbers, source = self.controls.numbers, self.source or ""
+        known = (f for f in REASONING_FORMATS if f.end in source and f.end in numbers)
+        return next((f for f in known if self._tokenizer.token_to_id(f.start) is not None), None)
+
+    def tool_format(self) -> ToolFormat:
+        source = self._tool_source
+        found = next((f for f in TOOL_FORMATS if f.sign in source), None)
+        if found is None or "tools" not in source:
             raise ValueError(
-                f"the chat template of {self._name} refused these messages: {error}"
-            ) from error
-        return text
+                f"the chat template of {self._name} takes no tools, or not in the format of Qwen, "
+                "Llama 3 or Gemma"
+            )
+        return found
 
-    def _compile(self, source: str) -> Any:
-        jinja, sandbox = (
-            import_extra("jinja2", "models", "halftile.models"),
-            import_extra("jinja2.sandbox", "models", "halftile.models"),
-        )
+    def render(
+        self,
+        messages: Sequence[Any],
+        tools: Sequence[Any] | None,
+        options: Mapping[str, Any],
+        most_characters: int,
+    ) -> str:
+        """The conversation up to where the model goes on, for `controls.encode`."""
+        source = self._tool_source if tools else self.source
+        if not source:
+            raise ValueError(f"{self._name} has no chat template; give the prompt as a string")
+        characters = 0
 
-        def skip_tag(_: Any, parser: Any) -> Any:
-            next(parser.stream)
-            return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+        def escaped(value: Any, allowed: Sequence[str] = ()) -> Any:
+            def escape(text: str) -> str:
+                nonlocal characters
+                if (characters := characters + len(text)) > most_characters:
+                    raise ValueError(
+                        f"the messages have more than {most_characters:,} characters, which the "
+                        "model's context cannot hold"
+                    )
+                require_unicode(text, "a message")
+                return self.controls.escape(text, allowed)
 
-        # {% generation %} marks the assistant's words for training, and changes no text.
-        members = {"tags": {"generation"}, "parse": skip_tag}
-        generation = type(
-            "Generation",
-            (import_extra("jinja2.ext", "models", "halftile.models").Extension,),
-            members,
-        )
-        environment = sandbox.ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols", generation]
-        )
-        environment.filters["tojson"] = _to_json
-        environment.globals.update(raise_exception=_refuse, strftime_now=_now)
+            return plain(value, escape)
+
         try:
-            return environment.from_string(source)
-        except jinja.TemplateError as error:
-            raise CheckpointError(
-                f"the chat template of {self._name} is not valid Jinja: {error}"
-            ) from error
+            chat = [checked_message(message, i) for i, message in enumerate(messages)]
+            chat = [escaped(m, ASSISTANT_MARKERS if m["role"] == "assistant" else ()) for m in chat]
+            given = {**escaped(options), "messages": chat, "tools": escaped(tools or None)}
+        except RecursionError:
+            raise ValueError("the messages are nested too deeply") from None
+        begun = chat[-1]["role"] == "assistant" and not chat[-1].get("tool_calls")
+        if begun:
+            chat[-1]["content"] = chat[-1].get("content", "") + _CONTINUE
+        defaults = {**self.named_tokens, "documents": None, "add_generation_prompt": not begun}
+        text = self._run(source, defaults | given)
+        return self._left_open(text) if begun else text
 
+    def _left_open(self, text: str) -> str:
+        before, found, after = text.rpartition(_CONTINUE.rstrip())
+        if not found:
+            raise ValueError(
+                f"the chat template of {self._name} leaves out the assistant's last message, so it "
+                "cannot be continued"
+            )
+        return before if after.startswith(" ") else before.rstrip()
 
-def _checked(message: Any, index: int) -> dict[str, Any]:
-    if not isinstance(message, Mapping) or not isinstance(message.get("role"), str):
-        raise TypeError(
-            f"message {index} must be a dict with a 'role' and a 'content'; got {message!r:.80}"
-        )
-    content = message.get("content")
-    if isinstance(content, list) and all(_is_text(part) for part in content):
-        content = "".join(part["text"] for part in content)
-    if not isinstance(content, str) and not (content is None and message.get("tool_calls")):
-        raise TypeError(f"the content of message {index} must be text; got {content!r:.80}")
-    return {**message, "content": content}
+    def _run(self, source: str, variables: dict[str, Any]) -> str:
+        import_extra("jinja2", "models", "halftile.models")
+        from halftile.models.generation import sandbox
 
-
-def _is_text(part: Any) -> bool:
-    return isinstance(part, Mapping) and isinstance(part.get("text"), str)
-
-
-def _to_json(value: Any, **options: Any) -> str:
-    """Jinja's own filter would escape HTML."""
-    return json.dumps(value, **{"ensure_ascii": False, **options})
-
-
-def _refuse(message: str) -> NoReturn:
-    raise ValueError(message)
-
-
-def _now(pattern: str) -> str:
-    return datetime.now().strftime(pattern)
+        what = f"the chat template of {self._name}"
+        if source not in self._compiled:
+            try:
+                self._compiled[source] = sandbox.compile_template(source)
+            except (sandbox.TemplateError, SyntaxError, RecursionError) as error:
+                raise CheckpointError(f"{what} is not valid Jinja: {error}") from error
+        try:
+            return sandbox.render(self._compiled[source], variables)
+        except sandbox.LimitError as error:
+            raise CheckpointError(f"{what} {error}, which is the limit") from None
+        except Exception as error:  # A template is a program, and can fail in any way.
+            reason = self.controls.unescape(str(error))
+            raise ValueError(f"{what} refused these messages: {reason}") from None

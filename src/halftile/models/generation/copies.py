@@ -1,17 +1,10 @@
-"""The 4-bit copies that speculation uses. Making them is paid for out of the time that it saves."""
-
-import math
-import threading
-import time
+"""The 4-bit copies that speculation uses, made a part at a time."""
 
 from halftile import _core, system
 
-# About how long the copy of a matrix takes to make, in the steps that read that matrix.
-_STEPS_TO_MAKE = 60
-
 
 class Copies:
-    """First the output layer's search is made, and then the draft, a layer at a time.
+    """First the output layer's search is made, and then the draft model, a layer at a time.
 
     A quantized model gets neither, since they would not be enough cheaper than the model itself.
 
@@ -25,8 +18,11 @@ class Copies:
         self.model = model
         self._unfinished: _core.LmHead | None = None
         self._layers_made = 0
-        self._savings = 0.0  # seconds
-        self._lock = threading.Lock()
+        self._has_given_up = model.is_quantized
+
+    @property
+    def has_search(self) -> bool:
+        return self._unfinished is not None
 
     @property
     def draft(self) -> _core.LmHead | None:
@@ -39,37 +35,17 @@ class Copies:
         left = self.model.layer_bytes * (1 - self._layers_made / self.model.layers)
         return self.model.nbytes + round(layers - left)
 
-    def invest(self, saved: float, step_seconds: float, threads: int) -> None:
-        """Add to the savings, and make the next part if they cover it."""
-        if self.draft is not None or not self._lock.acquire(blocking=False):
-            return
-        try:
-            self._savings += saved
-            if self._savings >= _STEPS_TO_MAKE * step_seconds * self._next_share():
-                start = time.perf_counter()
-                made = self.make_next(threads)
-                self._savings -= time.perf_counter() - start if made else math.inf
-        finally:
-            self._lock.release()
-
-    def _next_share(self) -> float:
-        layers = self.model.layer_bytes / self.model.nbytes
-        return 1 - layers if self._unfinished is None else layers / self.model.layers
-
     def make_next(self, threads: int) -> bool:
-        """Make one more part, unless all are made or memory is short."""
-        if self.model.is_quantized:
+        """Make one more part, unless all are made or memory has been short."""
+        if self._has_given_up or self.draft is not None:
             return False
         try:
             if self._unfinished is None:
-                if system.available_memory() < self.model.nbytes:  # the copies take up to half
-                    return False
+                system.require_memory(self.model.nbytes, "the copies", "")  # they take up to half
                 self.model = self._unfinished = self.model.with_search(threads)
-            elif self.draft is None:
+            else:
                 self._unfinished = self._unfinished.with_draft_layer(self._layers_made, threads)
                 self._layers_made += 1
-            else:
-                return False
         except MemoryError:
-            return False
-        return True
+            self._has_given_up = True
+        return not self._has_given_up

@@ -1,89 +1,96 @@
-"""One prompt's answer, from its first token to its last."""
+"""A caller's side of a request, which any thread may use while the scheduler works on it."""
 
-from dataclasses import dataclass
-from typing import Literal
+import contextlib
+from collections import Counter, deque
+from collections.abc import Callable
+from concurrent.futures import Future, InvalidStateError
+from dataclasses import dataclass, field
 
-import numpy as np
-
+from halftile import _core, config
 from halftile.arrays import Array
-from halftile.models.generation.options import Options
-from halftile.models.generation.streaming import TextStream
-
-FinishReason = Literal["stop", "length"]
+from halftile.models import step_log
+from halftile.models.generation.results import Delta, Generation, TokenLogprob
 
 
-@dataclass(frozen=True)
-class Generation:
-    """What a model wrote after a prompt.
+@dataclass(eq=False)
+class Caller:
+    """What the requests of one call share. It takes the settings of the thread that makes it."""
+
+    threads: int = field(default_factory=lambda: config.current().thread_count())
+    log: _core.StepLog | None = field(default_factory=step_log.new_log)
+    counts: Counter[str] = field(default_factory=Counter)
+    wants_deltas: bool = False
+    notify: Callable[[], object] | None = None
+    max_unread: int | None = None
+
+    def record(self, op: str) -> None:
+        tokens = self.counts["prompt_tokens"] + self.counts["new_tokens"]
+        step_log.record(op, tokens, self.log, self.counts.copy())
+
+
+class Request:
+    """A prompt on its way to an answer. `LanguageModel.submit` makes one.
 
     Attributes
     ----------
-    text : str
-        The new text, without special tokens and without a stop string. It is empty if the model
-        has no tokenizer.
-    tokens : list of int
-        The new tokens, with the one that ended the answer.
-    finish_reason : {"stop", "length"}
-        "stop" after an end token or a stop string, and "length" at `max_new_tokens` or at the end
-        of the context.
+    prompt : ndarray of int32
+    reused_tokens : int
+        How many of the prompt's tokens were found in the KV cache.
+    prompt_logprobs : list of TokenLogprob or None
+        As in `Generation`. It is complete by the first delta.
     """
 
     __module__ = "halftile.models"
 
-    text: str
-    tokens: list[int]
-    finish_reason: FinishReason
+    def __init__(self, prompt: Array, caller: Caller, wake: Callable[[], None]) -> None:
+        self.prompt = prompt
+        self.reused_tokens = 0
+        self.prompt_logprobs: list[TokenLogprob] | None = None
+        self._caller, self._wake = caller, wake
+        self._deltas: deque[Delta] = deque()
+        self._outcome: Future[Generation] = Future()
 
+    @property
+    def done(self) -> bool:
+        """Whether it has finished, failed or been cancelled. No delta comes after that."""
+        return self._outcome.done()
 
-class Answer:
-    """An answer in the making. `tokens[:length]` are the prompt and what has followed it."""
+    @property
+    def paused(self) -> bool:
+        """Whether it waits for `read`, because `max_unread` deltas are unread."""
+        most = self._caller.max_unread
+        return most is not None and len(self._deltas) >= most
 
-    def __init__(
-        self,
-        prompt: Array,
-        options: Options,
-        end_tokens: list[int],
-        text: TextStream | None,
-        context: int,
-    ) -> None:
-        self.prompt_length = self.length = len(prompt)
-        # The last token is never read, so it needs no place in the context.
-        self.limit = min(self.length + int(options.max_new_tokens), context + 1)
-        self.tokens = prompt
-        self.sampling = options.sampling(self.length, end_tokens)
-        self.pieces: list[str] = []
-        self.finish_reason: FinishReason | None = "length" if self.length == self.limit else None
-        self._end_tokens = end_tokens
-        self._text = text
-
-    def followed_by(self, more: list[int]) -> Array:
-        """The tokens so far and then these, which do not yet count as the answer's."""
-        end = self.length + len(more)
-        if end > len(self.tokens):
-            self.tokens = np.resize(self.tokens, 2 * end)
-        self.tokens[self.length : end] = more
-        return self.tokens[:end]
-
-    def ends_at(self, token: int) -> bool:
-        return token in self._end_tokens
-
-    def add(self, token: int) -> None:
-        self.length = len(self.followed_by([token]))
-        if self.ends_at(token):
-            self.finish_reason = "stop"
-        elif self._text:
-            self._write(self._text.add(token))
-            self.finish_reason = "stop" if self._text.stopped else None
-        if self.length == self.limit:
-            self.finish_reason = self.finish_reason or "length"
-        if self.finish_reason and self._text:
-            self._write(self._text.finish())
+    def read(self) -> list[Delta]:
+        """Take the deltas that have come since the last call, without waiting."""
+        deltas = []
+        with contextlib.suppress(IndexError):
+            while True:
+                deltas.append(self._deltas.popleft())
+        if (most := self._caller.max_unread) is not None and len(deltas) >= most:
+            self._wake()
+        return deltas
 
     def result(self) -> Generation:
-        assert self.finish_reason is not None
-        new = self.tokens[self.prompt_length : self.length].tolist()
-        return Generation("".join(self.pieces), new, self.finish_reason)
+        """Wait for the answer. This raises the request's own error, or `CancelledError`."""
+        return self._outcome.result()
 
-    def _write(self, piece: str) -> None:
-        if piece:
-            self.pieces.append(piece)
+    def cancel(self) -> None:
+        """Stop the request and free what it holds, unless it is done."""
+        if not self.done and self._outcome.cancel():
+            self._wake()
+
+    def _publish(self, deltas: list[Delta], outcome: Generation | BaseException | None) -> None:
+        """The scheduler's way in."""
+        if self._caller.wants_deltas and not self.done:
+            self._deltas.extend(deltas)
+        with contextlib.suppress(InvalidStateError):  # it has just been cancelled
+            if isinstance(outcome, Generation):
+                self._outcome.set_result(outcome)
+            elif outcome is not None:
+                self._outcome.set_exception(outcome)
+        if self._caller.notify and (deltas or self.done):
+            try:
+                self._caller.notify()
+            except Exception:  # Nobody is listening any more, as when an event loop has closed.
+                self.cancel()
