@@ -1,4 +1,4 @@
-"""Each way into the matmul engine, as a function of x and an (N, K) weight."""
+"""Each way to ask for a product, as a function of x and an (N, K) weight."""
 
 from collections.abc import Callable
 from typing import NamedTuple

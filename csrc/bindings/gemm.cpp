@@ -14,21 +14,23 @@
 namespace halftile::bindings {
 namespace {
 
-// As in halftile.gemm.product. For `matmul`, the right operand is (K, N) and may have batch axes.
-enum Kind { kLayer, kMatmul, kDistances };
+using namespace nb::literals;
+
+// For `matmul`, the right operand is (K, N) and may have batch axes.
+enum class ProductKind { layer, matmul, distances };
 
 struct Right {
   Weights weights;
   std::optional<View> view;  // unless it is packed
 };
 
-std::optional<Right> right_of(nb::handle object, Kind kind) {
+std::optional<Right> right_of(nb::handle object, ProductKind kind) {
   if (const PackedWeight* packed = nullptr; nb::try_cast(object, packed, false) && packed) {
     return Right{packed->operand(), {}};
   }
   const auto view = view_of(object);
-  if (!view || view->ndim() < 2 || (view->ndim() > 2 && kind != kMatmul)) return {};
-  return Right{{kind == kMatmul ? view->matrix().transposed() : view->matrix()}, view};
+  if (!view || view->ndim() < 2 || (view->ndim() > 2 && kind != ProductKind::matmul)) return {};
+  return Right{{kind == ProductKind::matmul ? view->matrix().transposed() : view->matrix()}, view};
 }
 
 // The stride of an operand along the batch axis that is `back` axes before the result's last.
@@ -58,11 +60,10 @@ void describe_result(Problem& p, const View& a, const Right& b, const View& out)
 // Takes float32 and BF16 arrays and tensors that fit together, and gives None for anything else.
 // Python then says what is wrong, or converts the operands and calls again. Without `out`, the
 // right operand has no batch axes.
-nb::object multiply_objects(int kind_number, nb::handle left, nb::handle right, nb::handle up,
+nb::object multiply_objects(ProductKind kind, nb::handle left, nb::handle right, nb::handle up,
                             nb::handle bias, nb::handle scale, nb::handle activation,
                             nb::handle out, const Settings& settings, nb::handle thread_count,
                             Record* record) {
-  const auto kind = static_cast<Kind>(kind_number);
   const auto a = view_of(left), offsets = bias.is_none() ? std::nullopt : view_of(bias);
   const auto b = right_of(right, kind), second = up.is_none() ? b : right_of(up, kind);
   const auto function = activation_of(activation);
@@ -73,8 +74,8 @@ nb::object multiply_objects(int kind_number, nb::handle left, nb::handle right, 
   p.b[0] = b->weights;
   p.b[1] = second->weights;
   p.operands = up.is_none() ? 1 : 2;
-  p.is_stack = kind == kMatmul;
-  p.restart_sums = kind == kDistances;
+  p.is_stack = kind == ProductKind::matmul;
+  p.restart_sums = kind == ProductKind::distances;
   p.activation = *function;
   const double factor = PyFloat_AS_DOUBLE(scale.ptr());
   p.scale = factor;
@@ -94,7 +95,7 @@ nb::object multiply_objects(int kind_number, nb::handle left, nb::handle right, 
     *(std::ranges::copy(a->shape, shape).out - 1) = p.n();
     const Dtype dtype =
         w.dtype == Dtype::float32 || w_up.dtype == Dtype::float32 ? Dtype::float32 : a->dtype;
-    const bool as_tensor = a->is_tensor || (kind == kMatmul && b->view->is_tensor);
+    const bool as_tensor = a->is_tensor || (kind == ProductKind::matmul && b->view->is_tensor);
     std::tie(result, target) =
         (as_tensor ? new_tensor : new_array)({shape, a->shape.size()}, dtype);
   } else {
@@ -152,42 +153,59 @@ std::optional<Activation> activation_of(nb::handle name) {
 
 void bind_gemm(nb::module_& module) {
   bind_kernel(module, "MatmulKernel", "matmul_kernels", multipliers())
-      .def("memory_rate", [](const Multiplier& kernel, Size bytes, double seconds, int threads) {
-        return run(threads, [&](Executor& executor) {
-          return memory_rate(*usable(kernel).routines, bytes, seconds, executor);
-        });
-      });
+      .def(
+          "memory_rate",
+          [](const Multiplier& kernel, Size bytes, double seconds, int threads) {
+            return run(threads, [&](Executor& executor) {
+              return memory_rate(*usable(kernel).routines, bytes, seconds, executor);
+            });
+          },
+          "nbytes"_a, "seconds"_a, "threads"_a);
   bind_backends(module);
+
+  nb::enum_<ProductKind>(module, "ProductKind")
+      .value("layer", ProductKind::layer)
+      .value("matmul", ProductKind::matmul)
+      .value("distances", ProductKind::distances);
+
+  nb::class_<Zones>(module, "Zones")
+      .def_ro("convert", &Zones::convert)
+      .def_ro("pack", &Zones::pack)
+      .def_ro("jit", &Zones::jit)
+      .def_ro("multiply", &Zones::multiply)
+      .def_ro("finish", &Zones::finish);
+
+  nb::class_<Choice>(module, "KernelChoice")
+      .def_ro("kernel", &Choice::kernel, nb::rv_policy::reference)
+      .def_prop_ro("name", [](const Choice& self) { return self.name(Dtype::float32); })
+      .def_ro("reason", &Choice::reason)
+      .def_ro("bf16_terms", &Choice::bf16_terms);
 
   nb::class_<Record>(module, "Record")
       .def(nb::init<>())
       .def_prop_ro("backend", [](const Record& r) { return name_of(r.config.backend); })
       .def_prop_ro("config", [](const Record& r) { return r.config.name(); })
-      .def_prop_ro("kernel", &Record::kernel_name)
-      .def_prop_ro("zones",
-                   [](const Record& r) {
-                     const Zones& z = r.zones;
-                     return nb::make_tuple(z.convert, z.pack, z.jit, z.multiply, z.finish);
-                   })
+      .def_ro("kernel", &Record::kernel)
+      .def_ro("zones", &Record::zones)
       .def_ro("reason", &Record::reason)
       .def_ro("weight_bytes", &Record::weight_bytes)
       .def_ro("on_trial", &Record::on_trial);
 
-  const auto any = nb::arg().none();
+  module.def("multiply", multiply_objects, "kind"_a, "a"_a.none(), "b"_a.none(), "up"_a.none(),
+             "bias"_a.none(), "scale"_a.none(), "activation"_a.none(), "out"_a.none(), "settings"_a,
+             "thread_count"_a, "record"_a.none(),
+             nb::sig("def multiply(kind: ProductKind, a: object, b: object, up: object, "
+                     "bias: object, scale: object, activation: object, out: object, "
+                     "settings: Settings, thread_count: collections.abc.Callable[[], int], "
+                     "record: Record | None) -> typing.Any"));
   module.def(
-      "multiply", multiply_objects, nb::arg(), any, any, any, any, any, any, any, nb::arg(),
-      nb::arg(), any,
-      nb::sig(
-          "def multiply(kind: int, a: object, b: object, up: object, bias: object, scale: object, "
-          "activation: object, out: object, settings: Settings, "
-          "thread_count: collections.abc.Callable[[], int], record: Record | None, /) -> "
-          "typing.Any"));
-  module.def("choose_kernel", [](Size smallest, const Settings& settings) {
-    const auto [kernel, reason] =
-        choose_kernel(Dtype::float32, Dtype::float32, smallest < kLeastRoundedSize, settings);
-    return nb::make_tuple(nb::cast(kernel, nb::rv_policy::reference), reason);
-  });
-  module.def("set_tuning_file", [](nb::bytes path) { set_tuning_file(path.c_str()); });
+      "choose_float32_kernel",
+      [](Size smallest, const Settings& settings) {
+        return choose_kernel(Dtype::float32, Dtype::float32, smallest < kLeastRoundedSize,
+                             settings);
+      },
+      "smallest_size"_a, "settings"_a);
+  module.def("set_tuning_file", [](nb::bytes path) { set_tuning_file(path.c_str()); }, "path"_a);
   module.attr("RESTART_DEPTH") = kRestartDepth;
   module.def("clear_plan_cache", clear_plan_cache);
   module.def("plan_cache_size", plan_cache_size);

@@ -11,8 +11,13 @@
 namespace halftile::bindings {
 namespace {
 
-Format format_named(const std::string& name) {
-  return named<Format>(name, kFormats, [](const WeightFormat* format) { return format->name; });
+using namespace nb::literals;
+
+// An enum whose values count from zero.
+template <class Enum>
+void bind_enum(nb::module_& module, const char* name, const auto& value_names) {
+  nb::enum_<Enum> bound(module, name);
+  for (int i = 0; const char* each : value_names) bound.value(each, static_cast<Enum>(i++));
 }
 
 Matrix real_matrix(nb::handle array) {
@@ -21,10 +26,10 @@ Matrix real_matrix(nb::handle array) {
   return view->matrix();
 }
 
-void convert(nb::handle source, nb::handle target, const Settings& settings, int threads) {
-  const Matrix from = real_matrix(source), to = real_matrix(target);
+void convert(Array source, Array target, const Settings& settings, int threads) {
+  const Matrix from = real_matrix(source.object), to = real_matrix(target.object);
   require(from.rows == to.rows && from.cols == to.cols && to.has_dense_rows(), "equal shapes");
-  char* const out = Array(target).writable();
+  char* const out = target.writable();
   const MatmulRoutines& routines =
       *newest_kernel(Dtype::float32, Dtype::float32, settings.max_isa)->routines;
   constexpr Size kPiece = 1 << 16;
@@ -38,22 +43,20 @@ void convert(nb::handle source, nb::handle target, const Settings& settings, int
   });
 }
 
-void pack(PackedWeight* self, nb::handle weight, const std::string& name, const Settings& settings,
-          int threads) {
-  const Matrix matrix = real_matrix(weight);
-  const Format format = format_named(name);
+void pack(PackedWeight* self, Array weight, Format format, const Settings& settings, int threads) {
+  const Matrix matrix = real_matrix(weight.object);
   run(threads,
       [&](Executor& executor) { new (self) PackedWeight(matrix, format, settings, executor); });
 }
 
-void pack_quantized(PackedWeight* self, nb::handle bytes, Size cols, nb::handle scales,
+void pack_quantized(PackedWeight* self, Array bytes, Size cols, Array scales,
                     const Settings& settings, int threads) {
-  Matrix matrix = Array(bytes).matrix();
+  Matrix matrix = bytes.matrix();
   require(matrix.dtype == Dtype::uint8 && matrix.has_dense_rows() && cols >= 0 &&
               cols <= kMostQuantizedDepth && matrix.cols == round_up(cols, kRotationBlock),
           "whole blocks of bytes");
   matrix.dtype = Dtype::int8;
-  const std::span<const float> own(Array(scales).items<const float>(matrix.rows), matrix.rows);
+  const std::span<const float> own(scales.items<const float>(matrix.rows), matrix.rows);
   run(threads, [&](Executor& executor) {
     new (self) PackedWeight(matrix, cols, own, Format::int8, settings, executor);
   });
@@ -62,47 +65,58 @@ void pack_quantized(PackedWeight* self, nb::handle bytes, Size cols, nb::handle 
 }  // namespace
 
 void bind_weights(nb::module_& module) {
+  bind_enum<Precision>(module, "Precision", kPrecisionNames);
+  bind_enum<Backend>(module, "Backend", kBackendNames);
+  bind_enum<Tuning>(module, "Tuning", kTuningNames);
+  std::vector<const char*> format_names;
+  for (const WeightFormat* format : kFormats) format_names.push_back(format->name);
+  bind_enum<Format>(module, "Format", format_names);
+
   nb::class_<Settings>(module, "Settings")
-      .def("__init__", [](Settings* self, const std::string& precision, const std::string& backend,
-                          const std::string& tuning, int max_isa) {
-        constexpr const char* kTunings[] = {"off", "on", "afresh", "wide"};
-        new (self) Settings{named<Precision>(precision, kPrecisionNames),
-                            named<Backend>(backend, kBackendNames), named<Tuning>(tuning, kTunings),
-                            max_isa};
-      });
+      .def(nb::init<Precision, Backend, Tuning, int>(), nb::kw_only(), "precision"_a, "backend"_a,
+           "tuning"_a, "max_isa"_a)
+      .def_ro("precision", &Settings::precision);
 
   nb::class_<PackedWeight>(module, "PackedWeight")
-      .def("__init__", pack)
-      .def("__init__", pack_quantized)
-      .def_prop_ro("format", [](const PackedWeight& self) { return traits(self.format()).name; })
+      .def("__init__", pack, "weight"_a, "format"_a, "settings"_a, "threads"_a)
+      .def("__init__", pack_quantized, nb::kw_only(), "codes"_a, "columns"_a, "scales"_a,
+           "settings"_a, "threads"_a)
+      .def_prop_ro("format", &PackedWeight::format)
       .def_prop_ro("nbytes", &PackedWeight::bytes)
       .def("scales",
            [](const PackedWeight& self) {
              return std::vector(self.scales().begin(), self.scales().end());
            })
-      .def("unpack",
-           [](const PackedWeight& self, nb::handle out, int threads) {
-             const Panels& panels = self.panels();
-             char* const to = Array(out).items<char>(panels.rows() * panels.cols() *
-                                                     size_of(panels.layout().dtype));
-             run(threads, [&](Executor& executor) { panels.unpack(to, executor); });
-           })
-      .def("read", [](const PackedWeight& self, nb::handle out, int threads) {
-        float* const to = Array(out).items<float>(self.rows() * self.cols());
-        run(threads, [&](Executor& executor) {
-          executor.run_ranges(self.rows(), 64, [&](Size begin, Size end, const Worker&) {
-            self.read_rows(begin, end - begin, to + begin * self.cols());
-          });
-        });
-      });
+      .def(
+          "unpack",
+          [](const PackedWeight& self, Array out, int threads) {
+            const Panels& panels = self.panels();
+            char* const to =
+                out.items<char>(panels.rows() * panels.cols() * size_of(panels.layout().dtype));
+            run(threads, [&](Executor& executor) { panels.unpack(to, executor); });
+          },
+          "out"_a, "threads"_a)
+      .def(
+          "read",
+          [](const PackedWeight& self, Array out, int threads) {
+            float* const to = out.items<float>(self.rows() * self.cols());
+            run(threads, [&](Executor& executor) {
+              executor.run_ranges(self.rows(), 64, [&](Size begin, Size end, const Worker&) {
+                self.read_rows(begin, end - begin, to + begin * self.cols());
+              });
+            });
+          },
+          "out"_a, "threads"_a);
 
   module.attr("ROTATION_BLOCK") = kRotationBlock;
-  module.def("lossless_format", [](const std::string& plain, Size rows, Size cols,
-                                   const Settings& settings) {
-    return traits(lossless_format(traits(format_named(plain)).dtype, rows, cols, settings)).name;
-  });
-  module.def("few_rows", few_rows);
-  module.def("convert", convert);
+  module.def(
+      "lossless_bfloat16_format",
+      [](Size rows, Size cols, const Settings& settings) {
+        return lossless_format(Dtype::bfloat16, rows, cols, settings);
+      },
+      "rows"_a, "columns"_a, "settings"_a);
+  module.def("few_rows", few_rows, "settings"_a);
+  module.def("convert", convert, "source"_a, "target"_a, "settings"_a, "threads"_a);
 }
 
 }  // namespace halftile::bindings

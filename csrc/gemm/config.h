@@ -23,6 +23,12 @@ struct GemmConfig {
   Split split = Split::any;
   Backend backend = Backend::native;
 
+  // How many bytes ahead to prefetch weights that a single tile of rows streams through.
+  Size distance = 2048;
+  // How much other work a kernel does at a time. A vector kernel decodes this many words of each
+  // compressed column, a multiple of 32. A tile unit finishes at least this many rows.
+  Size turn = 32;
+
   bool operator==(const GemmConfig&) const = default;
   std::string name() const;
 };
@@ -37,12 +43,11 @@ struct Caches {
 };
 inline Caches caches;
 
-// Whether a kernel loads its rows sixteen at a time, in whole cache lines, as AMX does.
-inline bool loads_tiles(const MatmulKernel& kernel) { return kernel.mr >= 16; }
+inline bool loads_tiles(const MatmulKernel& kernel) { return kernel.tiles; }
 
 // The configs worth a trial during real calls, the default first.
 std::vector<GemmConfig> likely_configs(Backend backend, const MatmulKernel& kernel, Form form,
-                                       Size m, Size n, Size k);
+                                       Size m, Size n, Size k, int bf16_terms = 1);
 
 // A grid around a default, for when there is time to spare.
 std::vector<GemmConfig> configs_around(const GemmConfig& usual, Size m, Size k);

@@ -1,4 +1,5 @@
-// The blocked, parallel driver that every matmul kernel runs under.
+// A product on one kernel: it is cut into tasks, and each goes to the driver for that kind of
+// kernel.
 #pragma once
 
 #include "base/executor.h"

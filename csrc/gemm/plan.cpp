@@ -10,6 +10,7 @@
 
 #include "gemm/backends.h"
 #include "gemm/policy.h"
+#include "gemm/split_range.h"
 #include "gemm/tuner.h"
 #include "gemm/tuning_file.h"
 
@@ -36,6 +37,7 @@ struct Key {
   Dtype a, b;
   Form form;
   int operands, terms, threads;
+  int given_terms;  // of BF16, if the caller has chosen the tile unit; else zero
   bool small, suits_brgemm, restart_sums;
   Settings settings;
 
@@ -56,12 +58,14 @@ struct Key {
             .k = p.k(),
             .members = shared ? 1 : power_of_two(p.members()),
             .a = p.a.dtype,
-            .b = w.dtype == p.b[p.operands - 1].plain.dtype ? w.dtype : Dtype::float32,
+            .b = p.weight_dtype(),
             .form = form,
             .operands = p.operands,
             .terms = p.terms(),
             .threads = threads,
-            .small = std::min({weighed, p.n(), p.k()}) < kLeastRoundedSize,
+            .given_terms = p.is_for_tiles() ? p.bf16_terms : 0,
+            // Distances come in blocks, and their caller has weighed the whole.
+            .small = !p.restart_sums && std::min({weighed, p.n(), p.k()}) < kLeastRoundedSize,
             .suits_brgemm = rows >= kBrgemmUnit,
             .restart_sums = p.restart_sums,
             .settings = settings};
@@ -80,11 +84,13 @@ struct Plan {
 // never a timing. A named one that may not serve says why in `choice`.
 Backend backend_for(const Key& key, Choice& choice) {
   const Backend named = key.settings.backend;
-  if (key.restart_sums || named == Backend::native || named == Backend::automatic)
+  if (key.restart_sums || key.given_terms || named == Backend::native ||
+      named == Backend::automatic)
     return Backend::native;
   const Size m = key.suits_brgemm ? key.m : std::min(key.m, kBrgemmUnit - 1);
-  std::string why =
-      why_declined(named, *choice.kernel, key.a, m, key.n, key.k, key.settings.max_isa);
+  std::string why = choice.bf16_terms > 1 ? "it does not split float32 into BF16 terms"
+                                          : why_declined(named, *choice.kernel, key.a, m, key.n,
+                                                         key.k, key.settings.max_isa);
   if (why.empty()) why = why_unsupported(named, *choice.kernel);
   if (why.empty()) return named;
   choice.reason = name_of(named) + (" declines: " + why) + "; " + choice.reason;
@@ -97,13 +103,14 @@ void prefer_vectors(const Key& key, Choice& choice) {
   const Multiplier& tiles = *choice.kernel;
   if (tiles.b != Dtype::int8 || !loads_tiles(tiles) || key.m * key.terms > 4) return;
   const Multiplier* vectors = newest_kernel(tiles.a, tiles.b, tiles.level - 1);
-  if (Layout::of(*vectors) == Layout::of(tiles) && vectors->a_levels == tiles.a_levels)
+  if (Layout::of(*vectors) == Layout::of(tiles) && vectors->a_levels == tiles.a_levels &&
+      vectors->b_zero == tiles.b_zero)
     choice.kernel = vectors;
 }
 
 std::string name_in_file(const Key& key, const Plan& plan) {
   std::ostringstream name;
-  name << name_of(key.settings.backend) << ' ' << plan.choice.kernel->name;
+  name << name_of(key.settings.backend) << ' ' << plan.choice.name(key.b);
   for (const Size number : std::initializer_list<Size>{
            key.m, key.n, key.k, key.members, static_cast<int>(key.a), static_cast<int>(key.b),
            static_cast<int>(key.form), key.operands, key.terms, key.threads}) {
@@ -112,18 +119,34 @@ std::string name_in_file(const Key& key, const Plan& plan) {
   return name.str();
 }
 
+Choice choice_for(const Key& key) {
+  if (key.given_terms == 0) return choose_kernel(key.a, key.b, key.small, key.settings);
+  return {splitting_kernel(key.settings.max_isa),
+          key.given_terms == 1
+              ? "BF16 operands, on BF16 instructions"
+              : "float32 is split into " + std::to_string(key.given_terms) + " BF16 terms",
+          key.given_terms};
+}
+
 std::shared_ptr<Plan> make_plan(const Key& key, const TuningFile& file) {
   const auto plan = std::make_shared<Plan>();
-  plan->choice = choose_kernel(key.a, key.b, key.small, key.settings);
+  plan->choice = choice_for(key);
   prefer_vectors(key, plan->choice);
   const Tuning tuning = key.restart_sums ? Tuning::off : key.settings.tuning;
   const double work = tuning == Tuning::off ? 0 : 1.0 * key.members * key.m * key.n * key.k;
 
   std::vector<GemmConfig>& configs = plan->configs;
   const Backend backend = backend_for(key, plan->choice);
-  configs =
-      likely_configs(backend, *plan->choice.kernel, key.form, key.m * key.terms, key.n, key.k);
-  if (key.restart_sums) configs = {{std::max<Size>(configs[0].mc, 128), 256, kRestartDepth}};
+  configs = likely_configs(backend, *plan->choice.kernel, key.form, key.m * key.terms, key.n, key.k,
+                           plan->choice.bf16_terms);
+  if (key.restart_sums) {
+    const GemmConfig usual = configs[0];
+    configs = {{.mc = std::max<Size>(usual.mc, 128),
+                .nc = 256,
+                .kc = kRestartDepth,
+                .distance = usual.distance,
+                .turn = usual.turn}};
+  }
   if (work < kLeastTunedWork || configs.size() == 1) {
     configs.resize(1);
     return plan;
@@ -183,9 +206,11 @@ void lay_out(Problem& p, const Multiplier& kernel, Backend backend, Executor& ex
 }
 
 void describe(Record& record, const Problem& p, const Choice& choice) {
-  record.kernel = choice.kernel;
+  record.kernel = choice.name(p.weight_dtype());
   record.reason = choice.reason;
   if (const Backend backend = record.config.backend; backend != Backend::native) {
+    record.kernel = (choice.kernel->b == Dtype::bfloat16 ? "bfloat16_" : "float32_") +
+                    std::string(name_of(backend));
     const bool bf16 = p.a.dtype == Dtype::bfloat16 && p.b[0].plain.dtype == Dtype::bfloat16;
     record.reason = "the backend setting chose " +
                     (name_of(backend) + ("; " + (bf16 ? "BF16 operands" : choice.reason)));
@@ -208,24 +233,31 @@ double run(Problem& p, const Settings& settings, const Choice& choice, const Gem
     run(p, settings, {kernel, reason}, native, false, executor, record);
     return std::numeric_limits<double>::infinity();
   };
-  if (record) *record = {.config = config, .reason = {}, .zones = {}, .on_trial = timed};
+  if (record)
+    *record = {.kernel = {}, .config = config, .reason = {}, .zones = {}, .on_trial = timed};
   Stopwatch stopwatch(record || timed);
   bool started = false;
   stopwatch.lap();
   try {
     try {
-      lay_out(p, *choice.kernel, config.backend, executor);
+      // Float32 weights that are to be split stay in the layout of the float32 kernel.
+      const bool splits = choice.bf16_terms > 1 && p.weight_dtype() == Dtype::float32;
+      lay_out(p,
+              splits ? *newest_kernel(Dtype::float32, Dtype::float32, settings.max_isa)
+                     : *choice.kernel,
+              config.backend, executor);
     } catch (const std::bad_alloc&) {
       if (config.backend == Backend::onednn)
         throw BackendError("no memory for the reordered weights");
-      const Dtype own = Key::of(p, settings, 1).b;
-      if (choice.kernel->b == own) throw;
+      const Dtype own = p.weight_dtype();
+      if (choice.kernel->b == own || choice.bf16_terms > 1) throw;
       return fall_back(newest_kernel(Dtype::float32, own, settings.max_isa),
                        name_of(settings.precision) +
                            std::string(" runs as strict: no memory for the rounded weights"));
     }
     stopwatch.lap(&Zones::pack);
     started = true;
+    p.bf16_terms = choice.bf16_terms;
     run_on_backend(p, *choice.kernel, config, executor, record ? &record->zones : nullptr);
   } catch (const BackendError& error) {
     if (started && p.residual.data == p.out) throw;  // part of it may have been added to already
@@ -240,24 +272,45 @@ double run(Problem& p, const Settings& settings, const Choice& choice, const Gem
   return stopwatch.zones().multiply;
 }
 
-}  // namespace
-
-std::string Record::kernel_name() const {
-  if (config.backend == Backend::native) return kernel->name;
-  return (kernel->b == Dtype::bfloat16 ? "bfloat16_" : "float32_") +
-         std::string(name_of(config.backend));
-}
-
-void multiply(Problem problem, const Settings& settings, Executor& executor, Record* record) {
-  const auto plan = PlanCache::shared().get(Key::of(problem, settings, executor.threads()));
-  std::optional<Tuner>& tuner = plan->tuner;
+void run_plan(Plan& plan, Problem& problem, const Settings& settings, Executor& executor,
+              Record* record) {
+  std::optional<Tuner>& tuner = plan.tuner;
   const bool on_trial = tuner && !tuner->settled();
   const int index = tuner ? tuner->next() : 0;
   const double seconds =
-      run(problem, settings, plan->choice, plan->configs[index], on_trial, executor, record);
+      run(problem, settings, plan.choice, plan.configs[index], on_trial, executor, record);
   if (on_trial && tuner->report(index, seconds / (problem.members() * problem.m()))) {
-    plan->file.save(plan->name, plan->configs[tuner->next()].name());
+    plan.file.save(plan.name, plan.configs[tuner->next()].name());
   }
+}
+
+// For the precisions that split float32, which leave some rows to `strict`.
+void run_within_range(Plan& plan, Problem& problem, const Settings& settings, Executor& executor,
+                      Record* record) {
+  Settings strict = settings;
+  strict.precision = Precision::strict;
+  strict.backend = Backend::native;
+  if (record) describe(*record = {}, problem, plan.choice);
+  bool was_split = false;
+  const Size outside = multiply_within_range(
+      problem, *plan.choice.kernel, executor,
+      [&] { run_plan(plan, problem, settings, executor, record), was_split = true; },
+      [&](const Problem& rows) { multiply(rows, strict, executor, was_split ? nullptr : record); });
+  if (!record || outside == 0) return;
+  const std::string why = "values are too small, too large or NaN";
+  if (was_split) {
+    record->reason += "; " + std::to_string(outside) + " of the rows ran as strict: " + why;
+  } else {
+    record->reason = name_of(settings.precision) + (" runs as strict: " + why);
+  }
+}
+
+}  // namespace
+
+void multiply(Problem problem, const Settings& settings, Executor& executor, Record* record) {
+  const auto plan = PlanCache::shared().get(Key::of(problem, settings, executor.threads()));
+  const bool checks = plan->choice.bf16_terms > 1 && !problem.is_for_tiles();
+  (checks ? run_within_range : run_plan)(*plan, problem, settings, executor, record);
 }
 
 void set_tuning_file(const std::string& path) {

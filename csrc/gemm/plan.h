@@ -17,14 +17,14 @@ inline constexpr Size kRestartDepth = 128;
 
 // What a call did, for the profile.
 struct Record {
-  const Multiplier* kernel = nullptr;
+  std::string kernel;
   GemmConfig config{};
   std::string reason;
   Zones zones;
   Size weight_bytes = 0;  // of the packed panels that it read
   bool on_trial = false;  // whether the tuner was timing it
 
-  std::string kernel_name() const;
+  const std::string& kernel_name() const { return kernel; }
 };
 
 void multiply(Problem problem, const Settings& settings, Executor& executor,

@@ -16,6 +16,18 @@ const Multiplier* newest_kernel(Dtype a, Dtype b, int max_isa,
   return nullptr;
 }
 
+std::string Choice::name(Dtype weights) const {
+  std::string name = kernel->name;
+  if (bf16_terms == 1) return name;
+  return name.insert(name.find('_'), bf16_terms == 3 && weights == Dtype::float32 ? "x6" : "x3");
+}
+
+const Multiplier* splitting_kernel(int max_isa, std::span<const Multiplier> kernels) {
+  const Multiplier* const kernel =
+      newest_kernel(Dtype::bfloat16, Dtype::bfloat16, max_isa, kernels);
+  return kernel && kernel->tiles ? kernel : nullptr;
+}
+
 Choice choose_kernel(Dtype a, Dtype b, bool small, const Settings& settings,
                      std::span<const Multiplier> kernels) {
   const auto newest = [&](Dtype left, Dtype right) {
@@ -35,9 +47,17 @@ Choice choose_kernel(Dtype a, Dtype b, bool small, const Settings& settings,
   const std::string name = name_of(settings.precision), as_strict = name + " runs as strict: ";
   if (settings.precision == Precision::strict) return {fma, "strict: float32 is never rounded"};
   if (!narrow) return {fma, as_strict + "no BF16 instructions are usable"};
-  if (settings.precision == Precision::allow_bf16) {
-    if (small) return {fma, as_strict + "a size is below " + std::to_string(kLeastRoundedSize)};
-    if (fma_is_faster()) return {fma, as_strict + "FMA is faster on this CPU"};
+  if (small && settings.precision != Precision::require_bf16) {
+    return {fma, as_strict + "a size is below " + std::to_string(kLeastRoundedSize)};
+  }
+  if (settings.precision < Precision::allow_bf16) {
+    if (!narrow->tiles) return {fma, as_strict + "FMA is faster on this CPU"};
+    const int terms = bf16_terms_for(settings.precision, b);
+    return {narrow, name + ": float32 is split into " + std::to_string(terms) + " BF16 terms",
+            terms};
+  }
+  if (settings.precision == Precision::allow_bf16 && fma_is_faster()) {
+    return {fma, as_strict + "FMA is faster on this CPU"};
   }
   return {narrow, name + ": float32 is rounded to BF16"};
 }

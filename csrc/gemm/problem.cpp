@@ -36,29 +36,25 @@ void Problem::fold_batch() {
   }
 }
 
-Epilogue Problem::epilogue(const Block& block, const Source (&sums)[2],
-                           const RowScale* row_scales) const {
+void Problem::finish(const Block& block, const Source (&sums)[2], const RowScale* row_scales,
+                     const MatmulRoutines& routines) const {
   const auto scales = [&](int i) {
     return row_scales && i < operands ? b[i].packed->scales().data() + block.col : nullptr;
   };
-  return {.cols = block.cols,
-          .sums = sums[0],
-          .scale = scale,
-          .bias = bias ? bias + block.col : nullptr,
-          .activation = activation,
-          .factors = sums[1],
-          .residual = residual.data ? residual.at(block.row, block.col * sizeof(float)) : Source{},
-          .out = out_at(block),
-          .dtype = out_dtype,
-          .terms = row_scales ? row_terms : 0,
-          .row_scales = row_scales,
-          .sum_scales = scales(0),
-          .factor_scales = scales(1)};
-}
-
-void Problem::finish(const Block& block, const Source (&sums)[2], const RowScale* row_scales,
-                     const MatmulRoutines& routines) const {
-  Epilogue e = epilogue(block, sums, row_scales);
+  Epilogue e{
+      .cols = block.cols,
+      .sums = sums[0],
+      .scale = scale,
+      .bias = bias ? bias + block.col : nullptr,
+      .activation = activation,
+      .factors = sums[1],
+      .residual = residual.data ? residual.at(block.row, block.col * sizeof(float)) : Source{},
+      .out = out_at(block),
+      .dtype = out_dtype,
+      .terms = row_scales ? row_terms : 0,
+      .row_scales = row_scales,
+      .sum_scales = scales(0),
+      .factor_scales = scales(1)};
   // Short rows that lie end to end are finished as one.
   const bool unbroken = !bias && !residual.data && !row_scales &&
                         sums[0].stride == e.cols * size_of(Dtype::float32) &&

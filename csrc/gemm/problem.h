@@ -6,6 +6,7 @@
 #include "base/matrix.h"
 #include "gemm/config.h"
 #include "gemm/panels.h"
+#include "kernels/tile_routines.h"
 
 namespace halftile {
 
@@ -20,6 +21,13 @@ struct Weights {
   // The layout that is read, which `multiply` fills in.
   const Panels* panels = nullptr;
   const Reordered* reordered = nullptr;
+
+  // A tile unit can take part of a packed matrix: `plain`'s shape, from this corner on. Each is a
+  // multiple of kDepthUnit.
+  Size first_row = 0;
+  Size first_col = 0;
+
+  const char* at(Size n, Size k) const { return panels->at(first_row + n, first_col + k); }
 };
 
 // One axis of a batch. A stride of zero broadcasts the operand along it.
@@ -75,10 +83,32 @@ struct Problem {
   // If not empty, only the columns of these panels are written. For packed weights on our kernels.
   std::span<const Size> only_panels;
 
+  // On a tile unit, float32 is split into this many BF16 terms: 1 rounds it, 2 take three products,
+  // and 3 take six. Against BF16 weights, it is 1 or 3. `multiply` fills it in from the precision.
+  // A caller that sets it vouches that its values are within gemm/split_range.h's range, or that
+  // those outside it do not matter.
+  int bf16_terms = 1;
+
+  // On a tile unit, the sums may start from the residual or else the bias. Adding it then takes no
+  // vector instruction, but each step rounds at its magnitude.
+  bool adds_first = false;
+
+  // A caller that makes the left operand itself may give it as the kernel reads it, and `a` then
+  // has M and K. It is either BF16 terms in tile order, or quantized rows at `a.data`.
+  TiledSource a_tiles = {};
+  const RowScale* a_scales = nullptr;
+
+  // If set, this takes the place of `out`, as the `a_tiles` of a later product.
+  TiledTarget out_tiles = {};
+
   Size m() const { return a.rows; }
   Size n() const { return b[0].plain.rows; }
   Size k() const { return a.cols; }
 
+  // BF16 only if all the right operands are.
+  Dtype weight_dtype() const {
+    return b[0].plain.dtype == b[operands - 1].plain.dtype ? b[0].plain.dtype : Dtype::float32;
+  }
   bool is_packed() const {
     return (b[0].packed || b[0].panels) && (b[operands - 1].packed || b[operands - 1].panels);
   }
@@ -87,6 +117,7 @@ struct Problem {
     return operands == 1 && scale == 1 && !bias && activation == Activation::none &&
            !residual.data && !is_quantized();
   }
+  bool is_for_tiles() const { return bf16_terms > 1 || a_tiles.data || out_tiles.data; }
   bool is_quantized() const { return b[0].plain.dtype == Dtype::int8; }
   int terms() const { return is_quantized() ? row_terms : 1; }
 
@@ -100,10 +131,8 @@ struct Problem {
     return Target{out + block.out_offset, out_stride}.at(block.row, block.col * size_of(out_dtype));
   }
 
-  // What writes a block of the result. `sums` are each operand's, and with quantized weights
+  // Writes a block of the result. `sums` are each operand's, and with quantized weights
   // `row_scales` are those of the block's terms.
-  Epilogue epilogue(const Block& block, const Source (&sums)[2],
-                    const RowScale* row_scales = nullptr) const;
   void finish(const Block& block, const Source (&sums)[2], const RowScale* row_scales,
               const MatmulRoutines& routines) const;
 };

@@ -1,12 +1,10 @@
-// The loops between the driver and a kernel: one block of the result, over one slice of K.
+// The loops between the vector driver and a kernel: one block of the result, over one slice of K.
 #pragma once
 
 #include "gemm/problem.h"
 #include "gemm/zones.h"
 
 namespace halftile {
-
-class TileSideWork;
 
 struct SliceProduct {
   Tile whole;  // has all the rows and panels, and as `ahead` the panels that will be wanted next
@@ -25,16 +23,15 @@ using ForeignKernels = void (*)(const SliceProduct& slice, const MatmulKernel& k
 
 struct SliceLoops {
   const MatmulKernel& kernel;
-  Order order;
-  ForeignKernels foreign;   // or null
-  TileSideWork* side_work;  // or null
+  const GemmConfig& config;
+  ForeignKernels foreign;  // or null
   Buffer& decoded;
   Stopwatch& stopwatch;
 
   void multiply(const SliceProduct& slice) const;
 
  private:
-  void multiply_rows(const Tile& panels, Size col, const Panels* compressed) const;
+  void multiply_rows(const Tile& panels, const Panels* compressed) const;
   void stream_compressed(const SliceProduct& slice) const;
   void hand_over(const SliceProduct& slice) const;
   Size make_room(Tile& tile, Size depth) const;

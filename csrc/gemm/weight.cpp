@@ -1,5 +1,7 @@
 #include "gemm/weight.h"
 
+#include <bit>
+
 #include "gemm/backends.h"
 #include "gemm/convert.h"
 #include "gemm/policy.h"
@@ -105,6 +107,21 @@ void PackedWeight::read_rows(Size first, Size count, float* to) const {
     const float scale = scales_[first + n] / kRotationGain;
     for (Size k = 0; k < cols_; ++k) to[n * cols_ + k] = row[k] * scale;
   }
+}
+
+Magnitudes PackedWeight::magnitudes(const TileRoutines& routines) const {
+  if (magnitudes_ == 0) {
+    constexpr Size kRows = 64;
+    Magnitudes seen;
+    const Buffer values(kRows * cols_ * sizeof(float));
+    for (Size first = 0; first < rows(); first += kRows) {
+      const Size count = std::min(kRows, rows() - first);
+      read_rows(first, count, values.data<float>());
+      routines.measure(values.data(), count * cols_, seen);
+    }
+    magnitudes_ = std::bit_cast<std::uint64_t>(seen);
+  }
+  return std::bit_cast<Magnitudes>(magnitudes_.load());
 }
 
 // Threads may race to make a layout. They make the same one, and the loser drops its own.

@@ -41,6 +41,9 @@ class PackedWeight {
   void read_rows(Size first, Size count, float* to) const;
   void read_row(Size row, float* to) const { read_rows(row, 1, to); }
 
+  // Of its values, found at the first call. Not for a quantized one.
+  Magnitudes magnitudes(const TileRoutines& routines) const;
+
   // The layout that it was packed in. A call that needs another, under another `max_isa`,
   // `precision` or `backend`, adds that one for good.
   const Panels& panels() const { return *first_.panels; }
@@ -61,6 +64,7 @@ class PackedWeight {
   Size cols_;
   std::vector<float> scales_;  // of each row, if quantized
   Copy first_;
+  mutable std::atomic<std::uint64_t> magnitudes_ = 0;  // its bits, or zero until they are known
 };
 
 }  // namespace halftile

@@ -12,8 +12,8 @@
 // Panels. They are 32 columns wide, so that a slice is contiguous: half of a wider one would use
 // only half of L1's sets. The AVX-512 kernels read the same panels, two at a time.
 //
-// Side work. The vector units are idle while the tiles multiply, so each step lends them to the
-// decoding of compressed weights and to the epilogue of the tile before.
+// Side work. The vector units are idle while the tiles multiply, so amx/tile_loop.h lends them to
+// the epilogue of the tile before, and to decoding or splitting the weights.
 //
 // Few rows. Up to 16 take 1 by 2 tiles. They stay on the tile unit, whose rounding no vector
 // instruction shares, and so a row's bits do not depend on its batch.
@@ -21,9 +21,10 @@
 // Tails. A new configuration costs about as much as a dozen products, and clears the sums. From 17
 // to 32 rows the lower tiles overlap the upper ones, so all the tiles of a run share one.
 //
-// Filters. Below some hundreds of columns the threshold test takes longer than the product, so it
-// runs at the CPU's full vector width, in another file. This one has no AVX-512, which lets the
-// emulator in tests/native/amx run its machine code on a CPU with only AVX2.
+// Vector width. This file has no AVX-512, which lets the emulator in tests/native/amx run its
+// machine code on a CPU with only AVX2. Where the CPU has more, the tile loop comes from
+// avx512_amx.cpp. Below some hundreds of columns a filter's threshold test takes longer than its
+// product, so that too runs at the full width, in another file.
 #include "kernels/amx/filter.h"
 #include "kernels/amx/matmul.h"
 #include "kernels/instruction_set.h"

@@ -19,6 +19,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   instruction_set(avx512 64 ${avx512})
   instruction_set(avx512_vnni 64 ${avx512} -mavx512vnni)
   instruction_set(avx512_bf16 64 ${avx512} -mavx512bf16)
+  instruction_set(avx512_amx 64 ${avx512} -mavx512bf16)
   instruction_set(amx 32 ${avx2})  # its tile instructions are in assembly, which needs no flag
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   set(neon -DHALFTILE_NEON)

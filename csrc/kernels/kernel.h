@@ -19,12 +19,6 @@ namespace halftile {
 // each of which is rounded as one.
 inline constexpr Size kDepthUnit = 64;
 
-// Other work, for the vector units to do while a tile unit multiplies.
-struct SideWork {
-  void (*step)(SideWork* self);
-  Size period;  // in the kernel's steps along K
-};
-
 struct Tile {
   int rows;    // 1 to mr
   int panels;  // with few rows, a kernel streams several panels at once
@@ -52,10 +46,8 @@ struct Tile {
 
   // If set, `b` is scratch, with room for whole units. The kernel decodes these panels into it just
   // ahead of its own reading, so that decoding overlaps both the products and the wait for memory.
-  // Panels that are `read_once` it may decode in registers instead.
+  // Panels that are `read_once` it may decode in registers instead. For vector kernels only.
   const CompressedPanels* compressed = nullptr;
-
-  SideWork* side_work = nullptr;  // a kernel that loads tiles takes its steps, one in each period
 };
 
 // Runs nothing but a kernel's product instructions, and returns how many multiply-adds that was.
@@ -81,6 +73,10 @@ struct MatmulKernel {
   // tile configuration. Either may be null.
   void (*enter)() = nullptr;
   void (*leave)() = nullptr;
+
+  // Set for a kernel on a tile unit, which loads sixteen rows at a time in whole cache lines.
+  // Products then run on these routines, and `multiply` is for callers with loops of their own.
+  const struct TileRoutines* tiles = nullptr;
 };
 
 }  // namespace halftile

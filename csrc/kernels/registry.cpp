@@ -5,12 +5,14 @@
 
 #include "kernels/ceilings.h"
 #include "kernels/model_routines.h"
+#include "kernels/tile_routines.h"
 
 namespace halftile {
 
 extern const InstructionSet kPortable;
 extern const InstructionSet kAvx2, kAvxVnni, kAvx512, kAvx512Vnni, kAvx512Bf16, kAmxBf16, kAmxInt8;
 extern const InstructionSet kNeon, kNeonDot, kNeonBf16, kNeonI8mm;
+extern const TileRoutines kAvx512TileRoutines;
 
 namespace {
 
@@ -49,6 +51,16 @@ auto collect(Kernel (InstructionSet::*kernels)[kCount], const Routines* Instruct
   return all;
 }
 
+// A tile loop has vector code inside it, which should be as wide as the CPU allows.
+std::vector<Multiplier> with_widest_tile_loops(std::vector<Multiplier> kernels) {
+#if defined(__x86_64__)
+  for (Multiplier& kernel : kernels) {
+    if (kernel.tiles && fallback_reason(kAvx512Bf16).empty()) kernel.tiles = &kAvx512TileRoutines;
+  }
+#endif
+  return kernels;
+}
+
 }  // namespace
 
 double best_rate(PeakLoop peak) {
@@ -59,7 +71,8 @@ double best_rate(PeakLoop peak) {
 }
 
 const std::vector<Multiplier>& multipliers() {
-  static const auto all = collect(&InstructionSet::matmul, &InstructionSet::matmul_routines);
+  static const auto all =
+      with_widest_tile_loops(collect(&InstructionSet::matmul, &InstructionSet::matmul_routines));
   return all;
 }
 

@@ -38,8 +38,6 @@ struct Epilogue {
   const RowScale* row_scales = nullptr;
   const float* sum_scales = nullptr;  // of each column
   const float* factor_scales = nullptr;
-
-  Size out_ahead = 0;  // each store prefetches the result this many bytes further on
 };
 
 // Whole panels of whole words, copied from a plain matrix of the same type.

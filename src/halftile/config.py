@@ -24,7 +24,7 @@ LEVELS = X86_LEVELS if platform.machine() == "x86_64" else ARM_LEVELS
 MAX_THREADS = 1024
 
 _CHOICES: dict[str, tuple[Any, ...]] = {
-    "precision": ("strict", "allow_bf16", "require_bf16"),
+    "precision": ("strict", "allow_bf16x6", "allow_bf16x3", "allow_bf16", "require_bf16"),
     "backend": ("auto", "native", "brgemm", "onednn"),
     "max_isa": (None, *X86_LEVELS, *ARM_LEVELS[1:]),
     "autotune": (True, False),
@@ -58,7 +58,12 @@ class Settings:
         return self.threads or limits.current().cpus
 
     def for_core(self, backend: str, tuning: str) -> _core.Settings:
-        return _core.Settings(self.precision, backend, tuning, level_of(self.max_isa))
+        return _core.Settings(
+            precision=_core.Precision[self.precision],
+            backend=_core.Backend[backend],
+            tuning=_core.Tuning[tuning],
+            max_isa=level_of(self.max_isa),
+        )
 
     @functools.cached_property
     def native(self) -> _core.Settings:
@@ -157,8 +162,9 @@ def set_config(**settings: Any) -> None:
 
     Parameters
     ----------
-    precision : {"strict", "allow_bf16", "require_bf16"}
-        Whether float32 operands may be rounded to BF16.
+    precision : {"strict", "allow_bf16x6", "allow_bf16x3", "allow_bf16", "require_bf16"}
+        Whether float32 operands may run on BF16 instructions: as six products, which are as
+        accurate as float32; as three, which keep 15 bits; or rounded to BF16.
     backend : {"auto", "native", "brgemm", "onednn"}
         The back end to try first. The native one takes the calls that another declines. Naming
         one that is not built is an error.

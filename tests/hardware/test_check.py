@@ -77,7 +77,7 @@ def test_a_filter_that_passes_everything_fails(capsys):
 
 def test_a_product_that_compression_changes_fails(capsys, monkeypatch):
     def linear(x, w, real=ht.linear):
-        compressed = isinstance(w, ht.PackedWeight) and w._native.format == "bfloat12"
+        compressed = isinstance(w, ht.PackedWeight) and w._native.format.name == "bfloat12"
         return np.nextafter(real(x, w), 0) if compressed else real(x, w)
 
     monkeypatch.setattr(ht, "linear", linear)

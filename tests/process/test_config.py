@@ -15,7 +15,7 @@ from halftile import system
 
 ISAS = ["portable", "avx2", "avx_vnni", "avx512", "avx512_vnni", "avx512_bf16", "amx"]
 VALUES = {
-    "precision": ["strict", "allow_bf16", "require_bf16"],
+    "precision": ["strict", "allow_bf16x6", "allow_bf16x3", "allow_bf16", "require_bf16"],
     "backend": ["auto", "native", *ht._core.BACKENDS],
     "threads": [1, 64, np.int64(3)],
     "max_isa": [None, *ISAS, "neon", "neon_dot", "neon_bf16"],
@@ -62,7 +62,7 @@ def test_threads_none_goes_back_to_the_default():
 @pytest.mark.parametrize(
     ("name", "value", "known"),
     [
-        ("precision", "fast", "'strict', 'allow_bf16', 'require_bf16'"),
+        ("precision", "fast", "'allow_bf16x3', 'allow_bf16', 'require_bf16'"),
         ("precision", None, "'strict'"),
         ("backend", ["native"], "'auto', 'native', 'brgemm', 'onednn'"),
         ("max_isa", "sse2", "'avx2'.*'neon'"),
@@ -108,7 +108,7 @@ def test_variables(monkeypatch, name, text, value):
 @pytest.mark.parametrize(
     ("variable", "text", "known"),
     [
-        ("HALFTILE_PRECISION", "fast", "strict, allow_bf16, require_bf16"),
+        ("HALFTILE_PRECISION", "fast", "allow_bf16x3, allow_bf16, require_bf16"),
         ("HALFTILE_AUTOTUNE", "maybe", "on, off"),
         ("HALFTILE_THREADS", "0", "whole number"),
         ("HALFTILE_THREADS", "two", "whole number"),

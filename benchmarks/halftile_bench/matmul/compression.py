@@ -1,4 +1,4 @@
-"""Compressed weights against plain ones, whichever the engine would choose."""
+"""Compressed weights against plain ones, whichever halftile would choose."""
 
 import itertools
 import time

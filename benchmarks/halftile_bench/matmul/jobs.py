@@ -168,7 +168,13 @@ class Product:
     @property
     def arithmetic(self) -> str:
         """The kind of arithmetic that bounds the speed."""
-        return self.dtype if self.precision == "strict" else "bfloat16"
+        return "bfloat16" if self.precision == "allow_bf16" or self.passes > 1 else self.dtype
+
+    @property
+    def passes(self) -> int:
+        """The multiply-adds of that kind that each of the product's takes."""
+        split = {"allow_bf16x6": 6, "allow_bf16x3": 3} if ht.machine().has_amx_bf16 else {}
+        return split.get(self.precision, 1)
 
     def operands(self) -> tuple[Array, Array]:
         """Return `a` and `b`. With heads, `b` broadcasts over the second axis."""

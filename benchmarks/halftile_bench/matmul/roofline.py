@@ -31,7 +31,8 @@ class Roofline:
 
         A limit that was far from binding at the start of the run is not measured again.
         """
-        work = {job.arithmetic: job.operations, "memory": job.streamed_bytes}
+        passes = job.passes if isinstance(job, Product) else 1
+        work = {job.arithmetic: passes * job.operations, "memory": job.streamed_bytes}
         expected = {kind: amount / self.rates[kind] for kind, amount in work.items()}
         return {
             kind: amount / self._rate(kind, job.rotated_bytes, min(turn, _LONGEST_TURN))

@@ -118,6 +118,16 @@ def _allow_bf16(selection: Selection) -> Suite:
     return Suite("float32, allow_bf16", "`matmul`, any conversion included.", ("numpy",), cells)
 
 
+def _split(selection: Selection) -> Suite:
+    cells = [
+        (precision, Product(n, n, n, "float32", precision))
+        for precision in ("allow_bf16x6", "allow_bf16x3")
+        for n in selection.sides([1024])
+    ]
+    caption = "`matmul` of squares, the splitting included. Without AMX it runs as `strict`."
+    return Suite("float32 as BF16 terms", caption, ("numpy",), cells)
+
+
 def _call(selection: Selection) -> Suite:
     caption = "A `linear` so small that its time is the cost of calling."
     cells = [("cached", Linear(1, Weights(64, 64, rotation=0)))]
@@ -130,6 +140,7 @@ RACES = {
     "squares": _squares,
     "attention": _attention,
     "float32": _float32,
+    "split": _split,
     "allow_bf16": _allow_bf16,
     "call": _call,
 }

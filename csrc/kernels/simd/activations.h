@@ -48,8 +48,12 @@ HALFTILE_INLINE Floats normal_cdf(Floats x) {
 HALFTILE_INLINE Floats coarse_gelu(Floats x) {
   constexpr float kFit[] = {2.3681692e-08f, -1.65268235e-06f, 4.92383482e-05f, -0.000829210771f,
                             0.00886558043f, -0.0648467303f,   0.398172213f};
-  x = greater(splat<Floats>(-4.f), x);
-  const Floats t = lesser(splat<Floats>(4.f), x);
+  // Against a known constant, GCC 12 makes a comparison and a blend of each minimum and maximum.
+  std::uint32_t four = as<std::uint32_t>(4.f);
+  asm("" : "+r"(four));
+  const Floats limit = splat<Floats>(as<float>(four));
+  x = greater(-limit, x);
+  const Floats t = lesser(limit, x);
   return x * multiply_add(t, polynomial(t * t, kFit), splat<Floats>(.5f));
 }
 

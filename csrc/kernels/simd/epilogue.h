@@ -1,5 +1,4 @@
-// The epilogue of routines.h, at this file's vector width. Between a tile unit's steps it is called
-// for a few short rows at a time, so it must start quickly.
+// The epilogue of routines.h, at this file's vector width.
 #pragma once
 
 #include "kernels/routines.h"
@@ -75,14 +74,12 @@ HALFTILE_INLINE void finish_strip(const Epilogue& e, Size begin, Size end, Size 
   const Source residual = kPlain ? Source{} : Source{e.residual.data, e.residual.stride};
   const RowScale* const scales = e.row_scales;
   const bool wide = !kPlain && e.dtype == Dtype::float32;
-  const Size ahead = e.out_ahead, stride = e.out.stride;
+  const Size stride = e.out.stride;
   char* to = e.out.data + begin * stride + first * (wide ? 4 : 2);
   for (Size row = begin; row < end; ++row, to += stride) {
     const Floats x = left.finish(sums, factors, residual, scales, row);
     const Floats y = right.finish(sums, factors, residual, scales, row);
-    __builtin_prefetch(to + ahead, 0, 2);
     if (wide) {
-      __builtin_prefetch(to + ahead + kVectorBytes, 0, 2);
       store(to, x);
       store(to + kVectorBytes, y);
     } else {

@@ -99,7 +99,11 @@ class PackedWeight:
         try:
             k, scales = fields["columns"], np.array(fields["scales"], F32)
             self._native = _core.PackedWeight(
-                np.ascontiguousarray(bits), k, scales, settings.native, settings.thread_count()
+                codes=np.ascontiguousarray(bits),
+                columns=k,
+                scales=scales,
+                settings=settings.native,
+                threads=settings.thread_count(),
             )
         except (KeyError, TypeError, ValueError):
             raise damaged from None
@@ -107,7 +111,9 @@ class PackedWeight:
 
     def _fill(self, weight: Array, name: str) -> None:
         settings = config.current()
-        self._native = _core.PackedWeight(weight, name, settings.native, settings.thread_count())
+        self._native = _core.PackedWeight(
+            weight, _core.Format[name], settings.native, settings.thread_count()
+        )
         self._shape = weight.shape[0], weight.shape[1]
         self._dtype = {"bfloat12": BF16, "bfloat16": BF16, "float32": F32}.get(name, _INT8)
         self._calls_to_watch, self._short_calls = _FIRST_CALLS if name == "bfloat16" else 0, 0
@@ -118,7 +124,7 @@ class PackedWeight:
         self._short_calls += results <= _core.few_rows(settings) * self._shape[0]
         left = self._calls_to_watch = max(self._calls_to_watch - 1, 0)
         if left == 0 and 2 * self._short_calls > _FIRST_CALLS:
-            name = _core.lossless_format("bfloat16", *self._shape, settings)
+            name = _core.lossless_bfloat16_format(*self._shape, settings).name
             with contextlib.suppress(MemoryError):
                 if name == "bfloat12":
                     self._fill(self._values(), name)
@@ -188,6 +194,6 @@ def pack(weight: Any, *, dtype: Any = None, quantize: str | None = None) -> Pack
     if quantize or array.dtype not in (F32, BF16):
         array = cast(array, kept)
     packed = pack_as(array, quantize or kept.name)
-    zones, name = {"pack": time.perf_counter() - start}, packed._native.format
+    zones, name = {"pack": time.perf_counter() - start}, packed._native.format.name
     profiling.record(profiling.Call("pack", packed.shape, "native", name, f"kept as {name}", zones))
     return packed

@@ -6,19 +6,31 @@ from typing import Any
 from halftile import _core, config, profiling
 from halftile.gemm.packed import PackedWeight
 
-# The kinds of product, as csrc/bindings/gemm.cpp numbers them.
-LAYER, MATMUL, DISTANCES = range(3)
+LAYER, MATMUL = _core.ProductKind.layer, _core.ProductKind.matmul
 
-# What each back end calls the core's zones: convert, pack, jit, multiply and finish.
+# The zones that each back end shows in a profile, and the core's name for each.
 _ZONES = {
-    "native": ("convert", "pack", None, "multiply", None),
-    "brgemm": ("convert", "pack", "jit", "brgemm", None),
-    "onednn": ("convert", "reorder", "jit", "primitive", "epilogue"),
+    "native": {"convert": "convert", "pack": "pack", "multiply": "multiply"},
+    "brgemm": {"convert": "convert", "pack": "pack", "jit": "jit", "brgemm": "multiply"},
+    "onednn": {
+        "convert": "convert",
+        "reorder": "pack",
+        "jit": "jit",
+        "primitive": "multiply",
+        "epilogue": "finish",
+    },
 }
 
 
 def multiply(
-    kind: int, a: Any, b: Any, up: Any, bias: Any, scale: Any, activation: Any, out: Any
+    kind: _core.ProductKind,
+    a: Any,
+    b: Any,
+    up: Any,
+    bias: Any,
+    scale: Any,
+    activation: Any,
+    out: Any,
 ) -> Any:
     """Return ``activation(scale * a @ b.T + bias) * (a @ up.T)``, or ``a @ b`` for `MATMUL`.
 
@@ -27,6 +39,7 @@ def multiply(
     """
     settings = config.current()
     record = _core.Record() if profiling.active() else None
+    # By position, since keywords would show in the time of a small product.
     result = _core.multiply(
         kind,
         a,
@@ -52,8 +65,7 @@ def multiply(
             op, rows = "matmul", rows or [1]
         else:
             op, rows = "linear" if up is None else "gated_linear", [math.prod(rows)]
-        names = zip(_ZONES[record.backend], record.zones, strict=True)
-        zones = {name: seconds for name, seconds in names if name}
+        zones = {name: getattr(record.zones, own) for name, own in _ZONES[record.backend].items()}
         counts = {"weight_bytes": record.weight_bytes} if record.weight_bytes else {}
         shape = (*rows, n, a.shape[-1])
         profiling.record(

@@ -65,7 +65,7 @@ class Packer:
         self.settings = replace(config.current(), precision="strict").native
 
         size: float = 1 if self._quantize else self._exact.itemsize
-        lossless = _core.lossless_format("bfloat16", 1024, 1024, self.settings)
+        lossless = _core.lossless_bfloat16_format(1024, 1024, self.settings).name
         if size == 2 and compress and lossless != "bfloat16":
             size = 1.5
         largest = max(counts.values()) * (2 if stored == {BF16} else 4)
@@ -80,7 +80,7 @@ class Packer:
         """Pack a matrix. An `exact` one is never quantized."""
         name = self._exact.name if exact else self._quantize or self._exact.name
         if self._compress and name == "bfloat16":
-            name = _core.lossless_format(name, len(values), values.shape[1], self.settings)
+            name = _core.lossless_bfloat16_format(len(values), values.shape[1], self.settings).name
         return pack_as(values, name)._native
 
     def table(self, values: Array) -> _core.LookupTable:

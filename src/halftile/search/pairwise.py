@@ -8,7 +8,6 @@ import numpy as np
 
 from halftile import _core, cpu
 from halftile.arrays import BF16, F32, F64, Array, Dtype
-from halftile.gemm.product import DISTANCES
 from halftile.search import frames, inputs
 from halftile.search.call import SearchCall
 
@@ -23,6 +22,8 @@ _CHAIN = _core.RESTART_DEPTH
 _WIDEST = 4096
 
 _RELATIVE_ERROR = {F32: 1e-4, F64: 1e-11}  # promised of a squared distance
+_BF16X3_ERROR = 1.01 * 2**-15  # of a product, from the terms that it leaves out
+_BF16X3_RELATIVE_ERROR = 1e-3
 _BF16_CLOSENESS = 0.07  # with an error e of 1.02 * 2**-7, e / (0.07 - e) is under the promised 13%
 
 
@@ -87,7 +88,8 @@ class _Matrix:
         routines = cpu.usable(cpu.FILTER_KERNELS, call.settings.max_isa)[0]
         self._core = _core.Pairwise(routines, metric, sample)
 
-        self._kernel: _core.MatmulKernel | None = None
+        self._settings: _core.Settings | None = None  # unless NumPy multiplies
+        precision = "strict"
         if dtype == F64 or columns > _WIDEST:
             self._dtype, roundings = F64, columns + 12
             why = "float64 is never narrowed" if dtype == F64 else "so many columns need float64"
@@ -95,22 +97,27 @@ class _Matrix:
             call.ran_on("numpy.matmul", why)
         else:
             self._dtype, roundings = F32, min(columns, _CHAIN) + columns // _CHAIN + 12
-            self._kernel, reason = _core.choose_kernel(min(call.shape), call.settings.native)
+            choice = _core.choose_float32_kernel(min(call.shape), call.settings.native)
+            if choice.kernel.b == BF16.name:
+                precision = call.settings.precision
             # Every block takes that kernel, whatever its own size.
-            precision = "require_bf16" if self._kernel.b == BF16.name else "strict"
             self._settings = replace(call.settings, precision=precision).native
-            call.ran_on(self._kernel.name, reason)
+            call.ran_on(choice.name, choice.reason)
+        # Products of terms are added in an order that tells the two operands apart.
+        self._commutes = precision not in ("allow_bf16x6", "allow_bf16x3")
 
         # A squared distance errs by at most this share of the two squared norms.
         error = roundings * float(np.finfo(self._dtype).eps) / 2
+        allowed = _RELATIVE_ERROR[dtype]
+        if precision == "allow_bf16x3":
+            error, allowed = error + _BF16X3_ERROR, _BF16X3_RELATIVE_ERROR
         name = inputs.METRICS[metric]
-        if self._kernel is not None and self._kernel.b == BF16.name:
+        if precision in ("allow_bf16", "require_bf16"):
             self._closeness = _BF16_CLOSENESS / (4 if name == "cosine" else 1)
         elif name == "cosine":
             self._closeness = 4 * error
         else:
-            allowed = _RELATIVE_ERROR[dtype] * (2 if name == "euclidean" else 1)
-            self._closeness = 1.05 * error / allowed
+            self._closeness = 1.05 * error / (allowed * (2 if name == "euclidean" else 1))
 
     def fill(self, x: Array, y: Array, out: Array, *, symmetric: bool) -> None:
         step = max(_BLOCK_BYTES // (x.shape[1] * self._dtype.itemsize), 64)
@@ -129,9 +136,11 @@ class _Matrix:
             left = right if symmetric and i == j else self._prepare("X", x, i, step)
             block = out[i : i + step, j : j + step]
             self._fill_block(left, right, block)
-            if symmetric and i != j:
-                with self._call.zone("finish"):
+            with self._call.zone("finish"):
+                if symmetric and i != j:
                     _mirror(block, out[j : j + step, i : i + step])
+                elif symmetric and not self._commutes:
+                    np.copyto(block, block.T, where=np.tri(len(block), dtype=bool))
             if progress:
                 progress(done / len(corners))
 
@@ -143,15 +152,24 @@ class _Matrix:
         return side
 
     def _fill_block(self, x: _Side, y: _Side, out: Array) -> None:
-        call, kernel = self._call, self._kernel
+        call = self._call
         block = out if out.dtype == self._dtype else np.empty(out.shape, self._dtype)
         with call.zone("multiply"):
-            if kernel is None:
+            if self._settings is None:
                 np.matmul(x.prepared, y.prepared.T, out=block)
             else:
-                operands = x.prepared, y.prepared, None, None, 1.0, None, block
                 _core.multiply(
-                    DISTANCES, *operands, self._settings, call.settings.thread_count, None
+                    _core.ProductKind.distances,
+                    x.prepared,
+                    y.prepared,
+                    up=None,
+                    bias=None,
+                    scale=1.0,
+                    activation=None,
+                    out=block,
+                    settings=self._settings,
+                    thread_count=call.settings.thread_count,
+                    record=None,
                 )
         with call.zone("finish"):
             measured = self._core.finish(

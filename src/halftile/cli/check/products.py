@@ -104,7 +104,7 @@ def check_compression(kernel: _core.MatmulKernel) -> str:
             w = random.standard_normal((n, k)).astype(BF16)
             w[0, 0], w[1, 33], w[-1, -1] = 1e-20, 1e3, -1e3  # too rare to have a code
             plain, small = ht.pack(w), pack_as(w, "bfloat12")
-            if small._native.format != "bfloat12":
+            if small._native.format.name != "bfloat12":
                 raise WrongResult(f"ordinary weights cannot be compressed at N = {n}, K = {k}")
             if small._values().tobytes() != w.tobytes():
                 raise WrongResult(f"compression changes the weights at N = {n}, K = {k}")
