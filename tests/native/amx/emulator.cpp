@@ -29,6 +29,7 @@
 #include "base/cpu.h"
 #include "decoder.h"
 #include "tile_unit.h"
+#include "traffic.h"
 
 #define EXPORTED extern "C" [[gnu::visibility("default")]]
 
@@ -45,6 +46,8 @@ std::atomic<long> requests = 0, products = 0;
 struct sigaction programs_action;  // for SIGILL
 
 [[gnu::tls_model("initial-exec")]] thread_local constinit TileUnit unit{};
+[[gnu::tls_model("initial-exec")]] thread_local constinit bool counting = false;
+Traffic traffic;  // of the one thread that is counting
 
 template <class Function>
 Function* next_definition(const char* name) {
@@ -86,6 +89,21 @@ bool execute(const Instruction& i) {
   return true;
 }
 
+void count(const Instruction& i) {
+  Counts& counts = traffic.counts;
+  if (i.opcode == 0x4b) {
+    ++(i.prefix == Prefix::xf3 ? counts.stores : counts.loads);
+    traffic.touch(reinterpret_cast<const char*>(i.base), i.scaled, unit.rows(i.reg),
+                  4 * unit.words(i.reg), i.prefix == Prefix::x66);
+  } else if (i.opcode != 0x49) {
+    ++counts.products;
+  } else if (i.prefix == Prefix::xf2) {
+    ++counts.zeros;
+  } else if (i.has_memory && i.prefix == Prefix::none) {
+    ++counts.configurations;
+  }
+}
+
 // A signal costs more than an instruction does, so one serves all that follow each other.
 void on_illegal_instruction(int, siginfo_t* info, void* context) {
   mcontext_t& registers = static_cast<ucontext_t*>(context)->uc_mcontext;
@@ -97,6 +115,7 @@ void on_illegal_instruction(int, siginfo_t* info, void* context) {
   }
   for (; next; next = decode(registers)) {
     if (!execute(*next)) fault("there is no such instruction");
+    if (counting) count(*next);
     registers.gregs[REG_RIP] += next->length;
   }
 }
@@ -173,5 +192,11 @@ EXPORTED int amx_emulator_active() { return active; }
 EXPORTED long amx_emulator_requests() { return requests; }
 EXPORTED long amx_emulator_products() { return products; }
 EXPORTED void amx_emulator_withdraw_permission() { permitted = false; }
+
+// Counts the calling thread's instructions from zero. The caches keep what they hold.
+EXPORTED void amx_emulator_start_counting() { traffic.counts = {}, counting = true; }
+EXPORTED void amx_emulator_stop_counting(Counts* counts) {
+  *counts = traffic.counts, counting = false;
+}
 
 }  // namespace halftile::amx_emulator

@@ -22,6 +22,9 @@ class TileUnit {
   void multiply_bfloat16(int c, int a, int b);
   void multiply_bytes(int c, int a, bool a_signed, int b, bool b_signed);
 
+  int rows(int tile) const { return configuration_.rows[tile]; }
+  int words(int tile) const { return configuration_.row_bytes[tile] / 4; }
+
  private:
   static constexpr int kTiles = 8, kRows = 16, kWords = 16;
 
@@ -33,8 +36,6 @@ class TileUnit {
     std::uint8_t rows[16];
   };
 
-  int rows(int tile) const { return configuration_.rows[tile]; }
-  int words(int tile) const { return configuration_.row_bytes[tile] / 4; }
   void require_configured(int tile) const;
   void require_words(int tile) const;
   void require_product(int c, int a, int b) const;
