@@ -36,7 +36,7 @@ def main(folder: str, question: str) -> None:
     index = ht.Index(embedder.encode([chunk for _, chunk in chunks]), metric="cosine")
 
     # The search is cheap and rough. The reranker reads each candidate beside the question.
-    _, rows = index.search(embedder.encode(question), k=min(CANDIDATES, len(chunks)))
+    _, (rows,) = index.search(embedder.encode(question), k=min(CANDIDATES, len(chunks)))
     candidates = [chunks[row] for row in rows]
     ranking = Reranker.load(RERANKER).rank(question, [c for _, c in candidates], top_k=SOURCES)
     sources = [candidates[i] for i in ranking.indices]
