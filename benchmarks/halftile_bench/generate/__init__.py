@@ -1,4 +1,4 @@
-"""``halftile bench generate``: `LanguageModel` beside llama.cpp and transformers."""
+"""``halftile bench generate``: `LanguageModel` beside its peers."""
 
 import argparse
 
@@ -9,15 +9,22 @@ from halftile_bench.model import sources
 
 SUITES = ("divergence", "chat", "context", "prompt", "batch", "start")
 
+# With GCC 12, the flags keep the stores to llama.cpp's tile configuration, without which its
+# Q8_0 crashes on AMX. The exporter needs an older transformers than the benchmarks do.
+PEERS_HELP = """To build llama.cpp for this CPU, and to install OpenVINO's exporter:
+  CXXFLAGS="-fno-tree-dse -fno-dse" pip install --no-binary llama-cpp-python llama-cpp-python
+  python -m venv exporter && exporter/bin/pip install optimum-intel
+  exporter/bin/pip uninstall -y openvino-telemetry torchvision"""
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     """Make `parser` the ``bench generate`` command."""
-    parser.description = "Time halftile.models.LanguageModel beside llama.cpp and transformers."
-    parser.epilog = """examples:
+    parser.description = "Time LanguageModel beside llama.cpp, OpenVINO GenAI and transformers."
+    parser.epilog = f"""examples:
   halftile bench generate --quick
   halftile bench generate gemma3-1b --suite chat prompt
 
-Build llama.cpp for this CPU first: pip install --no-binary llama-cpp-python llama-cpp-python"""
+{PEERS_HELP}"""
     parser.set_defaults(run=deferred("halftile_bench.generate.command:main"))
     parser.add_argument(
         "name",
@@ -28,9 +35,22 @@ Build llama.cpp for this CPU first: pip install --no-binary llama-cpp-python lla
         "--quick)",
     )
     options.add_common(parser, SUITES, CONTENDERS)
+    add_generation_options(parser)
+
+
+def add_generation_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--new-tokens", type=options.positive, metavar="N", help="the most tokens in an answer"
     )
     parser.add_argument(
-        "--gguf", metavar="FOLDER", help="keep this model's files for llama.cpp here, between runs"
+        "--converted",
+        "--gguf",
+        metavar="FOLDER",
+        help="keep this model's files for llama.cpp and OpenVINO here, between runs",
+    )
+    parser.add_argument(
+        "--optimum-cli",
+        default="optimum-cli",
+        metavar="PROGRAM",
+        help="OpenVINO's exporter, such as exporter/bin/optimum-cli (the one on PATH)",
     )

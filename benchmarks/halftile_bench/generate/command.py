@@ -30,13 +30,13 @@ _FULL = Schedule(rounds=9, turn=0.1, budget=15, behind=10, patience=60)
 _QUICK = Schedule(rounds=3, turn=0.02, budget=2, behind=10, patience=5)
 
 _PLAIN = ("halftile-plain", "halftile-int8-plain")
-_LLAMA = ("llama-bf16", "llama-q8_0")
+_PEERS = ("llama-bf16", "llama-q8_0", "openvino-fp16", "openvino-int8")
 _LABELS = {contender.name: contender.label for contender in CONTENDERS}
 
 # For each suite, which of our forms are compared with the best of which others.
-_LOSSLESS = ("halftile-plain", ["llama-bf16", "torch"])
-_INT8 = ("halftile-int8-plain", ["llama-q8_0"])
-_SPECULATING = [("halftile", ["llama-q8_0"]), ("halftile", ["halftile-plain"])]
+_LOSSLESS = ("halftile-plain", ["llama-bf16", "openvino-fp16", "torch"])
+_INT8 = ("halftile-int8-plain", ["llama-q8_0", "openvino-int8"])
+_SPECULATING = [("halftile", ["llama-q8_0", "openvino-int8"]), ("halftile", ["halftile-plain"])]
 
 
 Work = tuple[float, float]  # tokens, and their seconds
@@ -60,9 +60,9 @@ def main(args: argparse.Namespace) -> int:
         sources.checkpoint(name, sizes.context + sizes.new) as checkpoint,
         TemporaryDirectory(prefix="halftile-") as folder,
     ):
-        Path(args.gguf or folder).mkdir(parents=True, exist_ok=True)
+        Path(converted := args.converted or folder).mkdir(parents=True, exist_ok=True)
         try:
-            suites = Suites(run, Source(checkpoint, args.gguf or folder), sizes)
+            suites = Suites(run, Source(checkpoint, converted, args.optimum_cli), sizes)
         except CheckpointError as error:
             raise CommandError(str(error)) from error
         with run:
@@ -77,7 +77,7 @@ class Suites:
         self._checkpoint = Checkpoint(source.checkpoint)
         self._model = read_architecture(self._checkpoint.config)
         self._exact = LanguageModel.load(source.checkpoint, dtype=np.float32)
-        self._source = replace(source, end_tokens=tuple(self._exact._end_tokens))
+        self._source = replace(source, end_tokens=tuple(self._exact._config.end_tokens))
         self._chats = self._exact.chat_template is not None
 
     def divergence(self) -> None:
@@ -85,7 +85,7 @@ class Suites:
         if self._chats:
             answers = self._exact.generate_batch(self._prompts, max_new_tokens=self._sizes.new)
             texts = [(*p, *a.tokens) for p, a in zip(self._prompts, answers, strict=True)]
-        lanes = self._lanes(*_PLAIN, *_LLAMA, "torch")
+        lanes = self._lanes(*_PLAIN, *_PEERS, "torch")
         rows: dict[str, list[Array]] = {}
         for text in texts:
             exact = _log_softmax(self._exact.logits(text))
@@ -112,18 +112,18 @@ class Suites:
         speculating = ["halftile", "halftile-int8"] if chats else []
         what = f"{len(jobs)} chat prompts" if chats else "a random prompt"
         caption = f"Greedy answers of up to {new} tokens to {what}, already read."
-        self._speeds("chat", caption, jobs, [*speculating, *_PLAIN, *_LLAMA])
+        self._speeds("chat", caption, jobs, [*speculating, *_PLAIN, *_PEERS])
 
     def context(self) -> None:
         count, new = self._sizes.context, min(self._sizes.new, 32)
         job = Continuation(self._source, (self._random(count),), new)
         caption = f"{new} greedy tokens after {count:,} random ones, already read."
-        self._speeds("context", caption, [job], [*_PLAIN, *_LLAMA])
+        self._speeds("context", caption, [job], [*_PLAIN, *_PEERS])
 
     def prompt(self) -> None:
         job = Continuation(self._source, (self._random(self._sizes.prompt),), 1, fresh=True)
         caption = f"Reading {self._sizes.prompt} random tokens, and choosing the next."
-        self._speeds("prompt", caption, [job], [*_PLAIN, *_LLAMA, "torch"])
+        self._speeds("prompt", caption, [job], [*_PLAIN, *_PEERS, "torch"])
 
     def batch(self) -> None:
         lanes, prompts = self._lanes(*_PLAIN), [self._random(8, seed) for seed in range(8)]

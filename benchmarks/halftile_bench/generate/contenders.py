@@ -1,22 +1,24 @@
 """The engines, each in the forms that a user might choose."""
 
 import functools
-import itertools
 from typing import Any, Protocol
 
 from halftile_bench.contender import Contender, Entrant, Ways
-from halftile_bench.generate.jobs import Continuation, Source
+from halftile_bench.generate.jobs import Continuation, Source, unseen
 
 Prompts = list[list[int]]
 
 
-class Engine(Protocol):
-    """A loaded model. Its `nbytes` are the weights that a step without speculation reads."""
-
-    nbytes: int
+class Generating(Protocol):
     settings: tuple[str, ...]
 
     def generate(self, prompts: Prompts, new: int, may_end: bool, setting: str) -> Prompts: ...
+
+
+class Engine(Generating, Protocol):
+    """A loaded model. Its `nbytes` are the weights that a step without speculation reads."""
+
+    nbytes: int
 
     def logits(self, tokens: list[int]) -> Any: ...
 
@@ -38,11 +40,7 @@ class Halftile:
     def generate(self, prompts: Prompts, new: int, may_end: bool, setting: str) -> Prompts:
         least = 0 if may_end else new
         results = self._model.generate_batch(
-            prompts,
-            max_new_tokens=new,
-            min_new_tokens=least,
-            speculate=self._speculate,
-            prefix_key=object(),  # so that no prompt is found in the cache
+            prompts, max_new_tokens=new, min_new_tokens=least, speculate=self._speculate
         )
         return [result.tokens for result in results]
 
@@ -85,6 +83,10 @@ def engine(name: str, source: Source) -> Engine:
         from halftile_bench.generate.llama import Llama
 
         return Llama(source, name.removeprefix("llama-"))
+    if name.startswith("openvino"):
+        from halftile_bench.generate.openvino import OpenVino
+
+        return OpenVino(source, name.removeprefix("openvino-"))
     return Halftile(source, "int8" if "int8" in name else None, "plain" not in name)
 
 
@@ -97,15 +99,19 @@ def logits(name: str, source: Source, tokens: list[int]) -> Any:
 
 
 def _ways(name: str, job: Continuation) -> Ways:
-    model, calls = engine(name, job.source), itertools.count()
+    return ways_of(engine(name, job.source), job)
 
+
+def ways_of(model: Generating, job: Continuation) -> Ways:
     def call(setting: str, new: int = job.new) -> Prompts:
-        first = [next(calls) % 100] if job.fresh else []
-        prompts = [[*first, *prompt[len(first) :]] for prompt in job.prompts]
+        prompts = [unseen(prompt) if job.fresh else list(prompt) for prompt in job.prompts]
         return model.generate(prompts, new, job.may_end, setting)
 
-    for setting in () if job.fresh else model.settings:
-        call(setting, 1)  # reads the prompt
+    for setting in model.settings:
+        if job.fresh:  # A peer compiles its model, or makes its context, at its first call.
+            model.generate([unseen(prompt[:2]) for prompt in job.prompts], 1, False, setting)
+        else:
+            call(setting, 1)  # reads the prompt
     return {setting: functools.partial(call, setting) for setting in model.settings}
 
 
@@ -114,6 +120,7 @@ def _entrant(name: str, label: str, module: str, package: str) -> Contender:
 
 
 _OURS, _LLAMA = ("halftile.models", "halftile"), ("llama_cpp", "llama-cpp-python")
+_OPENVINO = ("openvino_genai", "openvino-genai")
 
 CONTENDERS = (
     _entrant("halftile", "halftile", *_OURS),
@@ -122,5 +129,7 @@ CONTENDERS = (
     _entrant("halftile-int8-plain", "halftile int8, speculate=False", *_OURS),
     _entrant("llama-bf16", "llama.cpp BF16", *_LLAMA),
     _entrant("llama-q8_0", "llama.cpp Q8_0", *_LLAMA),
+    _entrant("openvino-fp16", "OpenVINO GenAI 16-bit", *_OPENVINO),
+    _entrant("openvino-int8", "OpenVINO GenAI int8", *_OPENVINO),
     _entrant("torch", "transformers BF16", "transformers", "transformers"),
 )

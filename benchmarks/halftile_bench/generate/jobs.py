@@ -1,5 +1,7 @@
 """The work that the engines contend for."""
 
+import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,12 +24,22 @@ CHATS = (
 )
 
 
+_serials = itertools.count()
+
+
+def unseen(prompt: Sequence[int]) -> list[int]:
+    """The prompt with a start that this process has not used yet, so that no cache has it."""
+    high, low = divmod(next(_serials), 250)
+    return [3 + low, 3 + high, *prompt[2:]]
+
+
 @dataclass(frozen=True)
 class Source:
-    """A checkpoint, and the folder that holds it in llama.cpp's format."""
+    """A checkpoint, the folder that holds it in the peers' formats, and OpenVINO's exporter."""
 
     checkpoint: str
-    gguf: str
+    converted: str
+    exporter: str
     end_tokens: tuple[int, ...] = ()
 
 
