@@ -4,7 +4,7 @@ import json
 import string
 
 import numpy as np
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -58,6 +58,18 @@ def write_embedder(folder, **changes):
     write_json(folder / "config.json", CONFIG | changes)
     save_file({n: t.astype(np.float32) for n, t in tensors.items()}, folder / "model.safetensors")
     write_tokenizer(folder)
+    return folder
+
+
+def write_reranker(folder):
+    """Write that BERT with a head that gives one score, and return the folder."""
+    write_embedder(folder, architectures=["BertForSequenceClassification"], id2label={"0": "fit"})
+    path, rng = folder / "model.safetensors", np.random.default_rng(2)
+    tensors = {f"bert.{name}": values.copy() for name, values in load_file(path).items()}
+    for name, rows in {"bert.pooler.dense": WIDTH, "classifier": 1}.items():
+        tensors[f"{name}.weight"] = rng.normal(0, 0.1, (rows, WIDTH)).astype(np.float32)
+        tensors[f"{name}.bias"] = np.zeros(rows, np.float32)
+    save_file(tensors, path)
     return folder
 
 

@@ -16,7 +16,8 @@ from halftile.io.arguments import add_commands
 _BENCHMARKS = {
     "matmul": ("halftile_bench.matmul", "matrix multiplication"),
     "model": ("halftile_bench.model", "a language model's prompts and generation"),
-    "generate": ("halftile_bench.generate", "halftile.models beside llama.cpp and transformers"),
+    "generate": ("halftile_bench.generate", "halftile.models beside llama.cpp and OpenVINO"),
+    "serve": ("halftile_bench.serve", "halftile serve, with many clients"),
     "embed": ("halftile_bench.embed", "text embeddings, from strings to vectors"),
     "rerank": ("halftile_bench.embed.rerank", "scoring passages for a query"),
     "knn": ("halftile_bench.search.knn", "nearest neighbours and pairwise distances"),

@@ -26,6 +26,7 @@ _COMMANDS = {
     "dedupe": ("text_parsers:dedupe", "drop the duplicates from a file of texts or vectors"),
     "embed": ("text_parsers:embed", "turn a file's texts into vectors"),
     "generate": ("model_parsers:generate", "answer a prompt with a language model, or chat"),
+    "serve": ("model_parsers:serve", "serve models over OpenAI's HTTP API"),
     "info": ("parsers:info", "show the CPU, its kernels and the settings"),
     "check": ("parsers:check", "run every usable kernel against a reference"),
     "tune": ("parsers:tune", "tune shapes or a model's weights ahead of time"),

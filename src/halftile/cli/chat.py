@@ -9,10 +9,9 @@ from prompt_toolkit.application import create_app_session
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.output import create_output
 
+from halftile.cli.prompting import Messages
 from halftile.io.messages import say
 from halftile.models import CheckpointError
-
-Messages = list[dict[str, str]]
 
 _RESTART = "/new"
 # Most terminals mark a paste. On the others it shows only by its speed: nobody types the next

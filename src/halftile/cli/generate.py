@@ -1,12 +1,13 @@
 """``halftile generate``: a language model's answer to one prompt, or a chat with it."""
 
 import argparse
-import dataclasses
 import io
 import sys
 import time
 from typing import Any
 
+from halftile.cli import generate_rows
+from halftile.cli.prompting import Prompting
 from halftile.extras import import_extra
 from halftile.io.errors import CommandError, reporting_models
 from halftile.io.messages import counted, say
@@ -15,35 +16,40 @@ from halftile.io.tables import figure
 from halftile.models import Generation, LanguageModel
 from halftile.models.generation.options import Options
 
+_OPTIONS = (
+    *("max_new_tokens", "min_new_tokens", "temperature", "top_k", "top_p", "min_p", "seed", "stop"),
+    *("repetition_penalty", "presence_penalty", "frequency_penalty", "speculate"),
+    *("choices", "schema", "regex", "template_options"),
+)
+
 
 def run(args: argparse.Namespace) -> int:
-    """Answer the prompt, or chat if there is none and standard input is a terminal."""
-    options = {f.name: getattr(args, f.name) for f in dataclasses.fields(Options) if f.name in args}
-    chatting = args.prompt is None and sys.stdin is not None and sys.stdin.isatty()
-    prompt = read_standard_input() if args.prompt is None and not chatting else args.prompt
-    if prompt == "":
-        raise CommandError("the prompt is empty")
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # a model can write what the locale cannot
-
+    """Answer a file's rows or a prompt, or chat if there is neither and input is a terminal."""
+    options = {name: getattr(args, name) for name in _OPTIONS}
     with reporting_models():
         Options(**options)  # before a download that may take minutes
-        model = LanguageModel.load(
-            args.model, dtype=args.dtype, quantize=args.quantize, revision=args.revision
-        )
-        raw = args.raw or model.chat_template is None
-        if raw and args.system is not None:
-            raise CommandError(f"--system needs a chat template, and {args.model} has none")
-        messages = [] if args.system is None else [{"role": "system", "content": args.system}]
-        if chatting:
-            import_extra("prompt_toolkit", "models", "the chat")
-            from halftile.cli.chat import chat
-
-            chat(lambda turn: _answer(model, turn, options).text, None if raw else messages)
+        if args.input is not None:
+            return generate_rows.run(args, options)
+        if args.template is not None or args.output is not None:
+            raise CommandError("--template and -o are for the rows of a file, and need --input")
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="replace")  # a model can write what the locale cannot
+        if args.prompt is None and sys.stdin is not None and sys.stdin.isatty():
+            _chat(args, options)
+        elif text := read_standard_input() if args.prompt is None else args.prompt:
+            prompting = Prompting(args)
+            _answer(prompting.model, prompting.prompt(text), options)
         else:
-            asked = [*messages, {"role": "user", "content": prompt}]
-            _answer(model, prompt if raw else asked, options)
+            raise CommandError("the prompt is empty")
     return 0
+
+
+def _chat(args: argparse.Namespace, options: dict[str, Any]) -> None:
+    import_extra("prompt_toolkit", "models", "the chat")
+    from halftile.cli.chat import chat
+
+    prompting = Prompting(args)
+    chat(lambda prompt: _answer(prompting.model, prompt, options).text, prompting.opening)
 
 
 def _answer(model: LanguageModel, prompt: Any, options: dict[str, Any]) -> Generation:
