@@ -219,15 +219,16 @@ void bind_transformer(nb::module_& module) {
       .def(
           "__init__",
           [](Transformer* self, Embeddings embeddings, std::vector<Layer> layers,
-             optional<NormLayer> final_norm, bool may_round, Int8Terms terms, Settings settings) {
+             optional<NormLayer> final_norm, bool may_round, Int8Terms terms, Settings settings,
+             Precision float32_precision) {
             Transformer model{
                 std::move(embeddings), std::move(layers), std::move(final_norm), may_round, terms,
-                std::move(settings)};
+                std::move(settings),   float32_precision};
             check(model);
             new (self) Transformer(std::move(model));
           },
           nb::kw_only(), "embeddings"_a, "layers"_a, "final_norm"_a.none(), "may_round"_a,
-          "int8_terms"_a, "settings"_a);
+          "int8_terms"_a, "settings"_a, "float32_precision"_a);
 
   nb::class_<StepLog>(module, "StepLog")
       .def(nb::init())

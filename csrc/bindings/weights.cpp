@@ -74,8 +74,7 @@ void bind_weights(nb::module_& module) {
 
   nb::class_<Settings>(module, "Settings")
       .def(nb::init<Precision, Backend, Tuning, int>(), nb::kw_only(), "precision"_a, "backend"_a,
-           "tuning"_a, "max_isa"_a)
-      .def_ro("precision", &Settings::precision);
+           "tuning"_a, "max_isa"_a);
 
   nb::class_<PackedWeight>(module, "PackedWeight")
       .def("__init__", pack, "weight"_a, "format"_a, "settings"_a, "threads"_a)

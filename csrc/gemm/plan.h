@@ -23,8 +23,6 @@ struct Record {
   Zones zones;
   Size weight_bytes = 0;  // of the packed panels that it read
   bool on_trial = false;  // whether the tuner was timing it
-
-  const std::string& kernel_name() const { return kernel; }
 };
 
 void multiply(Problem problem, const Settings& settings, Executor& executor,

@@ -9,11 +9,6 @@
 namespace halftile {
 namespace {
 
-Problem in_one_term(Problem problem) {
-  problem.row_terms = 1;
-  return problem;
-}
-
 // Without VNNI, x86 has only seven bits for an int8 term, which is too few for the gate.
 bool has_whole_bytes(const Settings& settings) {
   return newest_kernel(Dtype::int8, Dtype::int8, settings.max_isa)->a_levels >= 127;
@@ -57,6 +52,7 @@ ForwardPass::ForwardPass(const Transformer& model, Size most_rows, SelfAttention
       attention_(attention),
       step_(step),
       rounds_(attention.out_dtype != Dtype::float32),
+      int8_terms_(model.int8_terms == Int8Terms::one ? 1 : 2),
       gates_in_one_term_(has_whole_bytes(model.settings)),
       last_kv_layer_(last_kv_layer(model)),
       stream_(most_rows, model.hidden_size(), Dtype::float32),
@@ -78,15 +74,15 @@ Matrix ForwardPass::run(std::vector<Segment> segments) {
     feed_forward(layer.feed_forward);
     if (layer.per_layer) mix_in(index, *layer.per_layer);
     if (layer.output_scale) {
+      settle_stream();
       step_.for_each_row(rows_, [&, scale = *layer.output_scale](Size row) {
         for (float& value : std::span(stream_.floats(row), model_.hidden_size())) value *= scale;
       });
-      operand_is_stream_ = false;
     }
   }
-  if (model_.final_norm) {
-    step_.for_each_row(rows_, [&](Size row) { normalise_stream(*model_.final_norm, row); });
-  }
+  settle_stream();
+  if (model_.final_norm) due_ = &*model_.final_norm;
+  settle_stream();
   step_.lap(&StepLog::other);
   return stream_.view(rows_, model_.hidden_size());
 }
@@ -126,7 +122,6 @@ void ForwardPass::embed() {
     } else if (const float* const added = position ? position : type) {
       for (Size i = 0; i < std::ssize(x); ++i) x[i] += added[i];
     }
-    if (embeddings.norm) normalise_stream(*embeddings.norm, row);
     rotations_.set(row, input.position, input.is_long);
   };
   if (packed) {
@@ -134,13 +129,14 @@ void ForwardPass::embed() {
   } else {
     step_.for_each_row(rows_, embed_row);
   }
-  operand_is_stream_ = embeddings.norm.has_value();
+  due_ = embeddings.norm ? &*embeddings.norm : nullptr;
   if (embeddings.per_layer) embed_per_layer(*embeddings.per_layer);
 }
 
 // (norm(projection(x) / √hidden) + √size × the token's own row) / √2, for each layer's part.
 void ForwardPass::embed_per_layer(const PerLayerEmbeddings& embeddings) {
-  Problem projection = product(input_of({}), embeddings.projection, per_layer_);
+  Problem projection = input_of({}, embeddings.projection, int8_terms_, operand_.storage())
+                           .product(embeddings.projection, per_layer_);
   projection.scale = 1 / std::sqrt(static_cast<double>(model_.hidden_size()));
   step_.run(projection);
 
@@ -160,40 +156,53 @@ void ForwardPass::embed_per_layer(const PerLayerEmbeddings& embeddings) {
 }
 
 void ForwardPass::attend(Size layer, const AttentionBlock& block) {
-  step_.run(product(input_of(block.norms), block.qkv, attention_.qkv()));
+  step_.run(input_of(block.norms, block.qkv, int8_terms_, operand_.storage())
+                .product(block.qkv, attention_.qkv()));
   const bool outputs_only = layer == last_kv_layer_;
   attention_.attend({layer, block, segments_, rotations_, outputs_only, operand_});
   if (outputs_only) keep_outputs();
-  if (rows_ > 0) add_to_stream(in_one_term(product(operand_, block.o, stream_)), block.norms);
+  if (rows_ == 0) return;
+  step_.run(last_product(operand(operand_, block.o, 1), block.o, block.norms));
+  end_block(block.norms);
 }
 
 void ForwardPass::feed_forward(const FeedForwardBlock& block) {
-  const Activations& x = input_of(block.norms);
-  if (block.kind == FeedForward::plain) {
-    Problem up = product(x, block.up, intermediate_);
-    up.activation = block.activation;
-    step_.run(up);
-  } else if (!block.up.bias) {
-    Problem both = product(x, *block.gate, intermediate_);
-    both.b[both.operands++] = block.up.weight->operand();
-    both.activation = block.activation;
-    step_.run(gates_in_one_term_ ? in_one_term(both) : both);
-  } else {  // A fused product has one bias only.
+  // A fused product has one bias only.
+  const bool gated = block.kind == FeedForward::gated, fused = gated && !block.up.bias;
+  const Operand x = input_of(block.norms, block.up, fused && gates_in_one_term_ ? 1 : int8_terms_,
+                             feed_forward_input_);
+  const Problem down =
+      last_product(operand(intermediate_, block.down, int8_terms_), block.down, block.norms);
+  if (gated && !fused) {
     const Size cols = block.up.outputs();
     const Activations gates(rows_, cols, Dtype::float32), ups(rows_, cols, Dtype::float32);
-    step_.run(product(x, *block.gate, gates));
-    step_.run(product(x, block.up, ups));
+    step_.run(x.product(*block.gate, gates));
+    step_.run(x.product(block.up, ups));
     gate(gates, block.activation, {ups.at(0), ups.stride()}, cols);
+    step_.run(down);
+    return end_block(block.norms);
   }
-  add_to_stream(product(intermediate_, block.down, stream_), block.norms);
+
+  Problem up = x.product(fused ? *block.gate : block.up, intermediate_);
+  if (fused) up.b[up.operands++] = block.up.weight->operand();
+  up.activation = block.activation;
+  if (x.is_in_tile_order() && up.n() % kTileSide == 0) {
+    run_feed_forward_on_tiles(up, down, operand_.storage(), step_);
+  } else {
+    step_.run(up);
+    step_.run(down);
+  }
+  end_block(block.norms);
 }
 
 void ForwardPass::mix_in(Size layer, const PerLayerBlock& block) {
   const Size cols = block.gate.outputs();
   const Activations gates(rows_, cols, Dtype::float32);
-  step_.run(product(input_of(block.norms), block.gate, gates));
+  step_.run(input_of(block.norms, block.gate, int8_terms_, operand_.storage())
+                .product(block.gate, gates));
   gate(gates, block.activation, {per_layer_.at(0, layer * cols), per_layer_.stride()}, cols);
-  add_to_stream(product(intermediate_, block.down, stream_), block.norms);
+  step_.run(last_product(operand(intermediate_, block.down, int8_terms_), block.down, block.norms));
+  end_block(block.norms);
 }
 
 // Drops the rows that no later layer reads.
@@ -214,46 +223,66 @@ void ForwardPass::keep_outputs() {
   }
 }
 
-// The stream as a block's left operand: through its input norm, and rounded.
-const Activations& ForwardPass::input_of(const BlockNorms& norms) {
-  if (norms.input) {
-    step_.for_each_row(rows_, [&](Size row) {
-      normalise(*norms.input, stream_.floats(row), rounds_ ? nullptr : operand_.floats(row),
-                rounds_ ? operand_.at(row) : nullptr, attention_.routines);
-    });
-  } else if (!rounds_) {
-    return stream_;
-  } else if (!operand_is_stream_) {
-    step_.for_each_row(rows_, [&](Size row) {
-      attention_.kernel.routines->narrow(stream_.at(row), operand_.at(row), model_.hidden_size());
-    });
-  }
-  return operand_;
+Operand ForwardPass::operand(const Activations& x, const Linear& by, int int8_terms) const {
+  return {x.view(rows_, by.inputs()), *by.weight, int8_terms, model_, attention_.kernel};
 }
 
-// Ends a block with `problem`, its last product, whose result is bound for the stream.
-void ForwardPass::add_to_stream(Problem problem, const BlockNorms& norms) {
+// The stream as a block's left operand. One pass gives each row the norm that is due, the block's
+// input norm, its rounding, and the form that the kernel reads.
+Operand ForwardPass::input_of(const BlockNorms& norms, const Linear& by, int int8_terms,
+                              Buffer& room) {
+  const bool is_stream = !norms.input && !rounds_;
+  Operand input = operand(is_stream ? stream_ : operand_, by, int8_terms);
+  const bool converts = input.needs_converting();
+  if (converts) input.keep_in(room);
+  const NormLayer* const due = std::exchange(due_, nullptr);
+  if (is_stream && !converts && !due) return input;
+
+  step_.for_each_row(rows_, [&](Size row) {
+    thread_local Buffer passing;
+    float* const x = stream_.floats(row);
+    char* const to = is_stream  ? stream_.at(row)
+                     : converts ? passing.reserve(operand_.stride())
+                                : operand_.at(row);
+    char* const narrow = rounds_ ? to : nullptr;
+    if (due) normalise(*due, x, x, norms.input ? nullptr : narrow, attention_.routines);
+    if (norms.input) {
+      normalise(*norms.input, x, rounds_ ? nullptr : reinterpret_cast<float*>(to), narrow,
+                attention_.routines);
+    } else if (rounds_ && !due) {
+      attention_.kernel.routines->narrow(stream_.at(row), to, model_.hidden_size());
+    }
+    if (converts) input.store(row, to);
+  });
+  return input;
+}
+
+// A block's result is added to the stream, by way of `branch_` if it has an output norm.
+Problem ForwardPass::last_product(const Operand& x, const Linear& by,
+                                  const BlockNorms& norms) const {
+  Problem problem = x.product(by, norms.output ? branch_ : stream_);
+  if (!norms.output) problem.residual = {problem.out, problem.out_stride};
+  return problem;
+}
+
+void ForwardPass::end_block(const BlockNorms& norms) {
   if (norms.output) {
-    problem.out = branch_.at(0);
-    problem.out_stride = branch_.stride();
-    step_.run(problem);
     step_.for_each_row(rows_, [&, &norm = *norms.output](Size row) {
       float* const x = stream_.floats(row);  // which takes the place of the norm's bias
       attention_.routines.rms_norm(
           {branch_.floats(row), model_.hidden_size(), norm.weight.data(), x, norm.epsilon, x});
     });
-  } else {
-    problem.residual = {problem.out, problem.out_stride};
-    step_.run(problem);
   }
-  if (norms.sum) step_.for_each_row(rows_, [&](Size row) { normalise_stream(*norms.sum, row); });
-  operand_is_stream_ = norms.sum.has_value();
+  if (norms.sum) due_ = &*norms.sum;
 }
 
-// Leaves the rounded copy in `operand_` too, for a block that has no input norm.
-void ForwardPass::normalise_stream(const NormLayer& norm, Size row) const {
-  float* const x = stream_.floats(row);
-  normalise(norm, x, x, rounds_ ? operand_.at(row) : nullptr, attention_.routines);
+// Applies the norm that is due, where no block's input follows.
+void ForwardPass::settle_stream() {
+  if (const NormLayer* const due = std::exchange(due_, nullptr)) {
+    step_.for_each_row(rows_, [&](Size row) {
+      normalise(*due, stream_.floats(row), stream_.floats(row), nullptr, attention_.routines);
+    });
+  }
 }
 
 // intermediate = activation(gates) * factors
@@ -268,12 +297,6 @@ void ForwardPass::gate(const Activations& gates, Activation activation, Source f
                       .out = {intermediate_.at(0), intermediate_.stride()},
                       .dtype = intermediate_.dtype()};
   step_.for_each_row(rows_, [&](Size row) { attention_.kernel.routines->finish(rows, row, 1); });
-}
-
-Problem ForwardPass::product(const Activations& x, const Linear& by, const Activations& to) const {
-  const Problem problem =
-      halftile::product(x.view(rows_, by.inputs()), by, {to.at(0), to.stride()}, to.dtype());
-  return model_.int8_terms == Int8Terms::one ? in_one_term(problem) : problem;
 }
 
 }  // namespace halftile

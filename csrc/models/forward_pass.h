@@ -4,6 +4,7 @@
 // bits do not depend on the rows beside it.
 #pragma once
 
+#include "models/operands.h"
 #include "models/self_attention.h"
 
 namespace halftile {
@@ -23,11 +24,12 @@ class ForwardPass {
   void mix_in(Size layer, const PerLayerBlock& block);
   void keep_outputs();
 
-  const Activations& input_of(const BlockNorms& norms);
-  void add_to_stream(Problem problem, const BlockNorms& norms);
-  void normalise_stream(const NormLayer& norm, Size row) const;
+  Operand operand(const Activations& x, const Linear& by, int int8_terms) const;
+  Operand input_of(const BlockNorms& norms, const Linear& by, int int8_terms, Buffer& room);
+  Problem last_product(const Operand& x, const Linear& by, const BlockNorms& norms) const;
+  void end_block(const BlockNorms& norms);
+  void settle_stream();
   void gate(const Activations& gates, Activation activation, Source factors, Size cols);
-  Problem product(const Activations& x, const Linear& by, const Activations& to) const;
 
   struct Row {
     Token token;
@@ -40,7 +42,8 @@ class ForwardPass {
   const Transformer& model_;
   SelfAttention& attention_;
   Step& step_;
-  const bool rounds_;  // whether the left operands are BF16
+  const bool rounds_;     // whether the left operands are BF16
+  const int int8_terms_;  // of the products that need two, if the model allows it
   const bool gates_in_one_term_;
   const Size last_kv_layer_;  // after whose keys and values only the outputs matter
 
@@ -49,12 +52,16 @@ class ForwardPass {
   Size rows_ = 0;
 
   Activations stream_;              // the residual stream
+  const NormLayer* due_ = nullptr;  // to the stream; it waits for the next pass over the rows
   Activations operand_;             // a block's input, and in turn the result of attention
-  bool operand_is_stream_ = false;  // but for its rounding
   Activations intermediate_;        // of the feed-forward block
   Activations branch_;              // a block's result on its way to an output norm
   Activations per_layer_;           // PerLayerEmbeddings of each row
   Rotations rotations_;
+
+  // A converted operand borrows `operand_`'s memory, which is the likeliest to be in L2. The input
+  // of a feed-forward block must outlast the pieces that borrow it, and so has its own.
+  Buffer feed_forward_input_;
 };
 
 }  // namespace halftile

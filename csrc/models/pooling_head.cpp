@@ -12,7 +12,10 @@ namespace halftile {
 namespace {
 
 // Fewer would not repay reading the weights, and more would not stay in L2.
-constexpr Size kChunkRows = 384;
+// Float32 that is split into terms has three times the bytes and six times the products.
+Size chunk_rows(const Transformer& model) {
+  return !model.may_round && tile_kernel(model.settings) ? 192 : 384;
+}
 
 // Consecutive texts.
 struct Chunk {
@@ -21,8 +24,8 @@ struct Chunk {
 };
 
 // They are about equal, and if every thread can have one, each gets as many.
-std::vector<Chunk> chunks_of(const Texts& texts, Size threads) {
-  const Size total = std::ssize(texts.tokens), fewest = ceil_div(total, kChunkRows);
+std::vector<Chunk> chunks_of(const Texts& texts, Size rows, Size threads) {
+  const Size total = std::ssize(texts.tokens), fewest = ceil_div(total, rows);
   const Size count = fewest < threads ? fewest : round_up(fewest, threads);
   std::vector<Chunk> chunks(1);
   for (const Size length : texts.lengths) {
@@ -109,7 +112,7 @@ class ChunkEncoder {
 
 void PoolingHead::encode(const Texts& texts, float* out, Executor& executor, StepLog* log) const {
   if (texts.lengths.empty()) return;
-  const std::vector<Chunk> chunks = chunks_of(texts, executor.threads());
+  const std::vector<Chunk> chunks = chunks_of(texts, chunk_rows(body), executor.threads());
   const Size count = std::ssize(chunks), threads = executor.threads();
 
   if (count < 3 * threads && count % threads != 0) {

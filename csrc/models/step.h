@@ -39,6 +39,9 @@ class Activations {
     return {at(0), dtype_, rows, cols, stride_, size_of(dtype_)};
   }
 
+  // For other uses, while its rows are not wanted. It may be enlarged.
+  Buffer& storage() { return buffer_; }
+
   void move_row(Size from, Size to) const {
     std::memmove(at(to), at(from), cols_ * size_of(dtype_));
   }
@@ -96,7 +99,7 @@ class Step {
       Record record;
       multiply(problem, settings_, executor, &record);
       log_->backend = name_of(record.config.backend);
-      log_->kernel = record.kernel_name();
+      log_->kernel = record.kernel;
       log_->reason = record.reason;
     } else {
       multiply(problem, settings_, executor);

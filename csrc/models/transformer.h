@@ -173,6 +173,8 @@ struct Transformer {
   bool may_round;  // whether activations, keys and values may be BF16
   Int8Terms int8_terms;
   Settings settings;
+  // How float32 activations are multiplied where there is a tile unit. Elsewhere they use FMA.
+  Precision float32_precision = Precision::allow_bf16x6;
 
   Size hidden_size() const { return layers[0].attention.o.outputs(); }
   Size vocabulary() const;

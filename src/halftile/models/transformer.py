@@ -117,6 +117,7 @@ class _Builder:
             may_round=self._packer.may_round,
             int8_terms=_core.Int8Terms.one if is_post_norm else _core.Int8Terms.two_where_needed,
             settings=self._packer.settings,
+            float32_precision=self._packer.float32_precision,
         )
 
     def _embeddings(self, tokens: _core.LookupTable | _core.PackedWeight) -> _core.Embeddings:

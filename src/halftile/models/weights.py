@@ -44,6 +44,8 @@ class Packer:
         Whether activations may be BF16.
     settings : _core.Settings
         Those now in force, but strict: a model does its own rounding.
+    float32_precision : _core.Precision
+        How AMX multiplies float32 activations: as six products, or as three if the setting says so.
     """
 
     def __init__(
@@ -63,6 +65,8 @@ class Packer:
         self._quantize = precision.quantize
         self.may_round = not wide and (self._exact == BF16 or self._quantize is not None)
         self.settings = replace(config.current(), precision="strict").native
+        three = config.current().precision == "allow_bf16x3"
+        self.float32_precision = _core.Precision["allow_bf16x3" if three else "allow_bf16x6"]
 
         size: float = 1 if self._quantize else self._exact.itemsize
         lossless = _core.lossless_bfloat16_format(1024, 1024, self.settings).name
