@@ -107,7 +107,7 @@ def load_chat_model(folder, template, tokenizer=None, *, ends=True, **named_toke
 
 def propose_eagerly(model):
     """Propose as if it cost nothing, since on a tiny model it would never pay."""
-    model.scheduler.speculator.costs = lambda threads: Costs(row=0.002, draft=0.01)
+    model.scheduler.speculator.costs = lambda sequence: Costs(row=0.002, draft=0.01)
     return model
 
 

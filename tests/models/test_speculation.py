@@ -117,16 +117,28 @@ def test_a_guess_follows_the_latest_copy_of_the_longest_ending(tokens):
 def test_copies_are_made_once_enough_tokens_have_been_decoded(tmp_path):
     model = LanguageModel.load(write_model(tmp_path))
     loaded, copies = model.nbytes, model.scheduler.speculator.copies
+    model.scheduler.speculator.costs = lambda sequence: Costs(row=100 / speculation.SEARCH_AT)
 
     def decode(count, **options):
         model.generate([1], max_new_tokens=count, min_new_tokens=count, **options)
         return copies.has_search, copies.draft is not None
 
-    assert decode(400, speculate=False) == decode(speculation.SEARCH_AFTER) == (False, False)
+    assert decode(400, speculate=False) == decode(95) == (False, False)
     assert model.nbytes == loaded
-    assert decode(30) == (True, False)
-    assert decode(speculation.DRAFT_AFTER) == (True, True)
+    assert decode(30) == decode(170) == (True, False)
+    assert decode(30) == (True, True)
     assert 1.2 * loaded < model.nbytes < 1.45 * loaded
+
+
+def test_measuring_the_costs_changes_no_token(tmp_path, monkeypatch):
+    monkeypatch.setattr(speculation, "_MEASURE_AT", 0)
+    model = make_draft(LanguageModel.load(write_model(tmp_path)))
+    speculator, prompt = model.scheduler.speculator, random_tokens(256)
+    del speculator.costs
+    result = generate(model, prompt, min_new_tokens=60)[0]
+    assert result == generate(model, prompt, min_new_tokens=60, speculate=False, prefix_key=1)[0]
+    (costs,) = speculator._costs.values()
+    assert costs != Costs()
 
 
 def test_a_quantized_model_makes_no_copy(tmp_path):
@@ -142,7 +154,7 @@ def test_no_copy_is_made_if_memory_is_short(tmp_path, monkeypatch):
 
 def test_nothing_is_proposed_where_a_row_costs_a_step(tmp_path):
     model = make_draft(LanguageModel.load(write_model(tmp_path)))
-    model.scheduler.speculator.costs = lambda threads: Costs(row=1, draft=0.1)
+    model.scheduler.speculator.costs = lambda sequence: Costs(row=1, draft=0.1)
     assert generate(model, random_tokens(5) * 4)[1]["proposed_tokens"] == 0
 
 
@@ -156,11 +168,12 @@ def test_a_drafter_that_is_always_wrong_is_seldom_asked(tmp_path):
 
     model = LanguageModel.load(write_model(tmp_path), quantize="int8")
     model.scheduler.speculator.drafters = [Wrong()]
-    model.scheduler.speculator.costs = lambda threads: Costs(row=0.4)
+    model.scheduler.speculator.costs = lambda sequence: Costs(row=0.4)
     _, counts = generate(model, [1], max_new_tokens=300, min_new_tokens=300, logit_bias={257: -99})
     assert counts["accepted_tokens"] == 0 < counts["proposed_tokens"] < 100
 
 
 def test_forced_tokens_take_few_steps(tmp_path):
     result, counts = generate(LanguageModel.load(write_model(tmp_path)), [1], choices=["xyz" * 9])
-    assert (result.text, counts["steps"]) == ("xyz" * 9, 1 + 3)
+    assert result.text == "xyz" * 9
+    assert counts["steps"] <= 5

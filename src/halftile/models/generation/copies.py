@@ -25,6 +25,11 @@ class Copies:
         return self._unfinished is not None
 
     @property
+    def parts(self) -> int:
+        """How many have been made."""
+        return self.has_search + self._layers_made
+
+    @property
     def draft(self) -> _core.LmHead | None:
         return self._unfinished if self._layers_made == self.model.layers else None
 

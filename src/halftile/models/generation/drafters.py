@@ -49,8 +49,8 @@ class Proposal(NamedTuple):
 class Costs(NamedTuple):
     """As shares of a step of the real model over one token."""
 
-    row: float = 0.15  # of checking one more token in that step
-    draft: float = 0.4  # of a step of the draft model
+    row: float = 0.25  # of checking one more token in that step
+    draft: float = 0.5  # of a step of the draft model
 
 
 @dataclass

@@ -6,6 +6,7 @@ stays as an idle one when its sequence ends, until its blocks are needed.
 """
 
 import math
+import time
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 
@@ -42,6 +43,7 @@ class KvPool:
         self.block_bytes = new_cache().block_bytes
         self.nbytes = 0
         self._new_cache = new_cache
+        self._asked_at, self._room = -math.inf, 0
         self._active: list[Entry] = []
         self._idle: list[Entry] = []  # the longest unused first
         if budget is not None and budget < self.block_bytes:
@@ -115,8 +117,10 @@ class KvPool:
     def _most_blocks(self) -> int:
         if self.budget is not None:
             return self.budget // self.block_bytes
-        # A step needs some memory too.
-        return (self.nbytes + system.available_memory() * 9 // 10) // self.block_bytes
+        # Asking the system takes a millisecond, and a step needs some of the memory too.
+        if (now := time.monotonic()) > self._asked_at + 0.25:
+            self._asked_at, self._room = now, self.nbytes + system.available_memory() * 9 // 10
+        return self._room // self.block_bytes
 
     def _has_room(self, new: int, kept: Iterable[int], others: list[Entry]) -> bool:
         """A sequence that runs alone was checked when it came, and always gets to try."""

@@ -241,7 +241,6 @@ class Scheduler:
 
     def _speculate(self, sequence: Sequence) -> None:
         with self._failing(sequence):
-            self.speculator.prepare(sequence.caller.threads)
             checked = self.speculator.step(sequence)
             self._decode_seconds = checked.plain_seconds
             accepted = len(checked.picks) - 1

@@ -106,6 +106,10 @@ class Sequence:
         """Its share of a step that reads proposed tokens too, from position `first` on."""
         return self._share(self.followed_by(proposed), first, outputs, self.tokens[:0], True)
 
+    def rereading(self, count: int) -> _core.Sequence:
+        """A step over its last tokens, which puts the same keys and values in the cache again."""
+        return self._share(self.followed_by([]), self.length - count, count, self.tokens[:0], False)
+
     def _share(
         self, tokens: Array, first: int, outputs: int, given: Array, chooses: bool
     ) -> _core.Sequence:

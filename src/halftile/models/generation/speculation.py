@@ -5,6 +5,7 @@ would yield otherwise. The chances come from counts, and the costs are measured 
 """
 
 import time
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,14 +14,18 @@ from halftile import _core
 from halftile.models.generation import drafters
 from halftile.models.generation.copies import Copies
 from halftile.models.generation.drafters import Costs, Draft, Drafter, Proposal, Tally
-from halftile.models.generation.options import Options
+from halftile.models.generation.kv_pool import BLOCK
 from halftile.models.generation.sequence import Sequence
 
 MOST_PROPOSALS = 11
 
-# Making a copy takes about as long as 60 steps through what it copies, so each waits until the
-# model has decoded about as many tokens as would have repaid it.
-SEARCH_AFTER, DRAFT_AFTER = 64, 256
+# Making the copies takes as long as 60 to 100 steps, so they wait until the model has decoded this
+# many tokens times the cost of a row. Where rows are cheap, steps are bound by memory and 4 bits
+# repay that soon. The search is made at once, and then the draft's layers at even intervals.
+SEARCH_AT, DRAFT_BY = 4000, 12000
+
+_MEASURE_AT = 128  # tokens; measuring the costs takes about six steps
+_MEASURED_ROWS = 4
 
 
 class Checked(NamedTuple):
@@ -40,27 +45,31 @@ class Speculator:
         ]
         self._tokens = 0
         self._speed = Tally(1)  # tokens in the time of a plain step
-        self._costs: dict[tuple[int, bool], Costs] = {}
+        self._costs: dict[Hashable, Costs] = {}
 
-    def prepare(self, threads: int) -> None:
-        """Make the next copy, if it is due."""
-        if self._tokens >= (DRAFT_AFTER if self.copies.has_search else SEARCH_AFTER):
-            self.copies.make_next(threads)
-
-    def costs(self, threads: int) -> Costs:
-        """Typical ones, until the model has run for long enough to repay measuring its own."""
-        if self._tokens < SEARCH_AFTER:
-            return Costs()
-        key = threads, self.copies.draft is not None
-        if key not in self._costs:
-            self._costs[key] = _measure(self.copies, threads)
-        return self._costs[key]
+    def costs(self, sequence: Sequence) -> Costs:
+        """Those measured on the first sequence of this kind, and typical ones until then."""
+        options = sequence.options
+        copies = self.copies.has_search, self.copies.draft is not None
+        sampling = bool(options.temperature), bool(options.top_k), options.logprobs is None
+        context = (sequence.length // BLOCK).bit_length() // 2  # grows with each factor of four
+        kind = sequence.caller.threads, copies, sampling, context
+        if kind not in self._costs:
+            # The tokens that are read again must lie in the one block that is never shared.
+            if self._tokens < _MEASURE_AT or sequence.length % BLOCK < _MEASURED_ROWS:
+                return Costs()
+            self._costs[kind] = _measure(self.copies, sequence)
+        return self._costs[kind]
 
     def step(self, sequence: Sequence) -> Checked:
         """Decode at least one token."""
         caller = sequence.caller
-        room = min(MOST_PROPOSALS, sequence.room_for_proposals)
-        draft = Draft(sequence, self.costs(caller.threads), room)
+        draft = Draft(
+            sequence, self.costs(sequence), min(MOST_PROPOSALS, sequence.room_for_proposals)
+        )
+        due = SEARCH_AT + (DRAFT_BY - SEARCH_AT) * self.copies.parts / self.copies.model.layers
+        if self._tokens >= due * draft.costs.row:
+            self.copies.make_next(caller.threads)
         proposals, drafting_cost = self._propose(draft)
         share = sequence.checking(draft.tokens, sequence.length - 1, len(proposals) + 1)
         start = time.perf_counter()
@@ -100,17 +109,16 @@ class Speculator:
         return proposals, spent
 
 
-def _measure(copies: Copies, threads: int) -> Costs:
-    """Time each kind of step three times in turn, and take the quickest."""
-    cache, sampling = copies.model.new_cache(), Options(seed=0).sampling(1, [])
+def _measure(copies: Copies, sequence: Sequence) -> Costs:
+    """Time each kind of step twice on the sequence's last tokens, and take the quicker."""
 
-    def seconds(model: _core.LmHead | None, rows: int) -> float:
-        tokens = np.arange(rows, dtype=np.int32) % copies.model.vocabulary
+    def seconds(model: _core.LmHead, rows: int) -> float:
         start = time.perf_counter()
-        if model:
-            model.step([_core.Sequence(cache, tokens, 0, rows, sampling)], threads, None)
+        model.step([sequence.rereading(rows)], sequence.caller.threads, None)
         return time.perf_counter() - start
 
-    kinds = (copies.model, 1), (copies.model, 4), (copies.draft, 1)
-    one, four, draft = np.min([[seconds(*kind) for kind in kinds] for _ in range(3)], axis=0)
-    return Costs(row=max(float(four / one - 1) / 3, 0.02), draft=float(draft / one))
+    kinds = [(copies.model, 1), (copies.model, _MEASURED_ROWS)]
+    kinds += [(copies.draft, 1)] if copies.draft else []
+    times = np.min([[seconds(*kind) for kind in kinds] for _ in range(2)], axis=0)
+    _, several, *draft = (times / times[0]).tolist()
+    return Costs(max((several - 1) / (_MEASURED_ROWS - 1), 0.02), *draft)
