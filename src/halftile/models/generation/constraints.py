@@ -100,7 +100,7 @@ class _Vocabulary:
         self.eos_token_id, self.special_token_ids = size, [*sorted(self._special), size]
 
     def __call__(self, text: bytes) -> list[int]:
-        tokens = []
+        tokens: list[int] = []
         for token in self._own.tokenize_bytes(text):
             is_special = token in self._special
             tokens += (

@@ -23,7 +23,7 @@ class ControlTokens:
     def __init__(self, tokenizer: Any, template: str) -> None:
         def is_control(token: Any) -> bool:
             text = token.content
-            spelled = text.strip() and text in template
+            spelled = _is_marked(text) and text in template
             return bool(token.special or spelled or re.fullmatch(r"<\|.+\|>", text))
 
         added = tokenizer.get_added_tokens_decoder()
@@ -34,7 +34,9 @@ class ControlTokens:
         self._secret = str(10**24 + secrets.randbits(78))
         spellings = sorted(self.numbers, key=len, reverse=True)
         self._spelling = re.compile("|".join(map(re.escape, spellings)) or "(?!)")
-        self._beginnings = {text[:n] for text in spellings for n in range(1, len(text))}
+        self._beginnings = {
+            text[:n] for text in filter(_is_marked, spellings) for n in range(1, len(text))
+        }
         self._longest = max(map(len, spellings), default=0)
 
     def escape(self, text: str, allowed: Collection[str] = ()) -> str:
@@ -48,7 +50,8 @@ class ControlTokens:
             if match[0] not in allowed:
                 starts.add(match.start())
             position = match.start() + 1
-        pieces, position = [], 0
+        pieces: list[str] = []
+        position = 0
         for start in sorted(starts):
             pieces += text[position:start], f"{self._secret}{ord(text[start]):07}"
             position = start + 1
@@ -98,6 +101,11 @@ class ControlTokens:
         if text == getattr(model, "unk_token", None):
             return [token]
         return [piece.id for character in text for piece in model.tokenize(character)]
+
+
+def _is_marked(spelling: str) -> bool:
+    """Whether it begins with a mark such as `<`, unlike a word or white space."""
+    return bool(re.match(r"[^\w\s]", spelling))
 
 
 def _encode(tokenizer: Any, text: str) -> list[int]:

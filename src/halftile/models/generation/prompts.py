@@ -20,7 +20,7 @@ _LONGEST_TOKEN = 256
 
 
 def is_chat(prompt: Any) -> bool:
-    return isinstance(prompt, list | tuple) and any(map(is_record, prompt[:1] + prompt[-1:]))
+    return isinstance(prompt, list | tuple) and any(map(is_record, [*prompt[:1], *prompt[-1:]]))
 
 
 class Prompts:

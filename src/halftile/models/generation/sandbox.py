@@ -151,7 +151,7 @@ class _Environment(ImmutableSandboxedEnvironment):
         self.globals.update(raise_exception=_refuse, strftime_now=_now)
         del self.globals["lipsum"]
 
-    def concat(self, pieces: Iterable[str]) -> str:  # type: ignore[override]
+    def concat(self, pieces: Iterable[str]) -> str:
         kept, length = [], 0
         for piece in pieces:
             kept.append(piece)
@@ -160,7 +160,7 @@ class _Environment(ImmutableSandboxedEnvironment):
         _spend(1, length)
         return "".join(kept)
 
-    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         method = getattr(function, "__wrapped__", function)  # the sandbox wraps str.format
         arguments = [getattr(method, "__self__", None), *args, *kwargs.values()]
         call = functools.partial(super().call, context, function, *args, **kwargs)
