@@ -9,7 +9,7 @@ from scipy.special import log_softmax
 
 import halftile as ht
 from halftile.models import LanguageModel
-from halftile.models.generation import speculation
+from halftile.models.generation import ngrams, speculation
 
 CHAT = [
     {"role": "user", "content": "Café, naïve, 東京 and 🙂: what have  these 4 in common?"},
@@ -59,9 +59,8 @@ def test_it_answers_and_stops(model):
 
 @pytest.mark.parametrize("options", [{}, {"temperature": 0.8, "top_k": 40, "seed": 1}], ids=str)
 def test_the_draft_is_mostly_right_and_changes_nothing(model, options, monkeypatch):
-    monkeypatch.setattr(speculation.Speculator, "_worth", lambda self: 100)
     monkeypatch.setattr(speculation, "MOST_PROPOSALS", 2)
-    monkeypatch.setattr(speculation.ngrams, "guess", lambda tokens: None)
+    monkeypatch.setattr(ngrams, "guess", lambda tokens: None)
     chat = [{"role": "user", "content": "Why do cats purr?"}]
     with ht.profile() as profile:
         result = make_draft(model).generate(chat, max_new_tokens=48, **options)
