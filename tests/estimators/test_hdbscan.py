@@ -184,14 +184,12 @@ def test_a_new_row_joins_a_cluster_only_below_the_distance_at_which_it_split_off
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
-def test_prediction_leaves_out_the_rows_that_were_not_finite(metric):
+def test_rows_that_are_not_finite_are_predicted_as_they_were_labelled(metric):
     rows = X.copy()
     rows[[0, 7], 1], rows[200, 2] = np.nan, np.inf
     model = HDBSCAN(copy=True, metric=metric, prediction_data=True).fit(rows)
-    finite = model.labels_ >= -1
-    assert_array_equal(model.predict(rows[finite]), model.labels_[finite])
-    with pytest.raises(ValueError, match=r"NaN.*row 0, column 1"):
-        model.predict(rows)
+    assert_array_equal(model.predict(rows), model.labels_)
+    assert model.predict(rows[[200, 7]]).tolist() == [-2, -3]
 
 
 def test_prediction_must_be_asked_for():

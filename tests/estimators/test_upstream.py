@@ -18,6 +18,7 @@ ESTIMATORS = [
     neighbors.LocalOutlierFactor(novelty=True),
     cluster.DBSCAN(),
     cluster.HDBSCAN(copy=True),
+    cluster.HDBSCAN(copy=True, prediction_data=True),
     cluster.KMeans(2, n_init=2),
 ]
 

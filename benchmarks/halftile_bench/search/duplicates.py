@@ -108,7 +108,7 @@ def _suites(quick: bool) -> dict[str, Suite]:
 
 
 def _scale(run: Run, quick: bool, _: Path) -> None:
-    source = Source("gaussian", 5000 if quick else 1_000_000, 32)
+    source = Source("gaussian", 5000 if quick else 1_000_000, 16)
     caption = (
         f"A twentieth of the rows are near copies of others, and the radius is {_SCALE_RADIUS}. "
         "Memory is the peak beyond the data."

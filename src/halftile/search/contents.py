@@ -158,8 +158,10 @@ class Contents:
         numbers, present = self.find(ids)
         if not present:
             return self.extended(rows, ids, columns)
-        ranks = np.where(numbers < 0, self.numbered + np.arange(len(ids)), numbers)
-        ranked = [part for part in self.parts if part.ranks is not None]
+        ranks, last = numbers.copy(), _highest(numbers)
+        if present < len(ids):
+            ranks[numbers < 0] = self.numbered + np.flatnonzero(numbers < 0)
+        ranked = [part for part in self.parts if part.ranks is not None and part.first <= last]
         for part, picks, places in _shares(ranked, numbers):
             ranks[places] = part.all_ranks()[picks]
         return self.without(ids).extended(rows, ids, columns, ranks)
@@ -175,8 +177,7 @@ class Contents:
             next_id, are_numbers = self.next_id + count, self.next_id == self.numbered
             ids = np.arange(count) + self.next_id
         else:
-            highest = ids.item() if count == 1 else int(ids.max())
-            next_id, are_numbers = max(self.next_id, highest + 1), False
+            next_id, are_numbers = max(self.next_id, _highest(ids) + 1), False
 
         tail, room = self.tail, self._room
         held = 0 if tail is None else len(tail.rows)
@@ -190,19 +191,20 @@ class Contents:
             spare = np.empty((capacity, rows.shape[1]), rows.dtype)
             room = _Room(spare, np.empty(capacity, I64), np.empty(capacity, I64))
             kept, table, tombstones = len(self.parts), _core.IdTable(room.ids, 0, capacity), 0
-            is_ranked = ranks is not None
         else:
             kept, latest = len(self.parts) - 1, self._versions[-1]
             table, tombstones = latest.table, latest.tombstones
             are_numbers = are_numbers and tail.ids is None
-            is_ranked = ranks is not None or tail.ranks is not None
-            columns = metadata.concatenated(tail.columns, held, columns, count)
+            if self.types:
+                columns = metadata.concatenated(tail.columns, held, columns, count)
         room.rows[held:end], room.ids[held:end] = rows, ids
-        room.ranks[held:end] = np.arange(first + held, first + end) if ranks is None else ranks
-        own_ids = None if are_numbers else room.ids[:end]
-        tail = Part(
-            room.rows[:end], first, own_ids, room.ranks[:end] if is_ranked else None, columns
-        )
+        if ranks is not None and (tail is None or tail.ranks is None):
+            room.ranks[:held] = np.arange(first, first + held)
+        elif ranks is None and tail is not None and tail.ranks is not None:
+            ranks = np.arange(first + held, first + end)
+        if ranks is not None:
+            room.ranks[held:end], ranks = ranks, room.ranks[:end]
+        tail = Part(room.rows[:end], first, None if are_numbers else room.ids[:end], ranks, columns)
         version = _core.IdTableVersion(table, rows=end, tombstones=tombstones)
         parts, versions = (*self.parts[:kept], tail), (*self._versions[:kept], version)
         return Contents(self.like, self.types, next_id, parts, versions, room)
@@ -326,6 +328,11 @@ def _by_rank(parts: Sequence[Part], numbers: Array) -> tuple[Array, Array]:
     ranks = joined([part.all_ranks() for part in parts])[numbers - parts[0].first]
     order = np.argsort(ranks, kind="stable")  # which is quick where most are in order
     return numbers[order], ranks[order]
+
+
+def _highest(values: Array) -> int:
+    """For one value, `max` would be a tenth of a change's time."""
+    return int(values.item() if len(values) == 1 else values.max())
 
 
 def _count_from(first: int, ids: Array) -> bool:

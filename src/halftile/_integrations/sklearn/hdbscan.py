@@ -57,6 +57,8 @@ class HDBSCAN(Versioned, cluster.HDBSCAN):  # type: ignore[misc]
         "prediction_data": ["boolean"],
     }
     labels_: Array
+    probabilities_: Array
+    _prediction_data: dict[str, Any]  # the arguments of `Predictor`
     prediction_data = False  # for a pickle that lacks it
 
     def __init__(
@@ -127,7 +129,7 @@ class HDBSCAN(Versioned, cluster.HDBSCAN):  # type: ignore[misc]
                 FutureWarning,
                 stacklevel=3,
             )
-        finite = np.concatenate([np.isfinite(part).all(axis=1) for _, part in inputs.blocks(rows)])
+        finite = _are_finite(rows)
         kept = rows if finite.all() else rows[finite]
         if len(kept) == 0:
             return self._fit_in_sklearn(X, Fallback("no row is finite"))  # which is an error there
@@ -156,7 +158,7 @@ class HDBSCAN(Versioned, cluster.HDBSCAN):  # type: ignore[misc]
         Returns
         -------
         labels : ndarray of shape (rows,)
-            -1 is noise.
+            -1 is noise. As in `fit`, a row with infinity gets -2, and one with NaN gets -3.
         probabilities : ndarray of shape (rows,)
             Only with `return_probabilities`. The strength of each row's membership.
 
@@ -170,8 +172,13 @@ class HDBSCAN(Versioned, cluster.HDBSCAN):  # type: ignore[misc]
         check_is_fitted(self, "_prediction_data")
         rows = validation.checked(self, X)
         validation.compare_features(self, X)
-        with routing.threads(self.n_jobs):
-            found = self._predictor.predict(rows)
+        finite = np.ones(rows.shape[0], bool) if issparse(rows) else _are_finite(rows)
+        found = hdbscan.Clusters(np.empty(0, np.int64), np.empty(0))
+        if finite.any():
+            with routing.threads(self.n_jobs):
+                found = self._predictor.predict(rows if finite.all() else rows[finite])
+        if not finite.all():
+            found = _with_outliers(found, rows, finite)
         return tuple(found) if return_probabilities else found.labels
 
     @functools.cached_property
@@ -185,7 +192,7 @@ class HDBSCAN(Versioned, cluster.HDBSCAN):  # type: ignore[misc]
         if not self.prediction_data:
             return
         rows, (kept,) = validation.checked(self, X), np.nonzero(self.labels_ >= -1)
-        facts = {
+        facts: dict[str, Any] = {
             "rows": rows if len(kept) == rows.shape[0] else rows[kept],
             "core_distances": core_distances,
             "merges": _merges_among(kept, self._single_linkage_tree_),
@@ -269,13 +276,9 @@ class HDBSCAN(Versioned, cluster.HDBSCAN):  # type: ignore[misc]
     def _put_back(self, rows: Array, finite: Array) -> None:
         """Give the rows that were left out their labels, and merge them last, at infinity."""
         count, kept, others = len(rows), np.flatnonzero(finite), np.flatnonzero(~finite)
-        labels, probabilities = np.empty(count, np.int32), np.empty(count)
-        labels[kept], probabilities[kept] = self.labels_, self.probabilities_
-        with np.errstate(all="ignore"):  # as in scikit-learn, both infinities together make NaN
-            missing = np.isnan(rows[others].astype(F64).sum(axis=1))
-        labels[others] = np.where(missing, _MISSING, _INFINITE)
-        probabilities[others] = np.where(missing, np.nan, 0)
-        self.labels_, self.probabilities_ = labels, probabilities
+        found = hdbscan.Clusters(self.labels_, self.probabilities_)
+        labels, self.probabilities_ = _with_outliers(found, rows, finite)
+        self.labels_ = labels.astype(np.int32)  # as scikit-learn has them in this case
 
         merges = np.resize(self._single_linkage_tree_, count - 1)
         early, late = np.split(merges, [len(kept) - 1])
@@ -293,6 +296,21 @@ class HDBSCAN(Versioned, cluster.HDBSCAN):  # type: ignore[misc]
             shape += (len(self.labels_), len(self.labels_), self.n_features_in_)
         self._prepare_to_predict(X)
         return self
+
+
+def _are_finite(rows: Array) -> Array:
+    return np.concatenate([np.isfinite(block).all(axis=1) for _, block in inputs.blocks(rows)])
+
+
+def _with_outliers(found: hdbscan.Clusters, rows: Array, finite: Array) -> hdbscan.Clusters:
+    """Extend the finite rows' clusters to all the rows."""
+    labels, probabilities = np.empty(len(rows), np.int64), np.empty(len(rows))
+    labels[finite], probabilities[finite] = found
+    with np.errstate(all="ignore"):  # as in scikit-learn, both infinities together make NaN
+        missing = np.isnan(rows[~finite].astype(F64).sum(axis=1))
+    labels[~finite] = np.where(missing, _MISSING, _INFINITE)
+    probabilities[~finite] = np.where(missing, np.nan, 0)
+    return hdbscan.Clusters(labels, probabilities)
 
 
 def _merges_among(kept: Array, merges: Array) -> Array:
