@@ -1,20 +1,26 @@
 """Check an installed halftile: what it holds, what it imports, and that its main jobs run.
 
-Run it with the environment's ``python -I``, and name the extras to check: sklearn, dask, models.
+Run it with the environment's ``python -I``, and name the extras to check, which EXTRAS lists.
 """
 
 import importlib.metadata
+import json
 import subprocess
 import sys
 import sysconfig
 import tempfile
+from http.client import HTTPConnection
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
 OPTIONAL = {"dask", "distributed", "h5py", "matplotlib", "pyarrow", "scipy", "sklearn", "torch"}
-OPTIONAL |= {"halftile_bench"}
+OPTIONAL |= {"fastapi", "halftile_bench", "huggingface_hub", "jinja2", "llguidance", "tokenizers"}
+
+COMMAND = Path(sysconfig.get_path("scripts"), "halftile")
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 
 # Text that is in the binary only if the thing is linked in.
 FOREIGN = {
@@ -82,12 +88,12 @@ def check_library(folder):
     for distances, indices in (ht.knn(ROWS, ROWS[:20], 5), index.search(ROWS[:20], 5)):
         assert_array_equal(indices, NEAREST)
         assert_allclose(distances, np.take_along_axis(DISTANCES, NEAREST, 1), rtol=1e-14)
+    assert_array_equal(ht.duplicates(ROWS, EPS).duplicate_of[3:], CLUMPS[3:])
 
 
 def check_commands(folder):
     def halftile(line):
-        command = [Path(sysconfig.get_path("scripts"), "halftile"), *line.split()]
-        ran = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+        ran = subprocess.run([COMMAND, *line.split()], cwd=folder, capture_output=True, text=True)
         assert ran.returncode == 0, f"halftile {line}\n{ran.stdout}{ran.stderr}"
 
     np.save(folder / "rows.npy", ROWS)
@@ -97,6 +103,8 @@ def check_commands(folder):
     halftile("bench knn --help")
     halftile("knn rows.npy queries.npy -k 5 -o nearest.npz")
     halftile(f"dbscan rows.npy --eps {EPS} -o clusters.npz")
+    halftile("index build rows.npy -o built.index")
+    halftile("index add built.index queries.npy")
     assert_array_equal(np.load(folder / "nearest.npz")["indices"], NEAREST)
     assert_array_equal(np.load(folder / "clusters.npz")["labels"], CLUMPS)
 
@@ -119,13 +127,46 @@ def check_dask():
 
 def check_models():
     """Here the extra's packages are the newest, where the tests' are held back by transformers."""
-    from halftile.models import Embedder, LanguageModel
+    from halftile.models import Embedder, LanguageModel, Reranker
 
     lm = LanguageModel.load("HuggingFaceTB/SmolLM2-135M-Instruct")
     assert "Paris" in lm.generate([{"role": "user", "content": "Name the capital of France."}]).text
-    embedder = Embedder.load("sentence-transformers/all-MiniLM-L6-v2")
+    assert lm.generate("The capital of France is", choices=[" Rome", " Paris"]).text == " Paris"
+    embedder = Embedder.load(MINILM)
     kitten, cat, hammer = embedder.encode(["kitten", "cat", "hammer"])
     assert kitten @ cat > kitten @ hammer + 0.3
+    reranker = Reranker.load("cross-encoder/ms-marco-MiniLM-L6-v2")
+    _, order = reranker.rank("What do cats eat?", ["Paris is in France.", "Cats eat mice."])
+    assert_array_equal(order, [1, 0])
+
+
+def check_server():
+    line = [COMMAND, "serve", MINILM, "--port", "0"]
+    with subprocess.Popen(line, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            for message in server.stderr:
+                print(message, end="")
+                if "Serving" in message:
+                    break
+            url = urlsplit(message.split()[-1])
+            assert url.hostname == "127.0.0.1", message
+            connection = HTTPConnection(url.netloc, timeout=60)
+            request = json.dumps({"model": MINILM, "input": "kitten"})
+            connection.request(
+                "POST", "/v1/embeddings", request, {"Content-Type": "application/json"}
+            )
+            (answer,) = json.load(connection.getresponse())["data"]
+            assert_allclose(np.linalg.norm(answer["embedding"]), 1, rtol=1e-5)
+        finally:
+            server.terminate()
+
+
+EXTRAS = {
+    "sklearn": check_sklearn,
+    "dask": check_dask,
+    "models": check_models,
+    "server": check_server,
+}
 
 
 if __name__ == "__main__":
@@ -135,4 +176,4 @@ if __name__ == "__main__":
         check_library(Path(name))
         check_commands(Path(name))
     for extra in sys.argv[1:]:
-        {"sklearn": check_sklearn, "dask": check_dask, "models": check_models}[extra]()
+        EXTRAS[extra]()
