@@ -35,6 +35,12 @@ class Operands {
   const QuantizedRows& rows() const { return *rows_; }
   const Query& query(int q) const { return queries_[q]; }
 
+  [[gnu::always_inline]] void prefetch(int q) const {
+    for (Size at = 0; at < stride_; at += kCacheLine)
+      __builtin_prefetch(codes_.data() + q * stride_ + at);
+    __builtin_prefetch(&queries_[q].limit), __builtin_prefetch(&queries_[q].tested);
+  }
+
   // Calls round(codes), which returns the query's terms.
   template <class Round>
   void set_query(int q, const Scaler* scaler, const Round& round) {

@@ -48,6 +48,12 @@ class QueryBatch {
 
   int size() const { return queries.size(); }
 
+  // For queries that are measured in no order, since a batch of them does not fit in L2.
+  [[gnu::always_inline]] void prefetch(int q) const {
+    const Size columns = std::min<Size>(metric.columns(), 512), step = kCacheLine / sizeof(double);
+    for (Size j = 0; j < columns; j += step) __builtin_prefetch(points[q].exact + j, 0, 2);
+  }
+
   double exact_cost(int q, const Matrix& rows, Size row) {
     ++counts.survivors;
     unchecked_ += 2048 + 8 * metric.columns();

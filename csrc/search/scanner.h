@@ -244,6 +244,11 @@ class Scanner {
             operands.widened(run.position, run.panels * kernel.nr, margins_->distance_at(shared));
       }
 
+      // A batch's codes and a long run do not both stay in L2.
+      if (bytes >= kernel.run_bytes / 4) {
+        for (Size i = to; i < first_of(tile + 2); ++i) operands.prefetch(queries[i]);
+      }
+
       FilterQuery tile_queries[kMaxFilterRows];
       for (Size done = 0; done < run.panels;) {
         for (Size i = from; i < to; ++i) {

@@ -319,8 +319,9 @@ class TopK {
         pairs_[starts[row_of(hit) >> shift]++] = {row_of(hit), q};
     }
 
-    for_fetched(rows, pairs_, std::mem_fn(&Pair::row), [&](Pair pair) {
+    for_fetched(rows, pairs_, std::mem_fn(&Pair::row), [&](const Pair& pair) {
       batch_.checkpoint();
+      batch_.prefetch(std::min(&pair + 1, &std::as_const(pairs_).back())->q);
       states_[pair.q].best.offer(
           {batch_.exact_cost(pair.q, rows, pair.row), segment_->id(pair.row)});
     });

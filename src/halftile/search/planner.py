@@ -114,7 +114,10 @@ class Planner:
             call.ran_on(segment.filter.name, segment.reason)
             if is_open and work.count and not segment.screen_columns:
                 shape = self._shape(work, len(segment.rows))
-                if forced or plans.may_screen(shape, segment.filter, segment.screen_room):
+                # The guesses of a flat segment start loose, so they would mark too many panels.
+                guesses = segment.is_flat and work.radius is None
+                room = 0 if guesses else segment.screen_room
+                if forced or plans.may_screen(shape, segment.filter, room):
                     with self._if_memory_allows("a screen"):
                         self._try_screen(segment, shape, self._sample(segment, work))
             if segment.screen_columns:
@@ -191,7 +194,8 @@ class Planner:
         sample = RowSample(kernel, self._metric, rows, work)
         layout = SegmentLayout.tree if work.needs_boxes else self.options.layout
         if layout is None and work.radius is None:
-            layout = plans.layout(self._shape(work, len(rows)), sample, self.costs, kernel)
+            shape = self._shape(work, len(rows))
+            layout = plans.layout(shape, sample, self.costs, kernel, self._multiplier().rate)
         segment = Segment(
             kernel,
             self._metric,

@@ -87,6 +87,7 @@ _SCREEN_STEP = 16  # columns, which is the padding of a row
 _FIT_PRODUCTS = 5  # two in each of two rounds, and about one more to pack their operands
 _BATCH = 640  # queries that go through the rows together, as in csrc/search/schedule.cpp
 MARKED_PANEL = 1.5  # a marked panel's time over a plain one's: it comes alone, with ragged tiles
+_MARKED_ROWS_PER_K = 400  # rows in the panels that a query marks, as measured on sentences
 _MARKED_PER_HIT = 10  # rows that even the best screen leaves, since a hit marks a panel of 16
 
 # The self-join.
@@ -130,15 +131,33 @@ def _is_diffuse(survey: Survey) -> bool:
     )
 
 
-def layout(shape: Shape, sample: Surveyed, costs: Costs, kernel: Filter) -> SegmentLayout:
+def layout(
+    shape: Shape, sample: Surveyed, costs: Costs, kernel: Filter, float_rate: float
+) -> SegmentLayout:
     """For top-k: a tree, unless its splits would find nothing or could not repay their making."""
     if not _is_surveyed(shape):
         return SegmentLayout.tree
     survey, columns = sample.survey(), shape.columns
     # At best a tree spares every pair, and the measuring of those in clusters too tight to filter.
     spared = costs.pair(kernel, columns) + survey.close_share * costs.survivor(columns)
-    is_flat = _is_diffuse(survey) or shape.queries * spared < costs.tree(columns)
-    return SegmentLayout.flat if is_flat else SegmentLayout.tree
+    if _is_diffuse(survey):
+        spared = _spared_by_screen(shape, survey, costs, kernel, float_rate)
+    return (
+        SegmentLayout.tree if shape.queries * spared > costs.tree(columns) else SegmentLayout.flat
+    )
+
+
+def _spared_by_screen(
+    shape: Shape, survey: Survey, costs: Costs, kernel: Filter, float_rate: float
+) -> float:
+    """Of a pair's time. A screen needs the tree, which gathers a query's marks in a few panels."""
+    columns, width = shape.columns, _COLUMNS_PER_DIRECTION * survey.directions
+    # A self-join halves the time of a flat segment, and gains much less under a screen.
+    if width > _WIDEST_SCREEN * columns or shape.queries == shape.rows:
+        return 0
+    pair, marked = costs.pair(kernel, columns), _MARKED_ROWS_PER_K * shape.k / shape.rows
+    making = columns * (costs.round_value + width / float_rate) / max(shape.queries, 1)
+    return (_WORTHWHILE - MARKED_PANEL * marked) * pair - costs.pair(kernel, int(width)) - making
 
 
 class FilterPlan(NamedTuple):
