@@ -18,7 +18,7 @@ extern constexpr InstructionSet kAvx2 = {
     .filters = {filter_kernel<Float32Product, 6, 16>("f32_6x16_avx2"),
                 filter_kernel<WidenedProduct, 5, 16>("f32bf16_5x16_avx2"),
                 filter_kernel<BytePairProduct, 5, 16>("i8_5x16_avx2"),
-                filter_kernel<SpanProduct, 5, 16>("i7_5x16_avx2"),
+                filter_kernel<ChunkProduct, 5, 16>("i7_5x16_avx2"),
                 filter_kernel<NibbleProduct, 2, 16>("i4_2x16_avx2")},
     .matmul_routines = &kMatmulRoutines,
     .search_routines = &kSearchRoutines,

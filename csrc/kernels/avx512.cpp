@@ -18,7 +18,7 @@ extern constexpr InstructionSet kAvx512 = {
     .filters = {filter_kernel<Float32Product, 6, 64>("f32_6x64_avx512"),
                 filter_kernel<WidenedProduct, 5, 64>("f32bf16_5x64_avx512"),
                 filter_kernel<BytePairProduct, 6, 64>("i8_6x64_avx512"),
-                filter_kernel<SpanProduct, 5, 64>("i7_5x64_avx512"),
+                filter_kernel<ChunkProduct, 5, 64>("i7_5x64_avx512"),
                 filter_kernel<NibbleProduct, 2, 64>("i4_2x64_avx512")},
     .matmul_routines = &kMatmulRoutines,
     .search_routines = &kSearchRoutines,

@@ -9,6 +9,7 @@
 
 namespace halftile {
 
+extern const QueryStream kAvx512ByteStream, kAvx512Bf16Stream;
 extern const InstructionSet kPortable;
 extern const InstructionSet kAvx2, kAvxVnni, kAvx512, kAvx512Vnni, kAvx512Bf16, kAmxBf16, kAmxInt8;
 extern const InstructionSet kNeon, kNeonDot, kNeonBf16, kNeonI8mm;
@@ -32,6 +33,17 @@ std::string fallback_reason(const InstructionSet& set) {
 #else
   return Cpu::host().fallback_reason(set.needs);
 #endif
+}
+
+// A stream's test is inlined, and should be as wide as the CPU allows.
+std::vector<Filter> with_widest_streams(std::vector<Filter> kernels) {
+#if defined(__x86_64__)
+  for (Filter& kernel : kernels) {
+    if (kernel.stream && fallback_reason(kAvx512).empty())
+      kernel.stream = kernel.b == Dtype::int8 ? kAvx512ByteStream : kAvx512Bf16Stream;
+  }
+#endif
+  return kernels;
 }
 
 template <class Kernel, std::size_t kCount, class Routines>
@@ -77,7 +89,8 @@ const std::vector<Multiplier>& multipliers() {
 }
 
 const std::vector<Filter>& filters() {
-  static const auto all = collect(&InstructionSet::filters, &InstructionSet::search_routines);
+  static const auto all =
+      with_widest_streams(collect(&InstructionSet::filters, &InstructionSet::search_routines));
   return all;
 }
 

@@ -34,8 +34,8 @@ struct Coding {
   int levels;      // for integers
   int zero_point;  // likewise
   bool nibbles = false;
-  int span = 0;     // as in filter.h
-  int cancels = 0;  // for a query with spans, the zero point that its biases are for
+  int chunk = 0;    // as in filter.h
+  int cancels = 0;  // for a query with chunks, the zero point that its biases are for
 };
 
 // A rounded row is `scale` times its codes. Sums are float32, except those over integers.

@@ -4,11 +4,11 @@ namespace halftile {
 namespace {
 
 Coding query_coding(const FilterKernel& kernel) {
-  return {kernel.a, kernel.a_levels, 0, false, kernel.span, kernel.span ? kernel.zero_point : 0};
+  return {kernel.a, kernel.a_levels, 0, false, kernel.chunk, kernel.chunk ? kernel.zero_point : 0};
 }
 
 Coding row_coding(const FilterKernel& kernel) {
-  return {kernel.b, kernel.b_levels, kernel.zero_point, kernel.b_bits == 4, kernel.span};
+  return {kernel.b, kernel.b_levels, kernel.zero_point, kernel.b_bits == 4, kernel.chunk};
 }
 
 }  // namespace

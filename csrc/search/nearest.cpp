@@ -27,7 +27,7 @@ Counts search(Segments segments, const NearestRequest& request, std::span<const 
               std::vector<Routed>& unproven, Executor& executor) {
   const Metric& metric = segments[0]->metric;
   const Size count = std::ssize(routed);
-  TopK::Context context(metric, request, count, executor.threads());
+  TopK::Context context(metric, request, count, executor.threads(), segments[0]->tree.is_flat());
   const auto shards = shards_for(segments, count, context.capacity, executor.threads());
   Sweepers<TopK, TopK::Context> sweepers(metric, context.capacity, context, executor);
 

@@ -54,7 +54,7 @@ class QuantizedRows {
       : filter(filter),
         depth(round_up(metric.columns(), filter.k_step)),
         room(std::max(depth, metric.padded()) +
-             (filter.span ? 4 * ceil_div(depth, filter.span) : 0)),
+             (filter.chunk ? 4 * ceil_div(depth, filter.chunk) : 0)),
         panel_stride(depth * filter.b_bits / 8 * filter.nr),
         scales(positions),
         errors(positions),

@@ -40,13 +40,18 @@ class Scanner {
   void scan(const Node& leaf, const Node& next, std::span<const int> queries) {
     leaf_ = &leaf;
     next_leaf_ = &next;
+    scaler_ = &segment_->scaler(leaf);
     if (std::ssize(queries) > kMaxFilterRows) segment_->prefetch_terms(next);
     if (serves_rows()) read_row_limits();
     if (screen_ && screen(queries)) return filter_marked(queries);
-    for_runs(whole_, [&](const Run& run) { filter(queries, run); });
+    queries = queries.subspan(stream(queries));
+    if (!queries.empty()) for_runs(whole_, [&](const Run& run) { filter(queries, run); });
   }
 
  private:
+  // With fewer queries, the first and the last tile, whose tests overlap nothing, are too much.
+  static constexpr Size kFewestStreamed = 64;
+
   // Consecutive panels.
   struct Run {
     Size position;
@@ -96,7 +101,7 @@ class Scanner {
       for (int i = 0; i < leaf_->rows; ++i) {
         distances_[i] = margins_->distance_at(reducer_.row_limit(leaf_->begin + i));
       }
-      whole_.set_reaches(*leaf_, distances_, 1 / segment_->scaler(*leaf_).scale);
+      whole_.set_reaches(*leaf_, distances_, 1 / scaler_->scale);
       if (screen_) images_.set_reaches(*leaf_, distances_, screen_->projection.unit());
     }
   }
@@ -148,6 +153,18 @@ class Scanner {
     return pays;
   }
 
+  const FilterQuery& whole_query(int q, double limit) {
+    const Scaler& scaler = *scaler_;
+    if (whole_.query(q).scaler != &scaler) {
+      whole_.set_query(q, &scaler, [&](char* to) {
+        return margins_->round_query(batch_.points[q], scaler, z_.data(), to);
+      });
+    }
+    return whole_.filter_query(q, limit, [&](const QueryTerms& terms, const char* codes) {
+      return margins_->filter_query(terms, codes, limit);
+    });
+  }
+
   // Takes each panel with the queries that marked it.
   void filter_marked(std::span<const int> queries) {
     const Size count = std::ssize(queries), panels = leaf_panels();
@@ -171,23 +188,49 @@ class Scanner {
 
   void filter(std::span<const int> queries, const Run& run) {
     const Segment& segment = *segment_;
-    const Scaler& scaler = segment.scaler(*leaf_);
-    const auto query_of = [&](int q, double limit) {
-      if (whole_.query(q).scaler != &scaler) {
-        whole_.set_query(q, &scaler, [&](char* to) {
-          return margins_->round_query(batch_.points[q], scaler, z_.data(), to);
-        });
-      }
-      return whole_.filter_query(q, limit, [&](const QueryTerms& terms, const char* codes) {
-        return margins_->filter_query(terms, codes, limit);
-      });
-    };
+    const auto query_of = [&](int q, double limit) { return whole_query(q, limit); };
     const auto take = [&](std::span<const Hit> hits, Size first, int position) {
       hand_over(hits, &queries[first], position);
     };
     batch_.counts.hits += multiply(whole_, queries, run, query_of, take);
     const Size rows = std::min(run.panels * segment.filter.nr, leaf_->end - run.position);
     batch_.counts.pairs += std::ssize(queries) * rows;
+  }
+
+  // Streams the queries past each panel, if the kernel can and their limits stay as they are.
+  // Returns how many of them that has served, which is whole tiles.
+  Size stream(std::span<const int> queries) {
+    const Filter& kernel = segment_->filter;
+    const Size count = std::ssize(queries) / kernel.mr * kernel.mr;
+    if constexpr (GuessesLimits<R>) {
+      const auto is_gap = [](int q, int next) { return next != q + 1; };
+      if (!kernel.stream || !reducer_.guesses() || serves_rows() || count < kFewestStreamed ||
+          std::ranges::adjacent_find(queries, is_gap) != queries.end())
+        return 0;
+      streamed_.clear();
+      for (const int q : queries.first(count))
+        streamed_.push_back(whole_query(q, reducer_.limit(q)));
+
+      const QuantizedRows& rows = segment_->quantized;
+      batch_.checkpoint(count * leaf_->rows * rows.depth);
+      const Entered entered(kernel);
+      kernel.begin_streams();
+      for (Size panel = 0; panel < leaf_panels(); ++panel) {
+        const Size position = position_of(panel);
+        for (Size done = 0; done < count;) {
+          FilterRun run = rows.run(std::span(streamed_).subspan(done), position, 1);
+          run.offsets = offsets_ + position;
+          run.ahead = reinterpret_cast<std::uintptr_t>(rows.panel_at(position_of(panel + 1)));
+          const StreamResult result = kernel.stream(run, hits_);
+          hand_over(std::span(hits_, result.hits), &queries[done], position);
+          batch_.counts.hits += result.hits;
+          done += result.queries;
+        }
+      }
+      batch_.counts.pairs += count * leaf_->rows;
+      return count;
+    }
+    return 0;
   }
 
   void hand_over(std::span<const Hit> hits, const int* queries, int position) {
@@ -287,10 +330,12 @@ class Scanner {
   const Screen* screen_ = nullptr;
   const Node* leaf_ = nullptr;
   const Node* next_leaf_ = nullptr;
+  const Scaler* scaler_ = nullptr;  // the leaf's
   Size load_ = 0;
   Operands whole_;
   Operands images_;
 
+  std::vector<FilterQuery> streamed_;
   std::vector<char> marks_;  // by panel and query
   std::vector<int> clusters_;
   std::vector<int> chosen_;

@@ -6,7 +6,7 @@ namespace {
 // Each batch reads the filter's whole copy, and this many queries make that cheap beside their
 // arithmetic.
 constexpr Size kFullBatch = 640;
-constexpr Size kBatchesPerThread = 6;
+constexpr Size kBatchesPerThread = 6, kEqualBatchesPerThread = 2;
 constexpr Size kSmallestShared = 48;
 
 // For all the threads' batches together.
@@ -54,11 +54,13 @@ std::vector<Routed> own_rows(const Segment& segment) {
   return routed;
 }
 
-Size batch_size(const Metric& metric, Size queries, Size reducer_bytes, int threads) {
+Size batch_size(const Metric& metric, Size queries, Size reducer_bytes, int threads,
+                bool equal_time) {
   const Size bytes = reducer_bytes + metric.padded() * (2 * sizeof(double) + sizeof(float));
   const Size affordable = std::clamp<Size>(kBatchBudget / threads / bytes, 1, kFullBatch);
   if (queries < kSmallestShared * threads) return std::clamp<Size>(queries, 1, affordable);
-  const Size even = ceil_div(queries, kBatchesPerThread * threads);
+  const Size even =
+      ceil_div(queries, (equal_time ? kEqualBatchesPerThread : kBatchesPerThread) * threads);
   const Size largest = std::min(affordable, std::max(even, kSmallestShared));
   return ceil_div(queries, round_up(ceil_div(queries, largest), threads));
 }

@@ -22,8 +22,10 @@ std::vector<Routed> route(const Segment& segment, const Matrix& queries, Size fi
 // The segment's own rows, in the order of their positions.
 std::vector<Routed> own_rows(const Segment& segment);
 
-// How many queries go in a batch, when the reducer needs `reducer_bytes` for each.
-Size batch_size(const Metric& metric, Size queries, Size reducer_bytes, int threads);
+// How many queries go in a batch, when the reducer needs `reducer_bytes` for each. Batches that
+// all take `equal_time` need not be many for the threads to end together.
+Size batch_size(const Metric& metric, Size queries, Size reducer_bytes, int threads,
+                bool equal_time = false);
 
 // A subtree.
 struct Shard {

@@ -27,10 +27,11 @@ class TopK {
   };
 
   struct Context {
-    Context(const Metric& metric, const NearestRequest& request, Size queries, int threads)
+    Context(const Metric& metric, const NearestRequest& request, Size queries, int threads,
+            bool equal_time = false)
         : request(request),
           results(metric, request),
-          capacity(batch_size(metric, queries, bytes_per_query(request.k), threads)) {}
+          capacity(batch_size(metric, queries, bytes_per_query(request.k), threads, equal_time)) {}
 
     const NearestRequest& request;
     Results results;

@@ -75,6 +75,23 @@ TEST_CASE("queries may lie anywhere, at depths around a wide instruction's and f
   });
 }
 
+TEST_CASE("a stream of queries has the same hits, up to the tile that brings enough") {
+  Random random;
+  const auto any = [&](Size, Size) { return random.signed_unit(); };
+  for_each_kernel(filters(), [&](const Filter& kernel) {
+    if (!kernel.stream) return;
+    for (const auto& [tiles, steps] : {std::pair{1, 2}, {3, 1}, {2, 6}, {2, 11}}) {
+      INFO(tiles, " tiles of ", steps, " steps");
+      Trial trial(kernel, tiles * kernel.mr, 1, steps * kernel.k_step, random.pick(kEdges), any);
+      trial.rearrange(1 + tiles % 2);
+      for (const int hits : {0, 1, 5, 1000}) {
+        trial.set_floors(hits);
+        trial.require_streamed_hits();
+      }
+    }
+  });
+}
+
 TEST_CASE("an infinite offset decides a row, and NaN keeps it") {
   Random random;
   const auto any = [&](Size, Size) { return random.signed_unit(); };

@@ -147,10 +147,10 @@ TEST_CASE("rounding keeps codes in range, and reports their true norm and residu
   });
 }
 
-TEST_CASE("rounding for spans keeps each short sum's codes within the norm, and gives its bias") {
+TEST_CASE("rounding for chunks keeps each short sum's codes within the norm, and gives its bias") {
   Random random;
   for_each_routines(filters(), [&](const SearchRoutines& routines) {
-    constexpr int kSpan = 64, kZeroPoint = 91;
+    constexpr int kChunk = 64, kZeroPoint = 91;
     for (const Size count : {16, 64, 80, 1024}) {
       for (int round = 0; round < 200; ++round) {
         // Equal magnitudes all round the same way, which is the worst case.
@@ -160,12 +160,12 @@ TEST_CASE("rounding for spans keeps each short sum's codes within the norm, and 
           value = (round % 2 ? random.signed_unit() : random.coin() ? 1 : -1) * size;
         z[random.between(0, count - 1)] = size * (1 + round / 100.f);
         const float largest = std::max(std::ranges::max(z), -std::ranges::min(z));
-        const Guarded codes(count + 4 * ceil_div(count, kSpan));
-        routines.round(z.data(), largest, count, {Dtype::int8, 90, 0, false, kSpan, kZeroPoint},
+        const Guarded codes(count + 4 * ceil_div(count, kChunk));
+        routines.round(z.data(), largest, count, {Dtype::int8, 90, 0, false, kChunk, kZeroPoint},
                        codes.data());
         int longest = 0, widest = 0;
         const char* bias = codes.data() + count;
-        for_short_sums(kSpan, count, [&](const std::vector<Size>& columns) {
+        for_short_sums(kChunk, count, [&](const std::vector<Size>& columns) {
           int square = 0, sum = 0;
           for (const Size k : columns) {
             const int code = load<std::int8_t>(codes.data() + k);
@@ -176,9 +176,9 @@ TEST_CASE("rounding for spans keeps each short sum's codes within the norm, and 
           REQUIRE(load<std::uint16_t>(std::exchange(bias, bias + 2)) ==
                   std::uint16_t(-kZeroPoint * sum));
         });
-        REQUIRE(longest <= kSpanNorm * kSpanNorm);
+        REQUIRE(longest <= kChunkNorm * kChunkNorm);
         REQUIRE(widest <= 90);
-        REQUIRE((widest == 90 || std::sqrt(longest) > kSpanNorm - 6));  // no range is wasted
+        REQUIRE((widest == 90 || std::sqrt(longest) > kChunkNorm - 6));  // no range is wasted
       }
     }
   });

@@ -248,7 +248,7 @@ TEST_CASE("every kernel finds it in a flat segment too, whether the guesses hold
       const Size rows = random.between(140, 200), cols = random.coin() ? 17 : 70;
       INFO("caution ", caution, ", ", rows, " rows of ", cols);
       Scene scene(filter, metric, Dtype::float32, rows, cols, 1, SegmentLayout::flat, caution);
-      scene.require_nearest(random.between(64, 100), 12, random.coin(), random.coin());
+      scene.require_nearest(random.between(130, 140), 12, random.coin(), random.coin());
     }
   });
 }

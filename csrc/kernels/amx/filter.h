@@ -1,9 +1,7 @@
 // The BF16 and int8 filter kernels for AMX. amx.cpp gives the reasons for their shape.
 #pragma once
 
-#include "kernels/amx/tiles.h"
-#include "kernels/filter.h"
-#include "kernels/search_routines.h"
+#include "kernels/amx/filter_stream.h"
 
 namespace halftile {
 namespace {
@@ -47,16 +45,6 @@ class QueryRows {
   alignas(kCacheLine) char codes_[kGatheredSteps][kMaxFilterRows][kTileRowBytes];
 };
 
-// C += A B. Bytes are signed on both sides, so that the sums need no bias.
-template <Dtype kType, Tmm kC, Tmm kA, Tmm kB>
-HALFTILE_INLINE void add_codes() {
-  if constexpr (kType == Dtype::int8) {
-    asm volatile("tdpbssd %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(+kC), "i"(+kA), "i"(+kB));
-  } else {
-    add_product<kType, kC, kA, kB>();
-  }
-}
-
 // One step along K. The queries stay in L1, and the panels stream past them. The lower tiles start
 // at query `lower`, and are left out unless that is positive.
 template <Dtype kType>
@@ -70,36 +58,6 @@ HALFTILE_INLINE void add_filter_step(Source queries, Size lower, Source panel) {
   load_tile<kA1>(queries.at(lower, 0));
   add_codes<kType, kC2, kA1, kB0>();
   add_codes<kType, kC3, kA1, kB1>();
-}
-
-// Gives the pairs that a sieve has left the test of filter.h, and lists those that pass.
-template <Dtype kType>
-HALFTILE_INLINE Hit* list_sifted(Sieve& sieve, int first_row, Hit* hit) {
-  std::uint32_t active = 0;
-  HALFTILE_UNROLL
-  for (int q = 0; q < kMaxFilterRows; q += kLanes) {
-    active |= less_bits(Floats{}, convert<Floats>(-(load<Ints>(sieve.ruled_out[q]) != -1))) << q;
-  }
-  // Each round takes one pair from each query that has any, so no step waits for the one before.
-  while (active) {
-    std::uint32_t still_active = 0;
-    for (; active; active &= active - 1) {
-      const int q = __builtin_ctz(active);
-      const auto out = load<std::uint32_t>(sieve.ruled_out[q]), rest = out | (out + 1);
-      const int row = __builtin_ctz(~out);
-      store(sieve.ruled_out[q], rest);
-      still_active |= std::uint32_t{rest != ~0u} << q;
-
-      const FilterQuery& query = sieve.queries[q];
-      const std::int32_t sum = sieve.sums[q][row];
-      const float product = kType == Dtype::int8 ? sum * sieve.scales[row] : as<float>(sum);
-      const float slack = __builtin_fmaf(query.reach, sieve.errors[row], -sieve.offsets[row]);
-      *hit = {q, first_row + row, product};
-      hit += !(__builtin_fmaf(query.scale, product, slack) < query.floor);
-    }
-    active = still_active;
-  }
-  return hit;
 }
 
 template <Dtype kType>
@@ -151,7 +109,7 @@ FilterResult filter_on_tiles(const FilterRun& run, Hit* hits) {
     sieve.errors = run.errors + first;
     sieve.offsets = run.offsets + first;
     panels < run.panels ? multiply(panels, 0) : sift(sieve, 0, run.rows);
-    next = list_sifted<kType>(sieve, first, next);
+    next = list_sifted<kType>(sieve, 0, first, next);
   } while (panels < run.panels && next - hits < enough_hits(run.rows));
   return {panels, static_cast<int>(next - hits)};
 }
@@ -174,6 +132,8 @@ constexpr FilterKernel tile_filter_kernel(const char* name) {
           .peak = tile_peak<kType>,
           .enter = enter_tiles,
           .leave = leave_tiles,
+          .stream = stream_past_panel<kType>,
+          .begin_streams = [] { configure_tiles(kTileRows, kTileWords); },
           .run_bytes = 448 << 10};
 }
 

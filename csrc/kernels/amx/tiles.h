@@ -97,13 +97,13 @@ struct TileState {
   return state;
 }
 
-void enter_tiles() {
+inline void enter_tiles() {
   TileState& state = tile_state();
   if (state.entered++ == 0) asm volatile("sttilecfg %0" : "=m"(state.found));
   state.rows = 0;
 }
 
-void leave_tiles() {
+inline void leave_tiles() {
   TileState& state = tile_state();
   if (--state.entered > 0) return;
   if (state.found.palette != 0) {
@@ -114,7 +114,7 @@ void leave_tiles() {
   }
 }
 
-void configure_tiles(int rows, int words) {
+inline void configure_tiles(int rows, int words) {
   TileState& state = tile_state();
   if (state.rows == rows && state.words == words) return;
   const TileShapes shapes = shapes_for(rows, words);

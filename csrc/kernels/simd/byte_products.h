@@ -41,11 +41,11 @@ struct BytePairProduct : WordProduct<Ints, Dtype::int8> {
   static Sum add(Sum sum, Words a, Words b) { return sum + add_pairs(multiply_bytes(a, b)); }
 };
 
-// Two instructions to a word. The sums stay in 16 bits for a span of columns, which filter.h
+// Two instructions to a word. The sums stay in 16 bits for a chunk of columns, which filter.h
 // explains, and are widened only at its end. A row's codes are stored from 1 to 181, so two
 // products with a query's still fit in 16 bits.
-struct SpanProduct : BytePairProduct {
-  static constexpr int kLevelsA = 90, kLevelsB = 90, kSpan = 64;
+struct ChunkProduct : BytePairProduct {
+  static constexpr int kLevelsA = 90, kLevelsB = 90, kChunk = 64;
 
   // These sums wrap around.
   struct Step : WordProduct<Vector<std::uint16_t, 2 * kLanes>, Dtype::int8> {
@@ -54,21 +54,21 @@ struct SpanProduct : BytePairProduct {
 };
 
 // As in product.h.
-template <std::same_as<SpanProduct> Product, int kRows, int kVectors, int kPanels, class OnStep>
+template <std::same_as<ChunkProduct> Product, int kRows, int kVectors, int kPanels, class OnStep>
 HALFTILE_INLINE void accumulate(Ints (&sums)[kRows][kVectors], const char* const (&a)[kRows],
                                 const char* b, Size, Size depth, const OnStep& on_step) {
   using Step = Product::Step;
-  Size k = 0, bias = span_biases_at(depth);
-  const auto add_span = [&](auto columns) __attribute__((always_inline)) {
+  Size k = 0, bias = chunk_biases_at(depth);
+  const auto add_chunk = [&](auto columns) __attribute__((always_inline)) {
     typename Step::Sum shorts[kRows][kVectors];
-    const char* spans[kRows];
+    const char* chunks[kRows];
     HALFTILE_UNROLL
     for (int r = 0; r < kRows; ++r) {
-      spans[r] = a[r] + k;
+      chunks[r] = a[r] + k;
       HALFTILE_UNROLL
       for (auto& sum : shorts[r]) sum = as<typename Step::Sum>(Step::left(a[r] + bias, 0));
     }
-    accumulate<Step, kRows, kVectors, 1>(shorts, spans, b + k * kVectors * kLanes, 0, columns,
+    accumulate<Step, kRows, kVectors, 1>(shorts, chunks, b + k * kVectors * kLanes, 0, columns,
                                          on_step);
     HALFTILE_UNROLL
     for (int i = 0; i < kRows * kVectors; ++i) {
@@ -77,9 +77,9 @@ HALFTILE_INLINE void accumulate(Ints (&sums)[kRows][kVectors], const char* const
       asm("" : "+m"(sum));  // the registers are for the short sums
     }
   };
-  for (; k + Product::kSpan <= depth; k += Product::kSpan, bias += 4)
-    add_span(Constant<Product::kSpan>());
-  if (k < depth) add_span(depth - k);
+  for (; k + Product::kChunk <= depth; k += Product::kChunk, bias += 4)
+    add_chunk(Constant<Product::kChunk>());
+  if (k < depth) add_chunk(depth - k);
 }
 
 // A word has eight codes: the first four in its bytes' low halves, and the rest in their high

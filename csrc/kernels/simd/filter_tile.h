@@ -73,7 +73,7 @@ template <class Product, int kRows, int kVectors>
     for (int r = 0; r < kRows; ++r) {
       HALFTILE_UNROLL
       for (int v = 0; v < kVectors; ++v) {
-        if constexpr (kInteger && !RemovesZeroPoint<Product> && !HasSpans<Product>) {
+        if constexpr (kInteger && !RemovesZeroPoint<Product> && !HasChunks<Product>) {
           sums[r][v] = splat<Sum>(queries[r].bias);
         } else {
           sums[r][v] = Sum{};
@@ -85,7 +85,7 @@ template <class Product, int kRows, int kVectors>
 
     // A store whose address waits on a test holds up those behind it. So where the sums lie in
     // memory, and leave registers free, all the tests come first.
-    constexpr int kGroup = HasSpans<Product> ? kRows : 1;
+    constexpr int kGroup = HasChunks<Product> ? kRows : 1;
     HALFTILE_UNROLL
     for (int top = 0; top < kRows; top += kGroup) {
       Floats products[kGroup][kVectors];
@@ -146,8 +146,8 @@ constexpr FilterKernel filter_kernel(const char* name) {
     kernel.b_levels = Product::kLevelsB;
     kernel.zero_point = Product::kLevelsB + (kernel.b_bits == 8);
   }
-  if constexpr (HasSpans<Product>) {
-    kernel.span = Product::kSpan;
+  if constexpr (HasChunks<Product>) {
+    kernel.chunk = Product::kChunk;
     kernel.peak = peak_loop<typename Product::Step>;
   }
   return kernel;

@@ -57,9 +57,9 @@ constexpr int kRightBits = 8 * size_of(Product::kB);
 template <class Product>
 concept IsBlockProduct = Product::kInBlocks;
 
-// One whose sums are short for a span of columns at a time. See byte_products.h.
+// One whose sums are short for a chunk of columns at a time. See byte_products.h.
 template <class Product>
-concept HasSpans = Product::kSpan > 0;
+concept HasChunks = Product::kChunk > 0;
 
 // Makes the optimiser compute a value here, in a register, and then forget what it is.
 template <class V>
@@ -77,7 +77,7 @@ HALFTILE_INLINE V pinned(V v) {
 // Adds the product of kRows rows and kPanels panels, each kVectors wide, to `sums`.
 // `on_step` is called once for each step.
 template <class Product, int kRows, int kVectors, int kPanels, class OnStep>
-  requires(!IsBlockProduct<Product> && !HasSpans<Product>)
+  requires(!IsBlockProduct<Product> && !HasChunks<Product>)
 HALFTILE_INLINE void accumulate(typename Product::Sum (&sums)[kRows][kPanels * kVectors],
                                 const char* const (&a)[kRows], const char* b, Size panel_stride,
                                 Size depth, const OnStep& on_step) {

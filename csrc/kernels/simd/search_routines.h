@@ -31,12 +31,12 @@ float shift_row(const double* x, const double* centre, double scale, Size count,
   return largest_of(largest);
 }
 
-// The largest norm of the values that go into one of a span's sums.
-float largest_span_norm(const float* z, Size count, int span) {
+// The largest norm of the values that go into one of a chunk's sums.
+float largest_chunk_norm(const float* z, Size count, int chunk) {
   float largest = 0;
   for (Size i = 0; i < count;) {
     Floats squares{};
-    for (const Size end = lesser(count, i + span); i < end; i += kLanes) {
+    for (const Size end = lesser(count, i + chunk); i < end; i += kLanes) {
       squares = multiply_add(load<Floats>(z + i), load<Floats>(z + i), squares);
     }
     Vector<float, 4> sums{};
@@ -47,12 +47,12 @@ float largest_span_norm(const float* z, Size count, int span) {
   return __builtin_sqrtf(largest);
 }
 
-void append_span_biases(char* codes, Size count, Coding coding) {
+void append_chunk_biases(char* codes, Size count, Coding coding) {
   using Pairs = Vector<std::int16_t, 8>;
-  char* to = codes + span_biases_at(count);
+  char* to = codes + chunk_biases_at(count);
   for (Size i = 0; i < count; to += 4) {
     Pairs sums{};
-    for (const Size end = lesser(count, i + coding.span); i < end; i += sizeof(Pairs)) {
+    for (const Size end = lesser(count, i + coding.chunk); i < end; i += sizeof(Pairs)) {
       sums += (load<Pairs>(codes + i) << 8 >> 8) + (load<Pairs>(codes + i) >> 8);
     }
     for (int j = 0; j < 2; ++j) {
@@ -66,11 +66,11 @@ Rounded round_to_integers(const float* z, float largest, Size count, Coding codi
   constexpr float kRounder = 0x1.8p23f;
   // A row this near the centre is rounded to it, so that the scale's inverse is finite.
   const bool tiny = largest < 0x1p-60f;
-  if (coding.span) {
+  if (coding.chunk) {
     // Rounding moves each of a sum's codes by up to a half.
-    const float allowed = kSpanNorm - 0.51f * __builtin_sqrtf(coding.span / 2);
+    const float allowed = kChunkNorm - 0.51f * __builtin_sqrtf(coding.chunk / 2);
     largest =
-        greater(largest, largest_span_norm(z, count, coding.span) * (coding.levels / allowed));
+        greater(largest, largest_chunk_norm(z, count, coding.chunk) * (coding.levels / allowed));
   }
   const float scale = tiny ? 0 : largest / coding.levels;
   const float inverse = tiny ? 0 : coding.levels / largest;
@@ -92,7 +92,7 @@ Rounded round_to_integers(const float* z, float largest, Size count, Coding codi
     }
     square += convert<Ints>(part);
   }
-  if (coding.cancels) append_span_biases(codes, count, coding);
+  if (coding.cancels) append_chunk_biases(codes, count, coding);
   return {scale, double{scale} * scale * sum_of(square), sum_of(residual),
           static_cast<std::int32_t>(sum_of(sum))};
 }

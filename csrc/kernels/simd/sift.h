@@ -8,15 +8,18 @@
 namespace halftile {
 namespace {
 
-template <bool kInteger>
-void sift(Sieve& sieve, int first, int last) {
+// With `kOwnReach` each query has its own reach, and the sieve's is ignored.
+template <bool kInteger, bool kOwnReach = false>
+HALFTILE_INLINE void sift(Sieve& sieve, int first, int last) {
   constexpr int kVectors = kSiftColumns / kLanes;
-  Floats scales[kVectors], slacks[kVectors];
+  Floats scales[kVectors], errors[kVectors], slacks[kVectors];
   HALFTILE_UNROLL
   for (int v = 0; v < kVectors; ++v) {
     if constexpr (kInteger) scales[v] = load<Floats>(sieve.scales + v * kLanes);
-    slacks[v] = multiply_add(splat<Floats>(sieve.reach), load<Floats>(sieve.errors + v * kLanes),
-                             -load<Floats>(sieve.offsets + v * kLanes));
+    errors[v] = load<Floats>(sieve.errors + v * kLanes);
+    slacks[v] = -load<Floats>(sieve.offsets + v * kLanes);
+    if constexpr (!kOwnReach)
+      slacks[v] = multiply_add(splat<Floats>(sieve.reach), errors[v], slacks[v]);
   }
   const FilterQuery* const queries = sieve.queries;
 #pragma GCC unroll 4
@@ -27,7 +30,10 @@ void sift(Sieve& sieve, int first, int last) {
     for (int v = 0; v < kVectors; ++v) {
       Floats product = load<Floats>(&sieve.sums[q][v * kLanes]);
       if constexpr (kInteger) product = convert<Floats>(as<Ints>(product)) * scales[v];
-      const unsigned bits = less_bits(multiply_add(scale, product, slacks[v]), floor);
+      Floats slack = slacks[v];
+      if constexpr (kOwnReach)
+        slack = multiply_add(splat<Floats>(queries[q].reach), errors[v], slack);
+      const unsigned bits = less_bits(multiply_add(scale, product, slack), floor);
       // A store straight from the mask register takes no vector port.
       if constexpr (kLanes == 16) {
         static_cast<volatile std::uint16_t&>(sieve.ruled_out[q][v]) = bits;

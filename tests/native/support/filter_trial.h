@@ -29,13 +29,13 @@ inline void write_code(char* to, Dtype dtype, int code) {
   dtype == Dtype::int8 ? store<std::uint8_t>(to, code) : write_item(to, dtype, code);
 }
 
-// Calls body(columns) for each of a span kernel's 16-bit sums, in the order of their biases.
+// Calls body(columns) for each of a chunk kernel's 16-bit sums, in the order of their biases.
 template <class Body>
-void for_short_sums(int span, Size depth, const Body& body) {
-  for (Size first = 0; span && first < depth; first += span) {
+void for_short_sums(int chunk, Size depth, const Body& body) {
+  for (Size first = 0; chunk && first < depth; first += chunk) {
     for (const int half : {0, 1}) {
       std::vector<Size> columns;
-      for (Size k = first; k < std::min(depth, first + span); ++k) {
+      for (Size k = first; k < std::min(depth, first + chunk); ++k) {
         if (k / 2 % 2 == half) columns.push_back(k);
       }
       body(columns);
@@ -43,15 +43,15 @@ void for_short_sums(int span, Size depth, const Body& body) {
   }
 }
 
-// Codes from sign(k), which shrink if they are too long for a span.
+// Codes from sign(k), which shrink if they are too long for a chunk.
 template <class Sign>
-std::vector<int> codes_from(const Sign& sign, Size depth, int integer_levels, int span) {
+std::vector<int> codes_from(const Sign& sign, Size depth, int integer_levels, int chunk) {
   std::vector<int> codes(depth);
   for (Size k = 0; k < depth; ++k) codes[k] = std::lround(sign(k) * levels(integer_levels));
-  for_short_sums(span, depth, [&](const std::vector<Size>& columns) {
+  for_short_sums(chunk, depth, [&](const std::vector<Size>& columns) {
     double square = 0;
     for (const Size k : columns) square += codes[k] * codes[k];
-    for (const Size k : columns) codes[k] *= std::min(1.0, kSpanNorm / std::sqrt(square));
+    for (const Size k : columns) codes[k] *= std::min(1.0, kChunkNorm / std::sqrt(square));
   });
   return codes;
 }
@@ -80,15 +80,15 @@ class Trial {
     std::vector<std::vector<int>> a;
     for (int q = 0; q < count_; ++q) {
       a.push_back(
-          codes_from([&](Size k) { return sign(q, k); }, depth, kernel.a_levels, kernel.span));
+          codes_from([&](Size k) { return sign(q, k); }, depth, kernel.a_levels, kernel.chunk));
       char* const codes = a_.emplace_back(query_bytes(), edge).data();
       int sum = 0;
       for (Size k = 0; k < depth; ++k) {
         sum += a[q][k];
         write_code(codes + k * size_of(kernel.a), kernel.a, a[q][k]);
       }
-      Size bias = span_biases_at(depth);
-      for_short_sums(kernel.span, depth, [&](const std::vector<Size>& columns) {
+      Size bias = chunk_biases_at(depth);
+      for_short_sums(kernel.chunk, depth, [&](const std::vector<Size>& columns) {
         int part = 0;
         for (const Size k : columns) part += a[q][k];
         store<std::uint16_t>(codes + std::exchange(bias, bias + 2), -zero_point * part);
@@ -97,7 +97,7 @@ class Trial {
     }
     for (int row = 0; row < rows_; ++row) {
       auto b =
-          codes_from([&](Size k) { return sign(row, k); }, depth, kernel.b_levels, kernel.span);
+          codes_from([&](Size k) { return sign(row, k); }, depth, kernel.b_levels, kernel.chunk);
       for (Size k = 0; k < depth; ++k) {
         const Size word = k / (32 / kernel.b_bits) * kernel.nr + row % kernel.nr;
         char* const to = b_.data() + row / kernel.nr * stride_ + 4 * word + k % per_word * item;
@@ -153,40 +153,62 @@ class Trial {
 
   void require_hits() const {
     const Entered entered(kernel_);
-    // The prefetch address is unmapped, as the contract allows.
-    const FilterResult result = kernel_.run({.queries = &query(0),
-                                             .rows = count_,
-                                             .depth = depth_,
-                                             .b = b_.data(),
-                                             .panel_stride = stride_,
-                                             .panels = rows_ / kernel_.nr,
-                                             .scales = items<float>(scales_),
-                                             .errors = items<float>(errors_),
-                                             .offsets = items<float>(offsets_),
-                                             .ahead = 8,
-                                             .ahead_step = kCacheLine},
-                                            items<Hit>(hits_));
-    std::vector<Found> expected, found;
+    const FilterResult result = kernel_.run(arguments(), items<Hit>(hits_));
+    std::vector<Found> expected;
     int row = 0;
     for (; row < rows_ && (row % kernel_.nr || std::ssize(expected) < enough_hits(count_)); ++row) {
-      for (int q = 0; q < count_; ++q) {
-        if (score(q, row) < query(q).floor) continue;
-        expected.emplace_back(row, q, products_[row * count_ + q]);
-      }
+      for (int q = 0; q < count_; ++q) expect(q, row, expected);
     }
     REQUIRE(result.panels == row / kernel_.nr);
-    REQUIRE(result.hits == std::ssize(expected));
-    for (const Hit& hit : std::span(items<Hit>(hits_), result.hits)) {
-      found.emplace_back(hit.row, hit.query, hit.product);
+    REQUIRE(found(result.hits) == expected);
+  }
+
+  // For one panel, and queries that are evenly spaced.
+  void require_streamed_hits() const {
+    const Entered entered(kernel_);
+    kernel_.begin_streams();
+    const StreamResult result = kernel_.stream(arguments(), items<Hit>(hits_));
+    std::vector<Found> expected;
+    int q = 0;
+    for (; q < count_ && (q % kernel_.mr || std::ssize(expected) < enough_hits(kernel_.mr)); ++q) {
+      for (int row = 0; row < rows_; ++row) expect(q, row, expected);
     }
-    std::ranges::sort(found);
-    REQUIRE(found == expected);
+    REQUIRE(result.queries == q);
+    std::ranges::sort(expected);
+    REQUIRE(found(result.hits) == expected);
   }
 
  private:
+  // The prefetch address is unmapped, as the contract allows.
+  FilterRun arguments() const {
+    return {.queries = &query(0),
+            .rows = count_,
+            .depth = depth_,
+            .b = b_.data(),
+            .panel_stride = stride_,
+            .panels = rows_ / kernel_.nr,
+            .scales = items<float>(scales_),
+            .errors = items<float>(errors_),
+            .offsets = items<float>(offsets_),
+            .ahead = 8,
+            .ahead_step = kCacheLine};
+  }
+
+  void expect(int q, int row, std::vector<Found>& hits) const {
+    if (!(score(q, row) < query(q).floor)) hits.emplace_back(row, q, products_[row * count_ + q]);
+  }
+
+  std::vector<Found> found(int count) const {
+    std::vector<Found> all;
+    for (const Hit& hit : std::span(items<Hit>(hits_), count))
+      all.emplace_back(hit.row, hit.query, hit.product);
+    std::ranges::sort(all);
+    return all;
+  }
+
   Size query_bytes() const {
-    return kernel_.span ? span_biases_at(depth_) + 4 * ceil_div(depth_, kernel_.span)
-                        : depth_ * size_of(kernel_.a);
+    return kernel_.chunk ? chunk_biases_at(depth_) + 4 * ceil_div(depth_, kernel_.chunk)
+                         : depth_ * size_of(kernel_.a);
   }
 
   const FilterKernel& kernel_;
