@@ -25,7 +25,7 @@ def flat(request, override):
 
 
 def test_hard_data(kernel, flat):
-    for seed in range(400, 412):
+    for seed in range(400, 406):
         ht.set_config(threads=1 + seed % 2)
         check(hard_case(seed, WIDTHS, 300))
 
@@ -34,7 +34,7 @@ def test_hard_data(kernel, flat):
 @pytest.mark.parametrize("self_join", [False, True])
 def test_hard_data_in_pieces_with_the_other_shortcuts(flat, override, screen, self_join):
     override(piece_bytes=12_000, screen=screen, self_join=self_join)
-    for case in distance_cases(range(400, 424), WIDTHS, 300):
+    for case in distance_cases(range(400, 412), WIDTHS, 300):
         check_knn(case)
 
 

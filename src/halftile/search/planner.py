@@ -109,7 +109,8 @@ class Planner:
     def prepare(self, segments: Sequence[Segment], work: Work) -> None:
         """Before a search: give each segment a screen if this work would repay it."""
         call, forced = self.call, self.options.screen
-        is_open = forced is not False and self._metric not in (Metric.dot, Metric.haversine)
+        is_open = not plans.is_single(work.count) if forced is None else forced
+        is_open = is_open and self._metric not in (Metric.dot, Metric.haversine)
         for segment in segments:
             call.ran_on(segment.filter.name, segment.reason)
             if is_open and work.count and not segment.screen_columns:
