@@ -132,6 +132,17 @@ def test_a_large_body_is_refused_before_it_has_been_sent(keyed):
     assert read(unending).status == 413
 
 
+def test_a_client_that_sends_all_of_a_large_body_still_gets_its_413(keyed):
+    assert keyed.post("completions", prompt="a" * 3_000_000).status == 413
+
+
+def test_endless_headers_end_the_connection(client):
+    with client.connect() as connection:
+        connection.sendall(b"GET /health HTTP/1.1\r\nCookie: ")
+        with pytest.raises(ConnectionError):
+            connection.sendall(b"a" * 30_000_000)
+
+
 def test_a_full_queue_is_a_429_and_a_request_too_large_for_it_a_400(lm):
     with serving({"lm": lm}, queue=4) as client:
         assert client.post("completions", prompt=["a"] * 5).status == 400

@@ -13,7 +13,7 @@ from halftile.io.messages import say
 
 def run(args: argparse.Namespace) -> int:
     """Serve until the process is told to stop."""
-    for package in ("fastapi", "prometheus_client", "uvicorn"):
+    for package in ("fastapi", "httptools", "prometheus_client", "uvicorn"):
         import_extra(package, "server", "halftile serve")
     from halftile.server import Limits, Server, bind
 

@@ -13,13 +13,16 @@ from fastapi.responses import JSONResponse, StreamingResponse
 from halftile.models import Delta, Generation, LanguageModel, Request
 from halftile.server import limits
 from halftile.server.errors import ApiError, as_api_error, reporting_models
-from halftile.server.guard import Visit
+from halftile.server.guard import Queue, Visit
 from halftile.server.schemas import GenerationBody
 
 Json = dict[str, Any]
 
 # nginx would otherwise hold a stream back until its buffer is full.
 _STREAM_HEADERS = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+# A chunk takes a core from the model for about 0.15 ms. So after each, a stream lets its tokens
+# gather for this many seconds for every other request, up to a limit that a reader does not notice.
+_GATHERING, _LONGEST_GATHERING = 0.005, 0.1
 _LEAST_LOGPROB = -9999.0  # OpenAI's stand-in for minus infinity, which JSON lacks
 
 
@@ -51,7 +54,7 @@ async def answer(
     visit: Visit,
 ) -> Response:
     """Respond with ``body.n`` answers to each prompt."""
-    count, most = len(prompts) * body.n, min(limits.ANSWERS, visit.queue_limit)
+    count, most = len(prompts) * body.n, min(limits.ANSWERS, visit.queue.limit)
     if count > most:
         message = f"n times the number of prompts is {count:,}, and the limit is {most}"
         raise ApiError(400, message, "n")
@@ -69,7 +72,7 @@ async def answer(
         "model": name,
     }
     if body.stream:
-        events = _events(answers.chunks(), head)
+        events = _events(answers.chunks(visit.queue), head)
         return StreamingResponse(events, headers=_STREAM_HEADERS, media_type="text/event-stream")
     await answers.finish()
     return await asyncio.to_thread(lambda: JSONResponse(head | answers.whole()))
@@ -82,7 +85,7 @@ class _Answers:
         self._body, self._loop, self._news = body, asyncio.get_running_loop(), asyncio.Event()
         self._requests: list[Request] = []
         self._choices: list[Choice] = []
-        self._is_cancelled = False
+        self._is_cancelled, self._wants_tokens = False, body.stream
 
     def submit(
         self, model: LanguageModel, prompts: list[Any], options: Json, endpoint: Endpoint
@@ -120,11 +123,12 @@ class _Answers:
         ]
         return {"choices": choices, "usage": self._usage()}
 
-    async def chunks(self) -> AsyncIterator[list[Json]]:
+    async def chunks(self, queue: Queue) -> AsyncIterator[list[Json]]:
         """Yield all that is new, each time that there is something."""
         running = dict(enumerate(self._requests))
         while running:
             await self._wait()
+            self._wants_tokens = True
             new: list[Json] = []
             for index, request in list(running.items()):
                 result = _result(running.pop(index)) if request.done else None
@@ -133,8 +137,14 @@ class _Answers:
                     new += ({"choices": [{"index": index, **piece}]} for piece in pieces)
             if new:
                 yield new
+                self._let_tokens_gather(queue.taken - 1)
         if self._body.stream_options.include_usage:
             yield [{"choices": [], "usage": self._usage()}]
+
+    def _let_tokens_gather(self, others: int) -> None:
+        if others:
+            self._wants_tokens = False
+            self._loop.call_later(min(_GATHERING * others, _LONGEST_GATHERING), self._news.set)
 
     def _usage(self) -> Json:
         firsts = self._requests[:: self._body.n]  # A prompt counts once, whatever `n` is.
@@ -149,7 +159,7 @@ class _Answers:
 
     def _notify(self) -> None:
         """Runs on the scheduler's thread. Waking the loop in vain would take a core from it."""
-        if self._body.stream or any(request.done for request in self._requests):
+        if self._wants_tokens or any(request.done for request in self._requests):
             self._wake()
 
     def _wake(self) -> None:

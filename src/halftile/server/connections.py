@@ -1,27 +1,38 @@
-"""A deadline for a client that the server is waiting for, which uvicorn does not have."""
+"""Two limits on a connection that uvicorn does not have: a deadline, and the headers' size."""
 
 import asyncio
 from typing import Any
 
-from uvicorn.protocols.http.h11_impl import H11Protocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from halftile.server import limits
 
 
 def impatient_protocol(patience: float) -> type[asyncio.Protocol]:
-    """HTTP/1.1 that hangs up once a client has taken `patience` seconds to ask, or to read on.
+    """HTTP/1.1 that hangs up once a client has taken `patience` seconds to ask, or to read on."""
 
-    It builds on uvicorn's h11 parser, as the one from httptools takes headers of any size.
-    """
-
-    class Protocol(H11Protocol):
+    class Protocol(HttpToolsProtocol):
         _deadline: asyncio.TimerHandle | None = None
+        _header_bytes = 0  # since the parser last finished the headers or gave some of a body
 
         def connection_made(self, transport: Any) -> None:
             super().connection_made(transport)
             self._review()
 
         def data_received(self, data: bytes) -> None:
+            self._header_bytes += len(data)
             super().data_received(data)
+            if self._header_bytes > limits.HEADER_BYTES:
+                self.transport.abort()
             self._review()
+
+        def on_headers_complete(self) -> None:
+            self._header_bytes = 0
+            super().on_headers_complete()
+
+        def on_body(self, body: bytes) -> None:
+            self._header_bytes = 0
+            super().on_body(body)
 
         def pause_writing(self) -> None:
             super().pause_writing()

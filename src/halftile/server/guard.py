@@ -44,20 +44,17 @@ class Visit:
 
     Attributes
     ----------
+    queue : Queue
     caller : int or None
         Which of the API keys it came with.
     """
 
     def __init__(self, queue: Queue, holdings: ExitStack, caller: int | None) -> None:
-        self._queue, self._holdings, self.caller = queue, holdings, caller
-
-    @property
-    def queue_limit(self) -> int:
-        return self._queue.limit
+        self.queue, self._holdings, self.caller = queue, holdings, caller
 
     def take_places(self, count: int) -> None:
-        self._queue.take(count)
-        self._holdings.callback(self._queue.leave, count)
+        self.queue.take(count)
+        self._holdings.callback(self.queue.leave, count)
 
     def at_end(self, release: Callable[[], None]) -> None:
         self._holdings.callback(release)

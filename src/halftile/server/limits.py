@@ -7,6 +7,7 @@ ALTERNATIVES = 20  # log-probabilities for each token
 TEXTS = 2048  # to embed or to rank in one request
 STOP_STRINGS, STOP_LENGTH = 16, 1000
 BIASED_TOKENS = 1024
+HEADER_BYTES = 1 << 16
 UNREAD_TOKENS = 256  # after which a stream pauses until its client catches up
 
 
