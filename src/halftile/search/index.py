@@ -1,9 +1,8 @@
 """`Index`: rows made ready for many exact searches, and for changes between them."""
 
-import functools
 import os
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -15,7 +14,16 @@ from halftile.search.call import SearchCall
 from halftile.search.contents import Contents
 from halftile.search.ids import HIGHEST, LOWEST, as_ids, for_rows, is_whole
 from halftile.search.index_search import IndexSearch
-from halftile.search.metadata import Columns, as_columns, as_conditions, joined_types
+from halftile.search.limits import (
+    NO_LIMITS,
+    Limits,
+    Where,
+    allowed_by,
+    check_not_empty,
+    ids_where,
+    numbers_of,
+)
+from halftile.search.metadata import Columns, as_columns, joined_types
 from halftile.search.parts import Part
 from halftile.search.planner import Planner
 from halftile.search.queries import Queries
@@ -25,26 +33,6 @@ from halftile.system import require_memory
 
 _NEIGHBOR_BYTES = 16
 _UNCHECKED_BYTES = 64 << 20  # Asking for the free memory takes longer than a small search.
-
-
-Where = Mapping[str, Any]
-
-
-class _Limits(NamedTuple):
-    """What a user has said about the rows that a search may return."""
-
-    mask: Any = None
-    among: Any = None
-    where: Where | None = None
-
-    def __str__(self) -> str:
-        """The start of a sentence that says how many they are."""
-        names = "the mask", "among", "where"
-        given = [name for name, limit in zip(names, self, strict=True) if limit is not None]
-        return " and ".join(given) + " allow" + "s" * (len(given) == 1) if given else "the data has"
-
-
-_NO_LIMITS = _Limits()
 
 
 class _Scope(NamedTuple):
@@ -163,7 +151,7 @@ class Index:
         """Copy out the rows of some ids, or the 1-D row of one. An unknown id is a `KeyError`."""
         require_order(ids, "Index.get", "ids")
         contents = self._contents
-        rows = contents.take(_numbers_of("Index.get", "ids", ids, contents))
+        rows = contents.take(numbers_of("Index.get", "ids", ids, contents))
         return rows[0] if is_whole(ids) else rows
 
     def metadata(self, ids: Any = None) -> dict[str, Array]:
@@ -181,7 +169,7 @@ class Index:
         if ids is None:
             numbers = contents.numbers
         else:
-            numbers = _numbers_of(op, "ids", ids if len(shape) == 1 else ids.ravel(), contents)
+            numbers = numbers_of(op, "ids", ids if len(shape) == 1 else ids.ravel(), contents)
         return {
             name: (np.full(len(numbers), None) if cells is None else cells.to_array()).reshape(
                 shape
@@ -227,7 +215,7 @@ class Index:
         >>> index.ids
         array([1, 3, 4, 5])
         """
-        _check_not_empty("Index.replace", where)
+        check_not_empty("Index.replace", where)
         return self._add("Index.replace", rows, ids, metadata, round, where)
 
     def upsert(self, rows: Any, *, ids: Any, metadata: Any = None, round: bool = False) -> None:
@@ -249,14 +237,14 @@ class Index:
         """
         op = "Index.remove"
         if ids is None or where is not None:
-            _check_not_empty(op, where)
+            check_not_empty(op, where)
         given = None if ids is None else as_ids(op, "ids", ids)
         with self._lock():
             before = self._contents
             if given is None:
-                given = _ids_where(op, where, before)
+                given = ids_where(op, where, before)
             elif where is not None:
-                given = np.intersect1d(given, _ids_where(op, where, before))
+                given = np.intersect1d(given, ids_where(op, where, before))
             self._commit(op, before.without(given), len(given))
             return len(before) - len(self)
 
@@ -294,7 +282,7 @@ class Index:
         indices : int64 ndarray of shape (n, k)
             The ids, nearest first. Among equal distances, the lower id comes first.
         """
-        op, own, limits = "Index.search", queries is None, _Limits(mask, among, where)
+        op, own, limits = "Index.search", queries is None, Limits(mask, among, where)
         k = inputs.whole_k(op, k)
         contents, asked, allowed, count, own_ids = self._scope(op, queries, limits)
         if k > count - own and not pad:
@@ -339,10 +327,10 @@ class Index:
         indices : int64 ndarray
             Query i has the entries from ``offsets[i]`` up to ``offsets[i + 1]``, nearest first.
         """
-        return self._search_radius(queries, radius, _Limits(mask, among, where), on_sum=False)
+        return self._search_radius(queries, radius, Limits(mask, among, where), on_sum=False)
 
     def _search_radius(
-        self, queries: Any, radius: float, limits: _Limits = _NO_LIMITS, *, on_sum: bool
+        self, queries: Any, radius: float, limits: Limits = NO_LIMITS, *, on_sum: bool
     ) -> RadiusNeighbors:
         """With `on_sum`, a Euclidean radius is tested as scikit-learn does: sum <= radius**2."""
         op = "Index.search_radius"
@@ -367,7 +355,7 @@ class Index:
         """
         op = "Index.pairs"
         radius = inputs.checked_radius(op, "radius", radius, self.metric)
-        contents, asked, _, count, _ = self._scope(op, None, _NO_LIMITS)
+        contents, asked, _, count, _ = self._scope(op, None, NO_LIMITS)
         with _call(op, asked, contents) as call, asked.checked(self.metric):
             work = Work(asked, radius=radius, repeats=0.5)
             return IndexSearch(call, self._code, contents, work, None, count).pairs()
@@ -440,7 +428,7 @@ class Index:
         return self._contents.rows()
 
     def _ids_where(self, where: Where) -> Array:
-        return _ids_where("Index", where, self._contents)
+        return ids_where("Index", where, self._contents)
 
     def _lock(self) -> threading.Lock:
         """One for each process: a fork during another thread's change leaves its lock held."""
@@ -467,7 +455,7 @@ class Index:
         with self._lock():
             contents, columns = _with_types(op, self._contents, columns)
             if replaced is not None:
-                old = _ids_where(op, replaced, contents)
+                old = ids_where(op, replaced, contents)
                 if len(new) and (lacking := [name for name in replaced if name not in columns]):
                     raise ValueError(
                         f"{op}: metadata lacks the column {lacking[0]!r}, so where would not find "
@@ -498,14 +486,14 @@ class Index:
             for part in parts:
                 part.segment(planner, source=None if source is None else source[part.numbers])
 
-    def _scope(self, op: str, queries: Any, limits: _Limits) -> _Scope:
+    def _scope(self, op: str, queries: Any, limits: Limits) -> _Scope:
         contents = self._contents
         if queries is None and (
             contents.tombstones or any(p.ids is not None for p in contents.parts[:-1])
         ):
             # A copy costs little beside a search for every row, and lets that be a self-join.
             contents = contents.compacted()
-        allowed = _allowed(op, limits, contents)
+        allowed = allowed_by(op, limits, contents)
         count = len(contents) if allowed is None else int(np.count_nonzero(allowed))
         if queries is not None:
             rows = inputs.as_queries(op, "queries", queries, self.shape[1], self._titles)
@@ -518,39 +506,6 @@ class Index:
 
 def _call(op: str, queries: Queries, contents: Contents) -> SearchCall:
     return SearchCall(op, (len(queries), len(contents), contents.like.shape[1]))
-
-
-def _numbers_of(op: str, name: str, ids: Any, contents: Contents) -> Array:
-    wanted = as_ids(op, name, ids)
-    numbers, present = contents.find(wanted)
-    if present < len(wanted):
-        raise KeyError(f"{op}: {name} has {wanted[numbers < 0][0]}, which is not in the index")
-    return numbers
-
-
-def _allowed(op: str, limits: _Limits, contents: Contents) -> Array | None:
-    """By number, the rows that all the limits allow. None if there is no limit."""
-    masks = []
-    if limits.mask is not None:
-        masks.append(contents.by_number(inputs.checked_mask(op, limits.mask, len(contents))))
-    if limits.among is not None:
-        masks.append(contents.mask_of(_numbers_of(op, "among", limits.among, contents)))
-    if limits.where is not None:
-        masks += map(contents.meeting, as_conditions(op, limits.where, contents.types))
-    return functools.reduce(np.logical_and, masks) if masks else None
-
-
-def _ids_where(op: str, where: Where | None, contents: Contents) -> Array:
-    allowed = _allowed(op, _Limits(where=where), contents)
-    return contents.ids if allowed is None else contents.ids_of(np.flatnonzero(allowed))
-
-
-def _check_not_empty(op: str, where: Where | None) -> None:
-    """No condition would select every row, which a slip should not remove."""
-    if where is None or (isinstance(where, Mapping) and not where):
-        raise ValueError(
-            f"{op}: where is {where}; say which rows, or call remove(index.ids) for all"
-        )
 
 
 def _with_types(op: str, contents: Contents, columns: Columns) -> tuple[Contents, Columns]:

@@ -45,7 +45,7 @@ class IndexSearch:
         self._is_copy = allowed is not None and self._planner.copies_out(
             work, count, contents.numbered
         )
-        if self._is_copy:
+        if allowed is not None and self._is_copy:
             call.note(f"the {count} allowed rows were copied out")
             with call.zone("build"):
                 contents, allowed = contents.only(allowed), None

@@ -188,7 +188,7 @@ class HDBSCAN(Versioned, cluster.HDBSCAN):  # type: ignore[misc]
 
     def _prepare_to_predict(self, X: Any, core_distances: Array | None = None) -> None:
         for name in ("_predictor", "_prediction_data"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         if not self.prediction_data:
             return
         rows, (kept,) = validation.checked(self, X), np.nonzero(self.labels_ >= -1)

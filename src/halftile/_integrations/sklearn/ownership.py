@@ -25,6 +25,7 @@ def may_change(rows: Any, given: Any) -> bool:
 def tree_over(tree: Any, rows: Any) -> Any:
     """One of scikit-learn's trees, with `rows` in place of the equal ones that it was built on."""
     old, *rest = tree.__getstate__()
-    moved = type(tree).__new__(type(tree))
+    kind: Any = type(tree)
+    moved = kind.__new__(kind)
     moved.__setstate__((np.ascontiguousarray(rows, old.dtype), *rest))
     return moved

@@ -14,8 +14,8 @@ from halftile.io.messages import counted, say
 from halftile.io.readers.vectors import Labels, Vectors, check_same_model
 from halftile.io.writers import Destination, Result
 from halftile.search.ids import places_in
-from halftile.search.index import Where
 from halftile.search.inputs import readable
+from halftile.search.limits import Where
 from halftile.search.results import Neighbors, RadiusNeighbors
 
 _TEXT_OPTIONS = (

@@ -9,7 +9,7 @@ from halftile.io.errors import CommandError
 from halftile.io.messages import counted
 from halftile.io.readers.vectors import Vectors
 from halftile.search import inputs
-from halftile.search.index import Where
+from halftile.search.limits import Where
 
 _NEIGHBOR_BYTES = 16
 _MATCH_BYTES = 32  # A match is 24 bytes while it is being sorted, and the estimate may be low.
