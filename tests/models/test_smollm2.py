@@ -59,7 +59,7 @@ def test_it_answers_and_stops(model):
 
 @pytest.mark.parametrize("options", [{}, {"temperature": 0.8, "top_k": 40, "seed": 1}], ids=str)
 def test_the_draft_is_mostly_right_and_changes_nothing(model, options, monkeypatch):
-    monkeypatch.setattr(speculation, "MOST_PROPOSALS", 2)
+    monkeypatch.setattr(speculation, "MOST_PROPOSALS", 1)  # so that each proposal is judged
     monkeypatch.setattr(ngrams, "guess", lambda tokens: None)
     chat = [{"role": "user", "content": "Why do cats purr?"}]
     with ht.profile() as profile:

@@ -27,7 +27,7 @@ _MOST_OUTPUTS = 128  # scored tokens in a step, each of which takes a row of log
 _LOOK_AHEAD = 64  # waiting sequences that a step considers
 
 # While another caller's answer is being decoded, prefill may make a step this many times as long.
-_LONGEST_PAUSE = 7
+_LONGEST_PAUSE = 6
 _FEWEST_ROWS = 8
 
 
