@@ -62,19 +62,19 @@ std::string why_unsupported(Backend backend, const Multiplier& kernel) {
   return {};
 }
 
-void run_on_backend(Problem problem, const Multiplier& kernel, const GemmConfig& config,
+void run_on_backend(const Problem& problem, const Multiplier& kernel, const GemmConfig& config,
                     Executor& executor, Zones* zones) {
   switch (config.backend) {
 #if defined(HALFTILE_BRGEMM)
     case Backend::brgemm:
-      return brgemm(std::move(problem), kernel, config, executor, zones);
+      return brgemm(problem, kernel, config, executor, zones);
 #endif
 #if defined(HALFTILE_ONEDNN)
     case Backend::onednn:
-      return primitive_matmul(std::move(problem), kernel, executor, zones);
+      return primitive_matmul(problem, kernel, executor, zones);
 #endif
     default:
-      return gemm(std::move(problem), kernel, config, executor, zones);
+      return gemm(problem, kernel, config, executor, zones);
   }
 }
 

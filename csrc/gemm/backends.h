@@ -37,7 +37,7 @@ std::string why_unsupported(Backend backend, const Multiplier& kernel);
 bool primitive_reads(const Panels& panels, const Multiplier& kernel);
 Reordered reorder(const Matrix& weight, const Multiplier& kernel, Executor& executor);
 
-void run_on_backend(Problem problem, const Multiplier& kernel, const GemmConfig& config,
+void run_on_backend(const Problem& problem, const Multiplier& kernel, const GemmConfig& config,
                     Executor& executor, Zones* zones);
 
 }  // namespace halftile

@@ -56,13 +56,14 @@ void gemm(Problem problem, const Multiplier& kernel, const GemmConfig& config, E
   const Multiplier& reader = splitting ? *splitting : kernel;
 
   static std::atomic<std::uint64_t> calls = 0;
-  const Call call{problem, reader, config, foreign, Grid(problem, reader, limits, executor),
-                  ++calls};
+  const Call call{
+      problem, reader,          config, foreign, Grid(problem, reader, limits, executor),
+      ++calls, zones != nullptr};
   std::mutex zones_mutex;
   const auto run = [&](Size index, const Worker& worker) {
     const BorrowedScratch scratch;
-    const Task task(call, call.grid.block(index), *scratch, zones);
-    const Zones own = on_tiles ? run_on_tiles(task, worker) : run_on_vectors(task, worker);
+    const auto driver = on_tiles ? run_on_tiles : run_on_vectors;
+    const Zones own = driver(call, call.grid.block(index), *scratch, worker);
     if (!zones) return;
     const std::lock_guard lock(zones_mutex);
     zones->add(own, 1.0 / call.grid.threads());

@@ -30,6 +30,7 @@ struct Call {
   ForeignKernels foreign;
   Grid grid;
   std::uint64_t number;
+  bool timed;
 };
 
 struct QuantizedRows {
@@ -39,7 +40,7 @@ struct QuantizedRows {
 
 class Task {
  public:
-  Task(const Call& call, const Block& block, Scratch& scratch, bool timed)
+  Task(const Call& call, const Block& block, Scratch& scratch)
       : call_(call),
         p_(call.problem),
         kernel_(call.kernel),
@@ -48,7 +49,7 @@ class Task {
         scratch_(scratch),
         a_{call.number, block.a_offset, block.row},
         b_{call.number, block.b_offset, block.col},
-        stopwatch_(timed) {}
+        stopwatch_(call.timed) {}
 
  protected:
   Matrix rows(Size k, Size depth) const {
@@ -91,7 +92,7 @@ inline Size padded_stride(Size bytes) {
 }
 
 // The drivers. Another library's micro-kernels run under the first.
-Zones run_on_vectors(const Task& task, const Worker& worker);
-Zones run_on_tiles(const Task& task, const Worker& worker);
+Zones run_on_vectors(const Call& call, const Block& block, Scratch& scratch, const Worker& worker);
+Zones run_on_tiles(const Call& call, const Block& block, Scratch& scratch, const Worker& worker);
 
 }  // namespace halftile

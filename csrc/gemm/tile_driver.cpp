@@ -16,7 +16,7 @@ Tiled<Byte> row_major(Strided<Byte> rows, Size group_bytes) {
 
 class TileTask : Task {
  public:
-  explicit TileTask(const Task& task) : Task(task) {}
+  using Task::Task;
   const Zones& run(const Worker& worker);
 
  private:
@@ -166,6 +166,8 @@ const Zones& TileTask::run(const Worker& worker) {
 
 }  // namespace
 
-Zones run_on_tiles(const Task& task, const Worker& worker) { return TileTask(task).run(worker); }
+Zones run_on_tiles(const Call& call, const Block& block, Scratch& scratch, const Worker& worker) {
+  return TileTask(call, block, scratch).run(worker);
+}
 
 }  // namespace halftile

@@ -10,7 +10,7 @@ namespace {
 
 class VectorTask : Task {
  public:
-  explicit VectorTask(const Task& task) : Task(task) {}
+  using Task::Task;
   const Zones& run(const Worker& worker);
 
  private:
@@ -92,8 +92,8 @@ const Zones& VectorTask::run(const Worker& worker) {
 
 }  // namespace
 
-Zones run_on_vectors(const Task& task, const Worker& worker) {
-  return VectorTask(task).run(worker);
+Zones run_on_vectors(const Call& call, const Block& block, Scratch& scratch, const Worker& worker) {
+  return VectorTask(call, block, scratch).run(worker);
 }
 
 }  // namespace halftile

@@ -39,12 +39,14 @@ def multiply(
     """
     settings = config.current()
     record = _core.Record() if profiling.active() else None
+    b_is_packed = type(b) is PackedWeight
+    up_is_packed = up is not None and type(up) is PackedWeight
     # By position, since keywords would show in the time of a small product.
     result = _core.multiply(
         kind,
         a,
-        b._native if type(b) is PackedWeight else b,
-        up._native if type(up) is PackedWeight else up,
+        b._native if b_is_packed else b,
+        up._native if up_is_packed else up,
         bias,
         scale,
         activation,
@@ -55,9 +57,9 @@ def multiply(
     )
     if result is None:
         return None
-    if type(b) is PackedWeight and b._calls_to_watch:
+    if b_is_packed and b._calls_to_watch:
         b._watch(math.prod(result.shape))
-    if type(up) is PackedWeight and up._calls_to_watch:
+    if up_is_packed and up._calls_to_watch:
         up._watch(math.prod(result.shape))
     if record:
         *rows, n = result.shape
