@@ -5,11 +5,13 @@ import math
 import numpy as np
 import pytest
 from calls import traced
+from embedders import random_texts, write_embedder
 from products import each_product, last_call
 from reference import Bounded, assert_close, assert_same_bits, wide
 from samples import BF16, F32, normal
 
 import halftile as ht
+from halftile.models import Embedder
 
 pytestmark = pytest.mark.kernels
 
@@ -160,6 +162,24 @@ def test_pairwise_distances_on_amx(precision, metric):
         exact = x @ x.T if metric == "dot" else 1 - x @ x.T / norms
         allowed = (1e-5 if six else 5e-5) * (norms if metric == "dot" else 1)
     assert_close(found, Bounded(exact, allowed))
+
+
+@on_amx
+@pytest.mark.parametrize(
+    ("precision", "products"), [("strict", 6), ("require_bf16", 6), ("allow_bf16x3", 3)]
+)
+def test_a_float32_model_on_amx_chooses_its_products_as_it_loads(tmp_path, precision, products):
+    folder, texts = write_embedder(tmp_path), random_texts([3, 20])
+    with ht.config_context(max_isa="avx2"):
+        on_fma = Embedder.load(folder)
+    with ht.config_context(precision=precision):
+        model = Embedder.load(folder)
+    vectors, call = traced(model.encode, texts)
+    assert call.kernel == f"bf16x{products}_32x32_amx"
+    assert model.nbytes <= 1.5 * on_fma.nbytes
+    # A few layers' errors, each about the share that is left out or a few roundings.
+    expected, share = on_fma.encode(texts), max(LEFT_OUT[f"allow_bf16x{products}"], 2.0**-21)
+    assert np.linalg.norm(vectors - expected) <= 8 * share * np.linalg.norm(expected)
 
 
 @each_precision

@@ -1,8 +1,10 @@
 // What only the tile driver does: float32 as BF16 terms, and operands that stay in tile order.
 #include <cmath>
 
+#include "gemm/policy.h"
 #include "gemm/tile_order.h"
 #include "gemm/weight.h"
+#include "models/operands.h"
 #include "support/coverage.h"
 #include "support/gemm_case.h"
 
@@ -162,16 +164,57 @@ TEST_CASE("a feed-forward layer in tile order and in pieces has the bits of a pl
   });
 }
 
-TEST_CASE("int8 has the same bits on tiles as on vectors") {
-  const Multiplier* vectors = nullptr;
-  for_each_kernel(multipliers(), [&](const Multiplier& kernel) {
-    if (kernel.b != Dtype::int8 || !kernel.tiles) return;
-    for (const Multiplier& other : multipliers()) {
-      if (other.b == kernel.b && !other.tiles && other.may_run(Settings::kAnyIsa) &&
-          other.a_levels == kernel.a_levels && other.routines == kernel.routines)
-        vectors = &other;
+TEST_CASE("a model's gated block has the same bits whether or not L2 calls for pieces") {
+  for_each_tile_kernel([](const Multiplier& kernel) {
+    constexpr Size kRows = 65, kHidden = 32, kWide = 288;
+    Random random;
+    Executor alone(1);
+    const Settings settings{.tuning = Tuning::off};
+    Step step(settings, alone, nullptr);
+    TestMatrix x(kRows, kHidden, Dtype::bfloat16), bias(1, kWide, Dtype::float32);
+    for (TestMatrix* each : {&x, &bias}) each->randomize(random);
+    const auto weight = [&](Size rows, Size cols) {
+      TestMatrix w(rows, cols, Dtype::bfloat16);
+      for (Size i = 0; i < rows * cols; ++i) {
+        w.set(i / cols, i % cols, i % 997 ? 1 + random.signed_unit() / 2 : std::ldexp(1, -i % 90));
+      }
+      return PackedWeight(w.view(), Format::bfloat12, settings, alone);
+    };
+    const PackedWeight gate = weight(kWide, kHidden), up = weight(kWide, kHidden),
+                       down = weight(kHidden, kWide);
+    const TileOrder order{kRows, kHidden, 1};
+    Buffer input(order.bytes()), scratch;
+    store_in_tile_order(x.view(), order.at(input.data()), 1, kernel, scratch);
+
+    for (const bool has_residual : {false, true}) {
+      const auto run = [&](Size l2, TestMatrix& out) {
+        for (Size i = 0; i < kRows * kHidden; ++i) out.set(i / kHidden, i % kHidden, i);
+        Problem first = product(x, gate.operand(), out, 1),
+                second = product(x, down.operand(), out, 1);
+        first.b[first.operands++] = up.operand();
+        first.a_tiles = order.at(input.data()).source();
+        first.activation = Activation::silu;
+        first.bias = second.bias = bias.floats();
+        first.adds_first = second.adds_first = true;
+        if (has_residual) second.residual = {second.out, second.out_stride};
+        Buffer pieces;
+        const Caches own = std::exchange(caches, {48 << 10, l2});
+        run_feed_forward_on_tiles(first, second, pieces, step);
+        caches = own;
+        return pieces.size();
+      };
+      TestMatrix whole(kRows, kHidden, Dtype::float32), pieced(kRows, kHidden, Dtype::float32);
+      CHECK(run(112 << 10, pieced) < run(2 << 20, whole));
+      pieced.require_identical(whole);
     }
-    if (!vectors) return;  // AMX beside only AVX2 has no such kernel
+  });
+}
+
+TEST_CASE("int8 has the same bits on tiles as on vectors") {
+  for_each_kernel(multipliers(), [](Multiplier kernel) {
+    if (kernel.b != Dtype::int8 || !kernel.tiles) return;
+    const Multiplier* const vectors = newest_kernel(kernel.a, kernel.b, kernel.level - 1);
+    kernel.a_levels = vectors->a_levels;  // which are fewer without VNNI
     Random random;
     Executor executor(1);
     TestMatrix a(19, 150, Dtype::float32), w(70, 150, Dtype::float32), bias(1, 70, Dtype::float32);
@@ -179,7 +222,7 @@ TEST_CASE("int8 has the same bits on tiles as on vectors") {
     const PackedWeight packed(w.view(), Format::int8, {}, executor);
     for (const int terms : {1, 2}) {
       const TestMatrix outs[] = {{19, 70, Dtype::float32}, {19, 70, Dtype::float32}};
-      for (const Multiplier* each : {&kernel, vectors}) {
+      for (const Multiplier* each : {&std::as_const(kernel), vectors}) {
         Problem p = product(a, packed.operand(), outs[each == vectors], 1);
         p.b[0].panels = &packed.panels(*each, executor);
         p.b[p.operands++] = p.b[0];

@@ -61,6 +61,8 @@ def _checks() -> Iterator[_Check]:
             yield _Check(
                 kernel.name, "compressed", why, partial(products.check_compression, kernel)
             )
+        if (kernel.isa, kernel.b) == ("amx", "bfloat16") and not why:
+            yield _Check(kernel.name, "split", why, partial(products.check_split, kernel))
     for each in cpu.FILTER_KERNELS:
         why = cpu.fallback_reason(each, max_isa)
         yield _Check(each.name, "filter", why, partial(searches.check_filter, each))

@@ -115,6 +115,20 @@ def check_compression(kernel: _core.MatmulKernel) -> str:
     return f"{len(shapes) * len(heights)} products, with the bits of plain weights"
 
 
+def check_split(kernel: _core.MatmulKernel) -> str:
+    """Multiply float32 as six BF16 products on AMX, which must keep to float32's error bound."""
+    random = np.random.default_rng(0)
+    x, w = random.standard_normal((70, 131), F32), random.standard_normal((100, 131), F32)
+    name = kernel.name.replace("bf16", "bf16x6")
+    with _selecting(kernel), ht.config_context(precision="allow_bf16x6"):
+        reference, packed = _Reference(x, w), ht.pack(w)
+        whole = _product(name, x, packed)
+        worst = max(map(reference.share_of_bound, (whole, _product(name, x, w))))
+        if not np.array_equal(_product(name, x[:1], packed), whole[:1]):
+            raise WrongResult("a row depends on its batch at M = 1, N = 100, K = 131")
+    return f"3 products, within {worst:.0%} of the error bound"
+
+
 def check_backend(backend: str, dtype: Dtype) -> str:
     """Multiply two operands of one type on one of oneDNN's back ends."""
     random, name = np.random.default_rng(0), f"{dtype}_{backend}"
