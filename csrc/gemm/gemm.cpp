@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "gemm/task.h"
+#include "gemm/unpacked.h"
 
 namespace halftile {
 namespace {
@@ -41,6 +42,9 @@ void gemm(Problem problem, const Multiplier& kernel, const GemmConfig& config, E
           Zones* zones, ForeignKernels foreign) {
   if (problem.m() == 0 || problem.n() == 0 || problem.members() == 0) return;
   problem.fold_batch();
+  if (!foreign && streams_unpacked(problem, kernel)) {
+    return stream_unpacked(problem, kernel, executor, zones);
+  }
   const bool on_tiles = loads_tiles(kernel) && !foreign;
   GemmConfig limits = config;
   if (const Panels* b = problem.b[0].panels;

@@ -18,6 +18,9 @@ constexpr double kRowCost = 100, kMemberCost = 4000;
 // Enough tasks that threads of unequal speed still finish together.
 constexpr Size kTasksPerThread = 12;
 
+// With fewer tasks than this for each thread, an uneven last round costs over a tenth of the time.
+constexpr Size kFewRounds = 8;
+
 // Multiply-adds, with the reading of the weights and the fixed costs counted in, over those that
 // repay a thread.
 double thread_shares(const Problem& p) {
@@ -29,6 +32,10 @@ double thread_shares(const Problem& p) {
 
 bool repays_threads(const Problem& p) { return thread_shares(p) >= 2; }
 
+int threads_for(const Problem& p, const Executor& executor) {
+  return executor.threads_for(thread_shares(p), 1);
+}
+
 Grid::Grid(const Problem& p, const MatmulKernel& kernel, const GemmConfig& limits,
            const Executor& executor)
     : problem_(p),
@@ -38,7 +45,7 @@ Grid::Grid(const Problem& p, const MatmulKernel& kernel, const GemmConfig& limit
   const Size depth = std::max<Size>(p.k(), 1);
   kc_ = round_up(ceil_div(depth, ceil_div(depth, limits.kc)), kDepthUnit);
   const double shares = thread_shares(p);
-  threads_ = executor.threads_for(shares, 1);
+  threads_ = threads_for(p, executor);
 
   // Streaming kernels want several panels at once.
   col_unit_ =
@@ -91,6 +98,22 @@ Grid::Grid(const Problem& p, const MatmulKernel& kernel, const GemmConfig& limit
       col_blocks_ = band_ * threads_;
     }
     keeps_a_ = keeps_a_ && col_blocks_ > 1;
+    even_out_rounds();
+  }
+}
+
+// With a few tasks for each thread, the last round may leave most threads idle: 36 tasks take 32
+// threads as long as 64 would. Shorter blocks can fill the rounds, but each reads the weights.
+void Grid::even_out_rounds() {
+  if (threads_ == 1 || tasks() >= kFewRounds * threads_) return;
+  const auto duration = [&](Size row_blocks) {
+    const Size rounds = ceil_div(members_ * row_blocks * col_blocks_, threads_);
+    return rounds * (ceil_div(row_tiles_, row_blocks) * mr_ + 2 * kRowsPerRead);
+  };
+  const Size most =
+      std::min(row_tiles_, ceil_div(2 * kFewRounds * threads_, members_ * col_blocks_));
+  for (Size more = row_blocks_ + 1; more <= most; ++more) {
+    if (duration(more) < 0.95 * duration(row_blocks_)) row_blocks_ = more;
   }
 }
 

@@ -7,6 +7,7 @@
 namespace halftile {
 
 bool repays_threads(const Problem& problem);
+int threads_for(const Problem& problem, const Executor& executor);
 
 class Grid {
  public:
@@ -27,6 +28,8 @@ class Grid {
   bool keeps_b() const { return keeps_b_; }
 
  private:
+  void even_out_rounds();
+
   const Problem& problem_;
   Size mr_;
   Size col_unit_;

@@ -50,6 +50,18 @@ struct Tile {
   const CompressedPanels* compressed = nullptr;
 };
 
+// A few rows times kColumns row-major rows of weights. Each result's chain is the same as in a
+// Tile.
+struct UnpackedTile {
+  static constexpr int kMostRows = 4, kColumns = 32;
+
+  Size rows;
+  Size depth;  // whole cache lines of the weights
+  Source a;
+  Source weights;
+  Target c;
+};
+
 // Runs nothing but a kernel's product instructions, and returns how many multiply-adds that was.
 using PeakLoop = Size (*)(Size rounds);
 
@@ -63,6 +75,7 @@ struct MatmulKernel {
   int panels;  // in a full tile, which is thus mr by panels * nr
   void (*multiply)(const Tile& tile);
   PeakLoop peak;
+  void (*multiply_unpacked)(const UnpackedTile& tile) = nullptr;  // not every kernel has one
 
   // For int8: the left operand lies within plus and minus `a_levels`. The right one is stored with
   // 128 added, and its sums have `b_zero` times the left row's total too much.

@@ -49,6 +49,17 @@ TEST_CASE("packing, blocking and threads do not change the bits") {
   });
 }
 
+TEST_CASE("a few rows have the same bits against weights that are streamed unpacked") {
+  for_each_real_kernel([](const Multiplier& kernel) {
+    check_plans_agree(kernel, {.m = 1, .n = 64, .k = 32});
+    check_plans_agree(kernel, {.m = 2, .n = 33, .k = 96, .a_strides = Strides::transposed});
+    check_plans_agree(kernel, {.m = 3, .n = 45, .k = 64, .biased = true});
+    check_plans_agree(kernel,
+                      {.m = 4, .n = 70, .k = 64, .activation = Activation::silu, .gated = true});
+    if (loads_tiles(kernel)) check_plans_agree(kernel, {.m = 31, .n = 40, .k = 64});
+  });
+}
+
 TEST_CASE("the other rows of a batch do not change the bits") {
   for_each_real_kernel([](const Multiplier& kernel) {
     const GemmSpec spec = {

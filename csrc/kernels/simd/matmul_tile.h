@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/simd/compressed_product.h"
+#include "kernels/simd/unpacked_product.h"
 
 namespace halftile {
 namespace {
@@ -153,6 +154,8 @@ constexpr MatmulKernel matmul_kernel(const char* name) {
   if constexpr (Product::kB == Dtype::int8) {
     kernel.a_levels = Product::kLevelsA;
     kernel.b_zero = RemovesZeroPoint<Product> ? 0 : 128;
+  } else if constexpr (!IsBlockProduct<Product>) {
+    kernel.multiply_unpacked = multiply_unpacked<Product>;
   }
   return kernel;
 }
