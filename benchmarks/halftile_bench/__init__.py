@@ -20,6 +20,7 @@ _BENCHMARKS = {
     "serve": ("halftile_bench.serve", "halftile serve, with many clients"),
     "embed": ("halftile_bench.embed", "text embeddings, from strings to vectors"),
     "rerank": ("halftile_bench.embed.rerank", "scoring passages for a query"),
+    "scaling": ("halftile_bench.scaling", "how evenly a model would keep many cores busy"),
     "knn": ("halftile_bench.search.knn", "nearest neighbours and pairwise distances"),
     "index": ("halftile_bench.index", "changing, filtering and opening an index"),
     "duplicates": ("halftile_bench.search.duplicates", "the rows that repeat earlier ones"),

@@ -7,6 +7,7 @@
 
 #include "base/float_mode.h"
 #include "base/host_team.h"
+#include "base/rehearsal.h"
 #include "base/team.h"
 
 namespace halftile {
@@ -112,6 +113,15 @@ void Executor::run(Size count, int max_threads, const Task& task) {
   if (count <= 0) return;
   const int threads = static_cast<int>(
       std::min<Size>({count, std::max(max_threads, 1), threads_, host_team::limit()}));
+  if (Rehearsal* const rehearsal = Rehearsal::current(); rehearsal && threads_ > 1) {
+    const double waited = rehearsal->lap();
+    RehearsedLoop loop{threads, team_ ? waited : 0, {}};
+    Executor(1).run(count, [&](Size index, const Worker& worker) {
+      task(index, worker);
+      loop.task_seconds.push_back(rehearsal->lap());
+    });
+    return rehearsal->loops.push_back(std::move(loop));
+  }
   Job job(*this, count, threads, task);
   if (threads == 1) {
     job.work(0);
@@ -126,10 +136,12 @@ void Executor::run(Size count, int max_threads, const Task& task) {
 void Executor::as_team(const std::function<void()>& body) {
   const int threads = std::min(threads_, host_team::limit());
   // Members spin between loops, which a crowd cannot afford.
-  if (team_ || crowded_ || threads == 1) return body();
+  Rehearsal* const rehearsal = Rehearsal::current();
+  if (team_ || (crowded_ && !rehearsal) || threads == 1) return body();
   Team team(body);
   team_ = &team;
-  fork(team, threads);
+  if (rehearsal) rehearsal->lap();
+  fork(team, rehearsal ? 1 : threads);
   team_ = nullptr;
   team.rethrow();
 }

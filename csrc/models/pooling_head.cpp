@@ -122,11 +122,18 @@ void PoolingHead::encode(const Texts& texts, float* out, Executor& executor, Ste
   }
 
   const Size most_rows = std::ranges::max(chunks, {}, &Chunk::tokens).tokens;
-  std::atomic<Size> next = 0;
-  executor.run(std::min(threads, count), [&](Size, const Worker& worker) {
-    Executor alone(1, false, [&](double) { worker.checkpoint(); });
-    ChunkEncoder encoder(*this, most_rows, alone, worker.slot() == 0 ? log : nullptr);
-    for (Size i; (i = next++) < count;) encoder.encode(texts, chunks[i], out);
+  struct Lone {
+    Lone(const PoolingHead& head, Size rows, const Worker& worker, StepLog* log)
+        : alone(1, false, [&worker](double) { worker.checkpoint(); }),
+          encoder(head, rows, alone, log) {}
+    Executor alone;
+    ChunkEncoder encoder;
+  };
+  std::vector<std::optional<Lone>> of_thread(threads);
+  executor.run(count, [&](Size i, const Worker& worker) {
+    std::optional<Lone>& own = of_thread[worker.slot()];
+    if (!own) own.emplace(*this, most_rows, worker, worker.slot() == 0 ? log : nullptr);
+    own->encoder.encode(texts, chunks[i], out);
   });
 }
 

@@ -87,8 +87,9 @@ class Step {
   }
 
   void for_each_row(Size rows, const auto& body) {
-    constexpr Size kRowsPerTask = 32;
-    executor.run_ranges(rows, kRowsPerTask, [&](Size row, Size end, const Worker&) {
+    // Every thread gets a task, as long as that has enough rows to repay a barrier.
+    const Size rows_per_task = std::clamp<Size>(ceil_div(rows, executor.threads()), 4, 32);
+    executor.run_ranges(rows, rows_per_task, [&](Size row, Size end, const Worker&) {
       for (; row < end; ++row) body(row);
     });
   }

@@ -4,6 +4,7 @@
 #include <set>
 #include <stdexcept>
 
+#include "base/rehearsal.h"
 #include "support/foreign_float_mode.h"
 #include "support/loops.h"
 
@@ -170,6 +171,21 @@ TEST_CASE("tasks run in the default floating-point mode, and the caller's is res
     CHECK_THROWS_AS(executor.run(3, [](Size, const Worker&) { throw Interrupt(); }), Interrupt);
     CHECK((!keeps_subnormals() && rounds_upwards()));
   }
+}
+
+TEST_CASE("a rehearsal runs every task on the calling thread, and records each loop's threads") {
+  Rehearsal rehearsal;
+  Executor executor(32, true);
+  std::vector<Size> order;
+  executor.as_team([&] {
+    executor.run(3, [&](Size index, const Worker&) { order.push_back(index); });
+    executor.run(100, [&](Size, const Worker& worker) { CHECK(worker.slot() == 0); });
+  });
+  CHECK(order == std::vector<Size>{0, 1, 2});
+  REQUIRE(rehearsal.loops.size() == 2);
+  CHECK(rehearsal.loops[0].threads == 3);
+  CHECK(rehearsal.loops[1].threads == 32);
+  CHECK(rehearsal.loops[1].task_seconds.size() == 100);
 }
 
 TEST_SUITE_END();
