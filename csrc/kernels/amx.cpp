@@ -31,6 +31,8 @@
 
 namespace halftile {
 
+constinit thread_local TileState tile_state{};
+
 // Two sets, since a hypervisor may hide either product.
 extern constexpr InstructionSet kAmxBf16 = {
     .name = "amx",

@@ -33,62 +33,87 @@ struct PanelRows {
   Size panel_stride;
 };
 
-// Softmax weights before their division, from scale * scores, softly capped, plus a bias.
-struct Softmax {
-  float* scores;  // overwritten
-  Size count;     // a multiple of kPositionUnit
-  Size first;     // weights outside [first, end) are zero, whatever their scores
-  Size end;
-  float scale;        // above zero
-  float soft_cap;     // or zero
-  const float* bias;  // of the score at `first`, or null
-  char* weights;      // may be `scores`
-  Dtype dtype;
+// The cosines and sines of position * frequencies, times a factor.
+struct RotaryAngles {
+  float position;
+  const float* frequencies;
+  Size count;
+  float factor;
+  float* cosines;
+  float* sines;
 };
 
-// What Softmax's weights must be multiplied by, as a power of two, and their sum.
+// The positions [first, end) that a query sees.
+struct Seen {
+  Size first = 0;
+  Size end = 0;
+};
+
+// What a row's weights must be multiplied by, as a power of two, and their sum.
 struct SoftmaxTotals {
   float exponent;
   float sum;
 };
 
+// Whether weights that were made with no score subtracted have stayed well within range.
+static constexpr bool is_safe_sum(float sum) { return sum > 0x1p-40f && sum < 0x1p100f; }
+
+// Softmax weights before their division, from scale * scores, softly capped, plus a bias.
+struct Softmax {
+  Size rows;
+  Size count;         // a multiple of kPositionUnit
+  const Seen* seen;   // of each row. Its other weights are zero, whatever their scores.
+  Target scores;      // float32; may be overwritten
+  float scale;        // above zero
+  float soft_cap;     // or zero
+  const float* bias;  // of the first row, or null. Each later row's begins one place earlier.
+  Target weights;
+  Dtype dtype;
+  Target totals;  // a row's SoftmaxTotals
+};
+
+// Some queries, at most a tile's, against the first positions of one head's panels.
+struct AttentionStrip {
+  Size rows;
+  Size depth;  // of a query and a key
+  Size positions;
+  Size value_panels;
+  Source queries;
+  const Seen* seen;  // of each query
+  Source keys;
+  Source values;
+  float scale;
+  Size distance;  // to prefetch ahead of the panels, or zero
+  Target sums;    // of the weighted values, in float32
+  Target totals;  // a row's SoftmaxTotals
+};
+
+// Float32 sums of weighted values, each row divided by the sum of its weights.
+struct DividedRows {
+  Size rows;
+  Size cols;
+  Source from;
+  const SoftmaxTotals* totals;
+  Target to;
+  Dtype dtype;
+};
+
 // Joins sums of values, each under the weights of its own Softmax, into one weighted mean.
 struct Merge {
-  const char* sums;    // float32
-  const char* totals;  // SoftmaxTotals
-  Size stride;         // between parts, for both
+  const char* sums;  // float32
+  char* totals;      // SoftmaxTotals; overwritten
+  Size stride;       // between parts, for both
   Size parts;
   Size count;
   char* out;
   Dtype dtype;
 };
 
-// The same weights as Softmax's, but for a factor, for consecutive queries that see the same keys.
-// Rows are read and written up to a multiple of kPositionUnit, and the weights there are zero.
-struct SoftmaxRows {
-  Size rows;
-  Size count;
-  Target scores;  // float32; may be overwritten
-  float scale;
-  const float* bias;  // of the first row, or null. Each later row's begins one place earlier.
-  Target weights;
-  Dtype dtype;
-  float* inverse_sums;
-};
-
-// Float32 rows, each times a factor of its own.
-struct ScaledRows {
-  Size rows;
-  Size cols;
-  Source from;
-  const float* factors;
-  Target to;
-  Dtype dtype;
-};
-
 struct ModelRoutines {
   void (*rms_norm)(const Norm& row);
   void (*layer_norm)(const Norm& row);
+
+  void (*rotary_angles)(const RotaryAngles& position);
 
   // Turns each pair (x[i], x[half + i]) by its angle.
   void (*rotate)(float* x, const float* cosines, const float* sines, Size half);
@@ -104,11 +129,9 @@ struct ModelRoutines {
   void (*store_keys)(const PanelRows& keys);
   void (*store_values)(const PanelRows& values);
 
-  SoftmaxTotals (*softmax)(const Softmax& row);
+  void (*softmax)(const Softmax& strip);
+  void (*divide_rows)(const DividedRows& strip);
   void (*merge)(const Merge& row);
-
-  void (*softmax_rows)(const SoftmaxRows& block);
-  void (*scale_rows)(const ScaledRows& block);
 };
 
 struct MatmulRoutines;

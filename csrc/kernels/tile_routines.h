@@ -104,6 +104,8 @@ struct Magnitudes {
   std::uint32_t greatest = 0;
 };
 
+struct AttentionStrip;
+
 struct TileRoutines {
   void (*multiply)(const TileBlock& block);
 
@@ -112,6 +114,11 @@ struct TileRoutines {
 
   // Widens `seen` to cover some more values.
   void (*measure)(const char* from, Size count, Magnitudes& seen);
+
+  // Both products of attention, with Softmax's one pass between their steps. The depth is whole
+  // steps, and `weights` has room for a BF16 tile for each kTileSide positions. The caller has
+  // entered the kernel.
+  void (*attend)(const AttentionStrip& strip, char* weights);
 };
 
 }  // namespace halftile

@@ -12,17 +12,14 @@ class AttentionTasks {
  public:
   explicit AttentionTasks(Executor& executor) : executor_(executor), scratch_(executor.threads()) {}
 
-  // The queries that are added next all read this head of a cache.
-  void begin_head(char* const* spans, Size offset) {
-    tasks_.push_back({spans, offset, std::ssize(queries_)});
+  // The queries that are added next all read this KV head: its GQA group's, at some positions.
+  void begin_head(char* const* blocks, Size offset) {
+    heads_.push_back({blocks, offset, std::ssize(queries_)});
   }
 
   void add(const Query& query) {
-    if (const Task last = tasks_.back(); last.count == Attention::kQueries) {
-      begin_head(last.spans, last.offset);
-    }
     queries_.push_back(query);
-    ++tasks_.back().count;
+    ++heads_.back().count;
   }
 
   // Answers the queries, and forgets them.
@@ -30,30 +27,31 @@ class AttentionTasks {
 
  private:
   struct Task {
-    char* const* spans;
+    char* const* blocks;
     Size offset;
     Size first;
     Size count = 0;
     Size parts = 0;  // where they begin in `parts_`
   };
 
-  // One span of a task.
+  // One block of a task.
   struct Piece {
     const Task* task;
     Size index;
-    const char* span;
+    const char* block;
     Size part;
   };
 
   std::span<const Query> queries_of(const Task& task) const {
     return std::span(queries_).subspan(task.first, task.count);
   }
-  void run_by_span(const Attention& attention);
+  void cut_into_tasks(Size strip_rows);
+  void run_by_block(const Attention& attention);
 
   Executor& executor_;
   std::vector<Attention::Scratch> scratch_;
   std::vector<Query> queries_;
-  std::vector<Task> tasks_;
+  std::vector<Task> heads_, tasks_;
   std::vector<Piece> pieces_;
   Buffer parts_;
 };

@@ -23,7 +23,7 @@ CacheLayout::CacheLayout(const Transformer& model)
       offsets.push_back(offsets[*block.kv_layer]);
     } else {
       offsets.push_back(block_bytes);
-      block_bytes += block.kv_heads * layers.back().span_bytes();
+      block_bytes += block.kv_heads * layers.back().block_bytes();
     }
   }
 }
@@ -64,7 +64,7 @@ void CachedAttention::prepare_and_store(const Call& call) {
     };
     layout_.layers[call.layer].store(
         part(block.keys_column()), part(block.values_column()), run.position,
-        run.cache->blocks()[run.position / Attention::kSpan] + layout_.offset(call.layer, head));
+        run.cache->blocks()[run.position / Attention::kBlock] + layout_.offset(call.layer, head));
   });
 }
 

@@ -12,7 +12,7 @@ struct CacheLayout {
   explicit CacheLayout(const Transformer& model);
 
   Size offset(Size layer, Size kv_head) const {
-    return offsets[layer] + kv_head * layers[layer].span_bytes();
+    return offsets[layer] + kv_head * layers[layer].block_bytes();
   }
 
   const Multiplier& kernel;

@@ -122,7 +122,7 @@ void ForwardPass::embed() {
     } else if (const float* const added = position ? position : type) {
       for (Size i = 0; i < std::ssize(x); ++i) x[i] += added[i];
     }
-    rotations_.set(row, input.position, input.is_long);
+    rotations_.set(row, input.position, input.is_long, attention_.routines);
   };
   if (packed) {
     step_.executor.run(rows_, [&](Size row, const Worker&) { embed_row(row); });

@@ -15,7 +15,7 @@ namespace halftile {
 // not know which positions are valid: to forget some, a caller writes over them.
 class KvCache {
  public:
-  static constexpr Size kBlock = Attention::kSpan;
+  static constexpr Size kBlock = Attention::kBlock;
 
   explicit KvCache(Size block_bytes) : block_bytes_(block_bytes) {}
 

@@ -1,7 +1,5 @@
 #include "models/self_attention.h"
 
-#include <cmath>
-
 namespace halftile {
 namespace {
 
@@ -21,17 +19,13 @@ Rotations::Rotations(const Transformer& model, Size most_rows)
       columns_(model.widest([](const Layer& layer) { return layer.attention.head_size; })),
       angles_(most_rows, std::ssize(ropes_) * columns_, Dtype::float32) {}
 
-// The angle is rounded to float32, as it was in training.
-void Rotations::set(Size row, Size position, bool is_long) const {
+void Rotations::set(Size row, Size position, bool is_long, const ModelRoutines& routines) const {
   float* cosines = angles_.floats(row);
   for (const Rope* rope : ropes_) {
     const auto& frequencies =
         is_long && rope->long_frequencies ? *rope->long_frequencies : rope->frequencies;
-    for (Size i = 0; i < rope->pairs(); ++i) {
-      const float angle = position * frequencies[i];
-      cosines[i] = std::cos(angle) * rope->scale;
-      cosines[rope->pairs() + i] = std::sin(angle) * rope->scale;
-    }
+    routines.rotary_angles({static_cast<float>(position), frequencies.data(), rope->pairs(),
+                            rope->scale, cosines, cosines + rope->pairs()});
     cosines += columns_;
   }
 }

@@ -31,7 +31,7 @@ class Rotations {
  public:
   Rotations(const Transformer& model, Size most_rows);
 
-  void set(Size row, Size position, bool is_long) const;
+  void set(Size row, Size position, bool is_long, const ModelRoutines& routines) const;
   void move_row(Size from, Size to) const { angles_.move_row(from, to); }
   void turn(float* head, const Rope& rope, Size row, const ModelRoutines& routines) const;
 

@@ -29,9 +29,10 @@ TextAttention::TextAttention(const Multiplier& kernel, const AttentionBlock& blo
     : kernel_(kernel),
       routines_(model_routines(*kernel.routines)),
       block_(block),
-      value_panels_(ceil_div(block.head_size, kernel.nr)) {}
+      strips_(kernel, block.head_size, block.query_scale, block.soft_cap.value_or(0)),
+      value_panels_(strips_.value_panels()) {}
 
-TextAttention::Range TextAttention::keys_seen(Size query, Size length) const {
+Seen TextAttention::keys_seen(Size query, Size length) const {
   const Size window = block_.window.value_or(length);
   return {std::max<Size>(query + 1 - window, 0),
           block_.mask == Mask::causal ? query + 1 : std::min(query + window, length)};
@@ -55,7 +56,7 @@ void TextAttention::pack_values(Source values, Size length, Size depth, Target p
 }
 
 void TextAttention::attend(const Matrix& qkv, Range queries, Range heads, Target out,
-                           Buffer& scratch) const {
+                           Scratch& scratch) const {
   const Size length = qkv.rows, nr = kernel_.nr, item = size_of(kernel_.a);
   const Size head_size = block_.head_size, head_bytes = head_size * item;
   const Size key_panels = ceil_div(length, nr), padded = round_up(length, kPositionUnit);
@@ -63,45 +64,19 @@ void TextAttention::attend(const Matrix& qkv, Range queries, Range heads, Target
   const Size height = kernel_.mr, strips = ceil_div(queries.end - queries.first, height);
 
   Rows keys(key_panels, nr * head_bytes), values(value_panels_, nr * depth * item);
-  Rows scores(height, 4 * std::max(padded, key_panels * nr)), weights(height, padded * item);
-  Rows sums(height, 4 * value_panels_ * nr), inverses(1, 4 * height);
-  place({&keys, &values, &scores, &weights, &sums, &inverses}, scratch);
-  float* const inverse_sums = reinterpret_cast<float*>(inverses.data);
+  Rows sums(height, 4 * value_panels_ * nr);
+  place({&keys, &values, &sums}, scratch.panels);
+  Seen seen[StripAttention::kMostRows];
+  SoftmaxTotals totals[StripAttention::kMostRows];
 
-  const auto multiply = [&](Size rows, auto a, Size k, Target b, Size panels, Target c) {
-    kernel_.multiply({static_cast<int>(rows), static_cast<int>(panels), k, a.data, a.stride, b.data,
-                      b.stride, nullptr, 0, false, c.data, c.stride});
-  };
   const auto head_at = [&](Size column, Size head) {
     return Source{qkv.data + column * item + head * head_bytes, qkv.row_stride};
   };
 
-  // From `scores` to `weights` and `inverse_sums`, for queries from `row` on and keys from `low`
-  // on.
-  const bool sees_all = block_.mask == Mask::bidirectional && !block_.soft_cap &&
-                        block_.window.value_or(length) >= length;
-  const auto softmax = [&](Size head, Size row, Size rows, Size low, Size high) {
-    if (sees_all) {
-      const float* bias = nullptr;
-      if (const LookupTable* const table = block_.relative_bias.get()) {
-        bias = reinterpret_cast<const float*>(table->row(head)) + table->cols / 2 - row;
-      }
-      return routines_.softmax_rows(
-          {rows, length, scores, block_.query_scale, bias, weights, kernel_.a, inverse_sums});
-    }
-    for (Size r = 0; r < rows; ++r) {
-      const Range seen = keys_seen(row + r, length);
-      const Softmax one{.scores = reinterpret_cast<float*>(scores.at(r, 0).data),
-                        .count = round_up(high - low, kPositionUnit),
-                        .first = seen.first - low,
-                        .end = seen.end - low,
-                        .scale = block_.query_scale,
-                        .soft_cap = block_.soft_cap.value_or(0),
-                        .bias = nullptr,
-                        .weights = weights.at(r, 0).data,
-                        .dtype = kernel_.a};
-      inverse_sums[r] = 1 / routines_.softmax(one).sum;
-    }
+  const auto bias_of = [&](Size head, Size row) -> const float* {
+    const LookupTable* const table = block_.relative_bias.get();
+    if (!table) return nullptr;
+    return reinterpret_cast<const float*>(table->row(head)) + table->cols / 2 - row;
   };
 
   const Entered entered(kernel_);
@@ -115,24 +90,19 @@ void TextAttention::attend(const Matrix& qkv, Range queries, Range heads, Target
     }
     for (Size strip = 0, row = queries.first, rows; strip < strips; ++strip, row += rows) {
       rows = ceil_div(queries.end - row, strips - strip);
-      // The keys that any of these queries sees, from the start of a panel and of a position unit.
-      Size low = 0, high = length;
-      if (!sees_all) {
-        low = keys_seen(row, length).first;
-        low -= low % std::max(nr, kPositionUnit);
-        high = keys_seen(row + rows - 1, length).end;
-      }
-      multiply(rows, head_at(0, head).at(row, 0), head_size, keys.at(low / nr, 0),
-               ceil_div(high - low, nr), scores);
-      softmax(head, row, rows, low, high);
-      multiply(rows, weights, std::min(round_up(high, kPositionUnit), depth) - low,
-               values.at(0, low * nr * item), value_panels_, sums);
-      routines_.scale_rows({rows,
-                            head_size,
-                            {sums.data, sums.stride},
-                            inverse_sums,
-                            out.at(row - queries.first, head * head_bytes),
-                            kernel_.a});
+      for (Size r = 0; r < rows; ++r) seen[r] = keys_seen(row + r, length);
+      strips_.attend({.queries = head_at(0, head).at(row, 0),
+                      .seen = std::span(seen, rows),
+                      .keys = {keys.data, keys.stride},
+                      .values = {values.data, values.stride},
+                      .bias = bias_of(head, row)},
+                     sums, {reinterpret_cast<char*>(totals), sizeof *totals}, scratch.strip);
+      routines_.divide_rows({rows,
+                             head_size,
+                             {sums.data, sums.stride},
+                             totals,
+                             out.at(row - queries.first, head * head_bytes),
+                             kernel_.a});
     }
   }
 }

@@ -7,8 +7,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "kernels/model_routines.h"
-#include "kernels/registry.h"
+#include "models/attention_strip.h"
 #include "models/transformer.h"
 
 namespace halftile {
@@ -17,6 +16,11 @@ class TextAttention {
  public:
   struct Range {
     Size first, end;
+  };
+
+  // One thread's memory.
+  struct Scratch {
+    Buffer panels, strip;
   };
 
   // Both of the kernel's operands have one type, and so do the inputs and results here. A head is a
@@ -29,15 +33,16 @@ class TextAttention {
 
   // A row of `qkv` has a token's queries, keys and values. `out` gets a row for each of the tokens
   // in `queries`, of which only the columns of `heads` are written.
-  void attend(const Matrix& qkv, Range queries, Range heads, Target out, Buffer& scratch) const;
+  void attend(const Matrix& qkv, Range queries, Range heads, Target out, Scratch& scratch) const;
 
  private:
-  Range keys_seen(Size query, Size length) const;
+  Seen keys_seen(Size query, Size length) const;
   void pack_values(Source values, Size length, Size depth, Target panels) const;
 
   const Multiplier& kernel_;
   const ModelRoutines& routines_;
   const AttentionBlock& block_;
+  StripAttention strips_;
   Size value_panels_;
 };
 

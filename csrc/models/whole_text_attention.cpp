@@ -62,16 +62,23 @@ void WholeTextAttention::attend(const Call& call) {
     step_.lap(&StepLog::other);
   }
 
-  // A text's heads are cut up only as far as the threads need.
+  // A text is cut up only as far as the threads need: by heads, and then into runs of queries, each
+  // of which packs the keys and values again.
+  constexpr Size kFewestQueries = 32;
   const TextAttention attention(kernel, block);
-  const Size count = std::ssize(texts);
-  const Size parts = std::min(block.heads, ceil_div(4 * step_.executor.threads() - 3, count));
-  step_.executor.run(count * parts, [&](Size task, const Worker& worker) {
-    const Text& text = texts[task / parts];
-    const Size part = task % parts;
+  const Size count = std::ssize(texts), wanted = ceil_div(4 * step_.executor.threads() - 3, count);
+  const Size parts = std::min(block.heads, wanted);
+  const Size runs = std::clamp<Size>(out_rows / (count * kFewestQueries), 1, wanted / parts);
+  step_.executor.run(count * parts * runs, [&](Size task, const Worker& worker) {
+    const Text& text = texts[task / (parts * runs)];
+    const Size part = task / runs % parts, run = task % runs;
+    const Size queries = text.queries.end - text.queries.first;
+    const Size first = queries * run / runs, end = queries * (run + 1) / runs;
     attention.attend(qkv_.view(0, 0).block(text.row, 0, text.length, block.qkv_columns()),
-                     text.queries, {block.heads * part / parts, block.heads * (part + 1) / parts},
-                     {call.out.at(text.out_row), call.out.stride()}, scratch_[worker.slot()]);
+                     {text.queries.first + first, text.queries.first + end},
+                     {block.heads * part / parts, block.heads * (part + 1) / parts},
+                     {call.out.at(text.out_row + first), call.out.stride()},
+                     scratch_[worker.slot()]);
   });
   step_.lap(&StepLog::attention);
 }

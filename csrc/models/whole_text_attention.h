@@ -18,7 +18,7 @@ class WholeTextAttention : public SelfAttention {
   Activations qkv_;  // in the kernel's type
   // Where the products go first, if the heads must be normalised or turned before they are rounded.
   std::optional<Activations> wide_;
-  std::vector<Buffer> scratch_;  // for each thread
+  std::vector<TextAttention::Scratch> scratch_;  // for each thread
 };
 
 }  // namespace halftile

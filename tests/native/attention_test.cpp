@@ -9,15 +9,15 @@
 namespace halftile::test {
 namespace {
 
-constexpr Size kSpan = Attention::kSpan;
+constexpr Size kBlock = Attention::kBlock;
 
 // One head's operands, and the float64 result for any range of its positions.
 struct Head {
-  Head(Size length, Size size, float soft_cap, Random& random)
+  Head(Size length, Size size, float soft_cap, float spread, Random& random)
       : queries(length, size, Dtype::float32, Strides::padded),
         keys(length, size, Dtype::float32),
         values(length, size, Dtype::float32),
-        scale(4 / std::sqrt(size)),
+        scale(spread / std::sqrt(size)),
         soft_cap(soft_cap) {
     for (TestMatrix* operand : {&queries, &keys, &values}) operand->randomize(random);
   }
@@ -52,17 +52,19 @@ struct Head {
   float scale, soft_cap;
 };
 
-void check_causal(const Multiplier& kernel, Size length, Size size, Size window, float soft_cap) {
-  INFO(length, " positions of ", size, ", window ", window, ", cap ", soft_cap);
+void check_causal(const Multiplier& kernel, Size length, Size size, Size window, float soft_cap,
+                  float spread = 4) {
+  INFO(length, " positions of ", size, ", window ", window, ", cap ", soft_cap, ", spread ",
+       spread);
   Random random;
-  const Head head(length, size, soft_cap, random);
+  const Head head(length, size, soft_cap, spread, random);
   const Attention attention(kernel, size, Dtype::float32, head.scale, soft_cap);
   Attention::Scratch scratch;
-  const Guarded first_span(attention.span_bytes()), second_span(attention.span_bytes());
-  char* const spans[] = {first_span.data(), second_span.data()};
+  const Guarded first_block(attention.block_bytes()), second_block(attention.block_bytes());
+  char* const blocks[] = {first_block.data(), second_block.data()};
   const auto store = [&](Size first, Size count) {
     attention.store(head.keys.view().block(first, 0, count, size),
-                    head.values.view().block(first, 0, count, size), first, spans[first / kSpan]);
+                    head.values.view().block(first, 0, count, size), first, blocks[first / kBlock]);
   };
   const auto query = [&](Size p, const TestMatrix& out, Size row) {
     return Query{reinterpret_cast<const float*>(head.queries.view().row(p)),
@@ -76,7 +78,7 @@ void check_causal(const Multiplier& kernel, Size length, Size size, Size window,
   for (Size p = start; p < length; ++p) {
     store(p, 1);
     const Query one[] = {query(p, alone, p - start)};
-    attention.attend(one, spans, 0, scratch);
+    attention.attend(one, blocks, 0, scratch);
   }
   std::vector<Query> all;
   std::vector<std::vector<Expected>> expected;
@@ -86,19 +88,28 @@ void check_causal(const Multiplier& kernel, Size length, Size size, Size window,
   }
   alone.require_close([&](Size i, Size j) { return expected[i][j]; });
 
-  for (Size p = 0; p < length; p += kSpan) store(p, std::min(kSpan, length - p));
-  attention.attend(all, spans, 0, scratch);
+  for (Size p = 0; p < length; p += kBlock) store(p, std::min(kBlock, length - p));
+  attention.attend(all, blocks, 0, scratch);
   together.require_identical(alone);
 }
 
 TEST_SUITE_BEGIN("attention");
 
-TEST_CASE("a query has the same bits alone and among others, across spans and windows") {
+TEST_CASE("a query has the same bits alone and among others, across blocks and windows") {
   for_each_real_kernel([](const Multiplier& kernel) {
     check_causal(kernel, 3, 64, 1000, 0);
     check_causal(kernel, 34, 80, 5, 0);
     check_causal(kernel, 275, 10, 1000, 0);
+    check_causal(kernel, 260, 32, 200, 0);
     check_causal(kernel, 281, 6, 13, 3);
+  });
+}
+
+// With these spreads some of a query's blocks are weighed in one pass, and others need two.
+TEST_CASE("blocks whose scores lie far apart are merged rightly") {
+  for_each_real_kernel([](const Multiplier& kernel) {
+    check_causal(kernel, 275, 32, 40, 0, 100);
+    check_causal(kernel, 270, 4, 24, 0, 200);
   });
 }
 

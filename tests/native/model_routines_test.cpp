@@ -69,6 +69,21 @@ TEST_CASE("rotation pairs the two halves of a head") {
   });
 }
 
+TEST_CASE("rotary angles have their cosines and sines rounded from float64, at any position") {
+  for_each_row([](const ModelRoutines& routines, const TestMatrix& x, Random&) {
+    for (const float position : {0.f, 1.f, 517.f, 131071.f, 4e6f}) {
+      const TestMatrix out(2, x.cols(), Dtype::float32);
+      routines.rotary_angles({position, x.floats(), x.cols(), 2, writable(out),
+                              reinterpret_cast<float*>(out.data() + out.stride())});
+      out.require_close([&](Size row, Size j) {
+        const double angle = position * x.floats()[j];
+        const double value = 2 * (row == 0 ? std::cos(angle) : std::sin(angle));
+        return Expected{value, std::abs(value) * 0x1p-24 + 1e-12};
+      });
+    }
+  });
+}
+
 TEST_CASE("a soft cap is a scaled tanh") {
   for_each_row([](const ModelRoutines& routines, const TestMatrix& x, Random&) {
     const std::vector<double> before = x.rows_as(Dtype::float32)[0];

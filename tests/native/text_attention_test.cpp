@@ -54,7 +54,7 @@ void check(const Multiplier& kernel, const Case& c) {
   const TextAttention attention(kernel, block);
   const auto attend = [&](const TestMatrix& out, TextAttention::Range queries,
                           TextAttention::Range heads) {
-    Buffer scratch;
+    TextAttention::Scratch scratch;
     attention.attend(qkv.view().block(0, 0, length, columns), queries, heads,
                      {out.data() + queries.first * out.stride(), out.stride()}, scratch);
   };

@@ -4,7 +4,7 @@
 
 #include <type_traits>
 
-#include "kernels/amx/tile_loop.h"
+#include "kernels/amx/routines.h"
 #include "kernels/kernel.h"
 
 namespace halftile {

@@ -1,4 +1,4 @@
-// TileRoutines for AMX, at this file's vector width. amx.cpp gives the reasons for their shape.
+// A block of a product on AMX. amx.cpp gives the reasons for its shape.
 //
 // The loop's unit is a *beat*: the four instructions that multiply one step of one term of each
 // operand. After each beat the vector units get a turn, in which they finish some rows of the tile
@@ -180,9 +180,6 @@ void multiply_any_block(const TileBlock& t) {
   kByActivation[static_cast<int>(t.epilogue ? t.epilogue->activation : none)](t);
   leave_tiles();
 }
-
-constexpr TileRoutines kTileRoutines = {
-    .multiply = multiply_any_block, .store_row = store_row, .measure = measure};
 
 }  // namespace
 }  // namespace halftile

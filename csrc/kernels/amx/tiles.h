@@ -7,6 +7,26 @@
 #include "kernels/simd/vector.h"
 
 namespace halftile {
+
+struct alignas(kCacheLine) TileShapes {
+  std::uint8_t palette;
+  std::uint8_t start_row;
+  std::uint8_t reserved[14];
+  std::uint16_t row_bytes[16];
+  std::uint8_t rows[16];
+};
+
+// The configuration belongs to the thread, and so to any library that shares the thread. Some load
+// theirs only once, so we put back what we found. In between, nobody else can change it.
+struct TileState {
+  TileShapes found;
+  int entered;
+  int rows, words;  // of ours, or zero if it is not known to be loaded
+};
+
+// One for all the files that have tile instructions. It is defined in amx.cpp.
+extern constinit thread_local TileState tile_state;
+
 namespace {
 
 // A full tile is 16 rows of 16 words.
@@ -64,14 +84,6 @@ HALFTILE_INLINE void add_product() {
   }
 }
 
-struct alignas(kCacheLine) TileShapes {
-  std::uint8_t palette;
-  std::uint8_t start_row;
-  std::uint8_t reserved[14];
-  std::uint16_t row_bytes[16];
-  std::uint8_t rows[16];
-};
-
 // For products of `rows` by `words` along K. The sums are always 16 words wide.
 HALFTILE_INLINE TileShapes shapes_for(int rows, int words) {
   TileShapes shapes{};
@@ -84,27 +96,14 @@ HALFTILE_INLINE TileShapes shapes_for(int rows, int words) {
   return shapes;
 }
 
-// The configuration belongs to the thread, and so to any library that shares the thread. Some load
-// theirs only once, so we put back what we found. In between, nobody else can change it.
-struct TileState {
-  TileShapes found;
-  int entered;
-  int rows, words;  // of ours, or zero if it is not known to be loaded
-};
-
-[[gnu::always_inline]] inline TileState& tile_state() {
-  static constinit thread_local TileState state{};
-  return state;
-}
-
 inline void enter_tiles() {
-  TileState& state = tile_state();
+  TileState& state = tile_state;
   if (state.entered++ == 0) asm volatile("sttilecfg %0" : "=m"(state.found));
   state.rows = 0;
 }
 
 inline void leave_tiles() {
-  TileState& state = tile_state();
+  TileState& state = tile_state;
   if (--state.entered > 0) return;
   if (state.found.palette != 0) {
     asm volatile("ldtilecfg %0" : : "m"(state.found));
@@ -115,7 +114,7 @@ inline void leave_tiles() {
 }
 
 inline void configure_tiles(int rows, int words) {
-  TileState& state = tile_state();
+  TileState& state = tile_state;
   if (state.rows == rows && state.words == words) return;
   const TileShapes shapes = shapes_for(rows, words);
   asm volatile("ldtilecfg %0" : : "m"(shapes));

@@ -1,44 +1,10 @@
-// The parts of attention that are not products: filling the panels, and the softmax.
+// The parts of attention that are not products: filling the panels, the softmax, and its division.
 #pragma once
 
-#include "kernels/model_routines.h"
-#include "kernels/simd/activations.h"
+#include "kernels/simd/softmax.h"
 
 namespace halftile {
 namespace {
-
-constexpr float kMinusInfinity = -__builtin_inff(), kLog2OfE = 1.44269504f;
-
-// 2^x for |x| <= 1/2.
-constexpr float kPowerFit[] = {0.00132647273f, 0.00967151305f, 0.0555073375f,
-                               0.240222421f,   0.693146978f,   1};
-
-// 2^x for x <= 0, within 3e-7 relative. It is zero below 2^-64: such a weight adds nothing beside
-// the largest, which is 1, and its products could be subnormal, which is slow.
-HALFTILE_INLINE Floats power_of_two(Floats x) {
-  constexpr float kRounder = 0x1.8p23f;
-  const Floats shifted = x + kRounder;
-  const Floats power = polynomial(x - (shifted - kRounder), kPowerFit);
-  return x < -64.f ? Floats{} : as<Floats>(as<Words>(power) + (as<Words>(shifted) << 23));
-}
-
-HALFTILE_INLINE Floats softly_capped(Floats x, float cap) {
-  const Floats e = exp_of_negative(magnitude(x) * (-2 / cap));
-  const Floats size = cap * (1.f - e) / (1.f + e);
-  return x < 0.f ? -size : size;
-}
-
-HALFTILE_INLINE Ints lane_numbers() {
-  return []<int... kLane>(std::integer_sequence<int, kLane...>) {
-    return Ints{kLane...};
-  }(std::make_integer_sequence<int, kLanes>());
-}
-
-// Lane i of the result is that of x if first <= i < end, and minus infinity otherwise.
-HALFTILE_INLINE Floats only_lanes(Floats x, Size first, Size end) {
-  const Words inside = as<Words>(lane_numbers() - static_cast<int>(first));
-  return inside < static_cast<std::uint32_t>(end - first) ? x : splat<Floats>(kMinusInfinity);
-}
 
 void store_keys(const PanelRows& keys) {
   const auto [from, stride, first, rows, cols, dtype, nr, target, panel_stride] = keys;
@@ -80,44 +46,30 @@ void store_values(const PanelRows& values) {
   }
 }
 
+// One row in two passes, with its largest score subtracted.
 template <Dtype kDtype>
-HALFTILE_INLINE void store_weights(char* weights, Size i, Floats low, Floats high) {
-  if constexpr (kDtype == Dtype::float32) {
-    store(weights + 4 * i, low);
-    store(weights + 4 * (i + kLanes), high);
-  } else {
-    // Ties go up, which takes one instruction where ties to even take four.
-    using Both = Vector<std::uint16_t, 2 * kLanes>;
-    store(weights + 2 * i,
-          shuffle<2 * kLanes, [](int lane) { return 2 * lane + 1; }>(
-              as<Both>(as<Words>(low) + 0x8000), as<Both>(as<Words>(high) + 0x8000)));
-  }
-}
-
-// A lane always holds the same positions, and the masked ones add zero. So the bits of the sum do
-// not depend on `count`.
-template <Dtype kDtype>
-SoftmaxTotals softmax_as(const Softmax row) {
+[[gnu::noinline]] SoftmaxTotals shifted_softmax(const Softmax& strip, Size row) {
   constexpr Size kStep = 2 * kLanes, kBytes = size_of(kDtype);
-  static_assert(kPositionUnit % kStep == 0);
-  float* const scores = row.scores;
-  const Size begin = row.first / kStep * kStep, stop = round_up(row.end, kStep);
+  float* const scores = reinterpret_cast<float*>(strip.scores.at(row, 0).data);
+  char* const weights = strip.weights.at(row, 0).data;
+  const Size first = strip.seen[row].first, end = strip.seen[row].end;
+  const Size begin = first / kStep * kStep, stop = round_up(end, kStep);
 
-  float scale = row.scale;
-  if (row.soft_cap != 0 || row.bias) {
-    for_each_vector(row.end - row.first, [&](Size i, auto lanes) {
-      Floats x = load_part<Floats>(scores + row.first + i, 4 * lanes) * row.scale;
-      if (row.soft_cap != 0) x = softly_capped(x, row.soft_cap);
-      if (row.bias) x += load_part<Floats>(row.bias + i, 4 * lanes);
-      store_part(scores + row.first + i, x, 4 * lanes);
+  float scale = strip.scale;
+  if (strip.soft_cap != 0 || strip.bias) {
+    for_each_vector(end - first, [&, cap = strip.soft_cap](Size i, auto lanes) {
+      Floats x = load_part<Floats>(scores + first + i, 4 * lanes) * scale;
+      if (cap != 0) x = softly_capped(x, cap);
+      if (strip.bias) x += load_part<Floats>(strip.bias - row + first + i, 4 * lanes);
+      store_part(scores + first + i, x, 4 * lanes);
     });
     scale = 1;
   }
   const auto mask = [&](Size i) {
-    store(scores + i, only_lanes(load<Floats>(scores + i), row.first - i, row.end - i));
+    store(scores + i, only_lanes(load<Floats>(scores + i), first - i, end - i));
   };
-  if (begin < row.first) mask(begin), mask(begin + kLanes);
-  if (stop > row.end) mask(stop - kStep), mask(stop - kLanes);
+  if (begin < first) mask(begin), mask(begin + kLanes);
+  if (stop > end) mask(stop - kStep), mask(stop - kLanes);
 
   Floats top = splat<Floats>(kMinusInfinity);
   for (Size i = begin; i < stop; i += kStep) {
@@ -130,41 +82,105 @@ SoftmaxTotals softmax_as(const Softmax row) {
     const Floats low = power_of_two((load<Floats>(scores + i) - largest) * to_binary);
     const Floats high = power_of_two((load<Floats>(scores + i + kLanes) - largest) * to_binary);
     sums += low + high;
-    store_weights<kDtype>(row.weights, i, low, high);
+    store_weights<kDtype>(weights, i, low, high);
   }
-  if (begin > 0) __builtin_memset(row.weights, 0, begin * kBytes);
-  if (stop < row.count)
-    __builtin_memset(row.weights + stop * kBytes, 0, (row.count - stop) * kBytes);
+  __builtin_memset(weights, 0, begin * kBytes);
+  __builtin_memset(weights + stop * kBytes, 0, (strip.count - stop) * kBytes);
   return {largest * to_binary, sum_of(sums)};
 }
 
-SoftmaxTotals softmax(const Softmax& row) {
-  return row.dtype == Dtype::float32 ? softmax_as<Dtype::float32>(row)
-                                     : softmax_as<Dtype::bfloat16>(row);
+template <Dtype kDtype, bool kBiased>
+void softmax_as(const Softmax& given) {
+  const Softmax strip = given;
+  const float to_binary = strip.scale * kLog2OfE;
+  for (Size r = 0; r < strip.rows; ++r) {
+    const float* const scores = reinterpret_cast<float*>(strip.scores.at(r, 0).data);
+    char* const weights = strip.weights.at(r, 0).data;
+    const Seen seen = strip.seen[r];
+    const bool sees_some = seen.first < seen.end;
+    Floats sums{};
+    // Capped scores need a pass of their own anyway, so they go straight to the other way.
+    for (Size i = 0; i < strip.count && !(sees_some && strip.soft_cap != 0); i += kPositionUnit) {
+      weigh_unit<kDtype, kBiased>(scores + i, kBiased ? strip.bias - r + i : nullptr, to_binary, i,
+                                  seen, weights + i * size_of(kDtype), sums);
+    }
+    SoftmaxTotals totals{0, sum_of(sums)};
+    if (sees_some && !is_safe_sum(totals.sum)) totals = shifted_softmax<kDtype>(given, r);
+    store(strip.totals.at(r, 0).data, totals);
+  }
+}
+
+void softmax(const Softmax& strip) {
+  using enum Dtype;
+  if (strip.dtype == float32) {
+    strip.bias ? softmax_as<float32, true>(strip) : softmax_as<float32, false>(strip);
+  } else {
+    strip.bias ? softmax_as<bfloat16, true>(strip) : softmax_as<bfloat16, false>(strip);
+  }
+}
+
+void divide_rows(const DividedRows& block) {
+  const auto [rows, cols, from, totals, to, dtype] = block;
+  for (Size r = 0; r < rows; ++r) {
+    const float factor = 1 / totals[r].sum;
+    const char* const row = from.at(r, 0).data;
+    char* const out = to.at(r, 0).data;
+    const auto value = [&](Size i, Size lanes) __attribute__((always_inline)) {
+      return load_part<Floats>(row + 4 * i, 4 * lanes) * factor;
+    };
+    Size i = 0;
+    for (; dtype == Dtype::bfloat16 && i + 2 * kLanes <= cols; i += 2 * kLanes) {
+      store(out + 2 * i, narrow(value(i, kLanes), value(i + kLanes, kLanes)));
+    }
+    for_each_vector(cols - i, [&](Size j, auto lanes) __attribute__((always_inline)) {
+      const Floats x = value(i + j, lanes);
+      if (dtype == Dtype::float32) return store_part(out + 4 * j, x, 4 * lanes);
+      store_part(out + 2 * (i + j), narrow(x), 2 * lanes);
+    });
+  }
+}
+
+// Replaces each part's exponent by the factor that brings it to a scale that all share, and returns
+// the total of their weights on that scale. A part's size lies in both its exponent and its sum.
+HALFTILE_INLINE float to_one_scale(Target totals, Size parts) {
+  const auto totals_of = [&](Size part) { return load<SoftmaxTotals>(totals.at(part, 0).data); };
+  const auto log_of = [](float sum) { return static_cast<int>(as<unsigned>(sum) >> 23) - 127; };
+  // The logarithm of one part's size over another's. Exponents may be too large to add anything to.
+  const auto lead = [&](SoftmaxTotals a, SoftmaxTotals b) {
+    return (a.exponent - b.exponent) + (log_of(a.sum) - log_of(b.sum));
+  };
+  SoftmaxTotals top = totals_of(0);
+  for (Size part = 1; part < parts; ++part) {
+    if (lead(totals_of(part), top) > 0) top = totals_of(part);
+  }
+  float total = 0;
+  for (Size part = 0; part < parts; ++part) {
+    const float sum = totals_of(part).sum;
+    const float factor = power_of_two(splat<Floats>(lead(totals_of(part), top)))[0] *
+                         as<float>(static_cast<unsigned>(127 - log_of(sum)) << 23);
+    store(totals.at(part, 0).data, SoftmaxTotals{factor, sum});
+    total += factor * sum;
+  }
+  return total;
 }
 
 void merge(const Merge& row) {
-  const auto [sums, totals, stride, parts, count, out, dtype] = row;
-  const auto totals_of = [&](Size part) { return load<SoftmaxTotals>(totals + part * stride); };
-  float top = kMinusInfinity;
-  for (Size part = 0; part < parts; ++part) top = greater(totals_of(part).exponent, top);
-  const auto share = [&](Size part) {
-    return parts == 1 ? splat<Floats>(1.f)
-                      : power_of_two(splat<Floats>(totals_of(part).exponent - top));
-  };
-  Floats total{};
-  for (Size part = 0; part < parts; ++part) total += share(part) * totals_of(part).sum;
-  const float inverse = 1 / total[0];
-
-  for_each_vector(count, [&](Size i, auto lanes) {
+  const Merge m = row;
+  if (m.parts == 1) {
+    const SoftmaxTotals totals = load<SoftmaxTotals>(m.totals);
+    return divide_rows({1, m.count, {m.sums, 0}, &totals, {m.out, 0}, m.dtype});
+  }
+  const float inverse = 1 / to_one_scale({m.totals, m.stride}, m.parts);
+  for_each_vector(m.count, [&](Size i, auto lanes) {
     Floats mean{};
-    for (Size part = 0; part < parts; ++part) {
-      const Floats sum = load_part<Floats>(sums + part * stride + 4 * i, 4 * lanes);
-      mean = multiply_add(share(part), sum, mean);
+    for (Size part = 0; part < m.parts; ++part) {
+      const float factor = load<SoftmaxTotals>(m.totals + part * m.stride).exponent;
+      const Floats sum = load_part<Floats>(m.sums + part * m.stride + 4 * i, 4 * lanes);
+      mean = multiply_add(splat<Floats>(factor), sum, mean);
     }
     mean *= inverse;
-    if (dtype == Dtype::float32) return store_part(out + 4 * i, mean, 4 * lanes);
-    store_part(out + 2 * i, narrow(mean), 2 * lanes);
+    if (m.dtype == Dtype::float32) return store_part(m.out + 4 * i, mean, 4 * lanes);
+    store_part(m.out + 2 * i, narrow(mean), 2 * lanes);
   });
 }
 

@@ -1,7 +1,8 @@
 // ModelRoutines at this file's vector width.
 #pragma once
 
-#include "kernels/simd/text_attention.h"
+#include "kernels/simd/attention.h"
+#include "kernels/simd/rotary.h"
 
 namespace halftile {
 namespace {
@@ -47,15 +48,6 @@ void normalise(const Norm& given) {
   });
 }
 
-void rotate(float* x, const float* cosines, const float* sines, Size half) {
-  for_each_vector(half, [&](Size i, auto lanes) {
-    const auto at = [&](const float* row) { return load_part<Floats>(row + i, 4 * lanes); };
-    const Floats a = at(x), b = at(x + half), cosine = at(cosines), sine = at(sines);
-    store_part(x + i, a * cosine - b * sine, 4 * lanes);
-    store_part(x + half + i, b * cosine + a * sine, 4 * lanes);
-  });
-}
-
 void soft_cap(float* x, Size count, float cap) {
   for_each_vector(count, [&](Size i, auto lanes) {
     store_part(x + i, softly_capped(load_part<Floats>(x + i, 4 * lanes), cap), 4 * lanes);
@@ -73,15 +65,15 @@ float largest(const float* x, Size count) {
 constexpr ModelRoutines kModelRoutines = {
     .rms_norm = normalise<false>,
     .layer_norm = normalise<true>,
+    .rotary_angles = rotary_angles,
     .rotate = rotate,
     .soft_cap = soft_cap,
     .largest = largest,
     .store_keys = store_keys,
     .store_values = store_values,
     .softmax = softmax,
+    .divide_rows = divide_rows,
     .merge = merge,
-    .softmax_rows = softmax_rows,
-    .scale_rows = scale_rows,
 };
 
 }  // namespace
