@@ -75,7 +75,7 @@ void CachedAttention::attend(const Call& call) {
   const AttentionBlock& block = call.block;
   const Size group = block.gqa_group(), size = block.head_size;
   for (Size s = 0, from = 0, to = 0; s < std::ssize(call.segments); ++s) {
-    const Segment& segment = call.segments[s];
+    const TokenSegment& segment = call.segments[s];
     const Size skipped = call.outputs_only ? segment.first_output : 0;
     const Size count = call.outputs_only ? segment.outputs : segment.rows();
     for (Size head = 0; count > 0 && head < block.kv_heads; ++head) {

@@ -64,7 +64,7 @@ ForwardPass::ForwardPass(const Transformer& model, Size most_rows, SelfAttention
                  Dtype::float32),
       rotations_(model, most_rows) {}
 
-Matrix ForwardPass::run(std::vector<Segment> segments) {
+Matrix ForwardPass::run(std::vector<TokenSegment> segments) {
   segments_ = std::move(segments);
   embed();
   for (Size index = 0; index < std::ssize(model_.layers); ++index) {
@@ -90,7 +90,7 @@ Matrix ForwardPass::run(std::vector<Segment> segments) {
 void ForwardPass::embed() {
   const Embeddings& embeddings = model_.embeddings;
   inputs_.clear();
-  for (const Segment& segment : segments_) {
+  for (const TokenSegment& segment : segments_) {
     Size counted = embeddings.padding.value_or(-1) + segment.position;
     for (Size i = 0; i < segment.rows(); ++i) {
       const Token token = segment.tokens[i];
@@ -209,7 +209,7 @@ void ForwardPass::mix_in(Size layer, const PerLayerBlock& block) {
 void ForwardPass::keep_outputs() {
   Size first = 0;
   rows_ = 0;
-  for (Segment& segment : segments_) {
+  for (TokenSegment& segment : segments_) {
     const Size from = first + segment.first_output;
     for (Size i = 0; from != rows_ && i < segment.outputs; ++i) {
       stream_.move_row(from + i, rows_ + i);

@@ -14,7 +14,7 @@ class ForwardPass {
   ForwardPass(const Transformer& model, Size most_rows, SelfAttention& attention, Step& step);
 
   // Returns a float32 row for each output of each segment, which lasts until the next call.
-  Matrix run(std::vector<Segment> segments);
+  Matrix run(std::vector<TokenSegment> segments);
 
  private:
   void embed();
@@ -47,7 +47,7 @@ class ForwardPass {
   const bool gates_in_one_term_;
   const Size last_kv_layer_;  // after whose keys and values only the outputs matter
 
-  std::vector<Segment> segments_;
+  std::vector<TokenSegment> segments_;
   std::vector<Row> inputs_;
   Size rows_ = 0;
 

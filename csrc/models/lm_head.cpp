@@ -53,7 +53,7 @@ Size LmHead::bytes() const {
 
 void LmHead::write_logits(std::span<const Sequence> sequences, float* out,
                           std::span<const Output> outputs, Step& step) const {
-  std::vector<Segment> segments;
+  std::vector<TokenSegment> segments;
   std::vector<const KvCache*> caches;
   Size rows = 0;
   for (const Sequence& sequence : sequences) {

@@ -41,16 +41,16 @@ std::vector<Chunk> chunks_of(const Texts& texts, Size rows, Size threads) {
 }
 
 // A head that reads one token of a text spares the last layer all the others.
-Segment segment_of(const PoolingHead& head, const Texts& texts, Size text, Size first_token) {
+TokenSegment segment_of(const PoolingHead& head, const Texts& texts, Size text, Size first_token) {
   const Size length = texts.lengths[text];
   const auto is_only = [&](Pooling mode) { return head.pooling == std::vector{mode}; };
   Size first = texts.unpooled < length ? texts.unpooled : 0;
   if (is_only(Pooling::lasttoken)) first = length - 1;
-  Segment segment{.tokens = texts.tokens.subspan(first_token, length),
-                  .position = 0,
-                  .first_output = first,
-                  .outputs = is_only(Pooling::cls) ? 1 : length - first,
-                  .is_long = length > head.body.original_context().value_or(length)};
+  TokenSegment segment{.tokens = texts.tokens.subspan(first_token, length),
+                       .position = 0,
+                       .first_output = first,
+                       .outputs = is_only(Pooling::cls) ? 1 : length - first,
+                       .is_long = length > head.body.original_context().value_or(length)};
   if (texts.second_texts) segment.second_text = (*texts.second_texts)[text];
   return segment;
 }
@@ -83,7 +83,7 @@ class ChunkEncoder {
         pass_(head.body, most_rows, attention_, step_) {}
 
   void encode(const Texts& texts, const Chunk& chunk, float* out) {
-    std::vector<Segment> segments;
+    std::vector<TokenSegment> segments;
     std::vector<Size> starts = {0};  // of each text's hidden states, and then their end
     for (Size i = 0, token = chunk.first_token; i < chunk.texts; ++i) {
       segments.push_back(segment_of(head_, texts, chunk.first_text + i, token));

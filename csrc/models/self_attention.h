@@ -12,7 +12,7 @@
 namespace halftile {
 
 // Consecutive tokens of one sequence, which become consecutive rows of a pass.
-struct Segment {
+struct TokenSegment {
   std::span<const Token> tokens;
   Size position;  // of the first, in its sequence
 
@@ -46,7 +46,7 @@ class SelfAttention {
   struct Call {
     Size layer;
     const AttentionBlock& block;
-    std::span<const Segment> segments;  // of the rows of `qkv()`
+    std::span<const TokenSegment> segments;  // of the rows of `qkv()`
     const Rotations& rotations;
     bool outputs_only;  // whether `out` gets a row for each output, and not for each token
     const Activations& out;

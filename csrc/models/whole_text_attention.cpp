@@ -46,7 +46,7 @@ void WholeTextAttention::attend(const Call& call) {
   };
   std::vector<Text> texts;
   Size rows = 0, out_rows = 0;
-  for (const Segment& segment : call.segments) {
+  for (const TokenSegment& segment : call.segments) {
     const Size first = call.outputs_only ? segment.first_output : 0;
     const Size count = call.outputs_only ? segment.outputs : segment.rows();
     texts.push_back({rows, segment.rows(), {first, first + count}, out_rows});
