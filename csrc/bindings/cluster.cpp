@@ -21,7 +21,7 @@ auto link(const Segment& segment, Array costs, Array neighbours, Size min_sample
   require(std::all_of(request.neighbours, request.neighbours + n * k,
                       [&](Size row) { return row >= 0 && row < n; }),
           "neighbours among the rows");
-  Merge* const merges = linkage.items<Merge>(n - 1);
+  ClusterMerge* const merges = linkage.items<ClusterMerge>(n - 1);
   return run(threads, progress, [&](Executor& executor) {
     return single_linkage(segment, request, merges, executor);
   });
@@ -30,8 +30,8 @@ auto link(const Segment& segment, Array costs, Array neighbours, Size min_sample
 void condense(CondensedTree* self, Array linkage, const Selection& selection) {
   const Size n = length_of(linkage) + 1;
   require(n > 1 && selection.min_cluster_size > 1, "two rows, and clusters of two");
-  const std::span merges(linkage.items<const Merge>(n - 1), n - 1);
-  for (Size made = n; const Merge& merge : merges) {
+  const std::span merges(linkage.items<const ClusterMerge>(n - 1), n - 1);
+  for (Size made = n; const ClusterMerge& merge : merges) {
     const auto [low, high] = std::minmax(merge.left, merge.right);
     require(low >= 0 && high < made++, "merges of earlier nodes");
   }

@@ -19,7 +19,7 @@ std::pair<char*, bool> Task::left_room(Size k, Size bytes) {
   return {in_huge_pages(scratch_.a, slices * bytes) + k / grid_.kc() % slices * bytes, filled};
 }
 
-QuantizedRows Task::quantized_rows() {
+RowCodes Task::quantized_rows() {
   if (const Size first = block_.row * p_.terms(); p_.a_scales) {
     return {{p_.a.row(first), p_.a.row_stride}, p_.a_scales + first};
   }

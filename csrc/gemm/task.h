@@ -33,7 +33,7 @@ struct Call {
   bool timed;
 };
 
-struct QuantizedRows {
+struct RowCodes {
   Source codes;
   const RowScale* scales;
 };
@@ -62,7 +62,7 @@ class Task {
   std::pair<char*, bool> left_room(Size k, Size bytes);
 
   // A row's scale depends on all of it, so whole rows are quantized at once.
-  QuantizedRows quantized_rows();
+  RowCodes quantized_rows();
 
   // The panels of a slice of one right operand, and those that will be read after them.
   Source right_slice(int operand, Size k, Size depth);

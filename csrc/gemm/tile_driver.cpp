@@ -25,7 +25,7 @@ class TileTask : Task {
   TileEpilogue epilogue(int operand) const;
   TiledSource take_addend(TileEpilogue& epilogue) const;
 
-  QuantizedRows quantized_ = {};
+  RowCodes quantized_ = {};
   TiledTarget sums_[2];  // between slices; and the first operand's results, until the second's come
 };
 

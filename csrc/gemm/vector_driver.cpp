@@ -47,7 +47,7 @@ const Zones& VectorTask::run(const Worker& worker) {
     sums[i] = {scratch_.sums[i].reserve(grid_.max_rows() * p_.terms() * sums_stride), sums_stride};
     if (p_.k() == 0) std::memset(sums[i].data, 0, height * sums_stride);
   }
-  const QuantizedRows quantized = p_.is_quantized() ? quantized_rows() : QuantizedRows{};
+  const RowCodes quantized = p_.is_quantized() ? quantized_rows() : RowCodes{};
   // With nothing left to do to them, the last slice's sums go straight to the result.
   const bool direct = p_.out_dtype == Dtype::float32 && p_.is_bare() && p_.k() > 0 &&
                       block_.cols % kernel_.nr == 0 && !call_.foreign;

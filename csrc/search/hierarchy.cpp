@@ -73,7 +73,7 @@ void join_copies_first(std::vector<Edge>& edges, std::span<const int> firsts) {
   });
 }
 
-void merge_in_order(std::span<const Edge> edges, Merge* merges) {
+void merge_in_order(std::span<const Edge> edges, ClusterMerge* merges) {
   const Size rows = edges.size() + 1;
   const std::vector<int> parents = parents_of(edges);
   UnionFind sets(rows);
@@ -95,8 +95,8 @@ double density_at(double distance) { return distance > 0 ? 1 / distance : kInfin
 
 }  // namespace
 
-Counts single_linkage(const Segment& segment, const SpanningTreeRequest& request, Merge* merges,
-                      Executor& executor) {
+Counts single_linkage(const Segment& segment, const SpanningTreeRequest& request,
+                      ClusterMerge* merges, Executor& executor) {
   const std::vector<int> firsts = first_copies(segment, request);
   SpanningTree tree = spanning_tree(segment, request, executor);
   join_copies_first(tree.edges, firsts);
@@ -104,7 +104,7 @@ Counts single_linkage(const Segment& segment, const SpanningTreeRequest& request
   return tree.counts;
 }
 
-CondensedTree::CondensedTree(std::span<const Merge> merges, const Selection& selection)
+CondensedTree::CondensedTree(std::span<const ClusterMerge> merges, const Selection& selection)
     : selection_(selection), rows_(merges.size() + 1), places_(2 * rows_ - 1) {
   condense(merges);
   selection.method == SelectionMethod::leaves ? select_leaves() : select_by_excess_of_mass();
@@ -124,14 +124,14 @@ Membership CondensedTree::membership(Size row, double distance) const {
   return {clusters_[owner].label, density >= death ? 1 : density / death};
 }
 
-void CondensedTree::condense(std::span<const Merge> merges) {
+void CondensedTree::condense(std::span<const ClusterMerge> merges) {
   const auto size_of = [&](Size node) { return node < rows_ ? 1 : merges[node - rows_].size; };
   const auto is_large = [&](Size node) { return size_of(node) >= selection_.min_cluster_size; };
   clusters_.push_back({.parent = 0, .size = 0, .birth = 0});
   // Breadth first, since that numbers the clusters.
   std::vector<Size> queue{2 * rows_ - 2};
   for (Size i = 0; i < std::ssize(queue); ++i) {
-    const Merge& merge = merges[queue[i] - rows_];
+    const ClusterMerge& merge = merges[queue[i] - rows_];
     const int owner = places_[queue[i]].cluster;
     const double density = density_at(merge.distance);
     const bool splits = is_large(merge.left) && is_large(merge.right);
@@ -148,7 +148,7 @@ void CondensedTree::condense(std::span<const Merge> merges) {
   }
   // The rows of a small node leave together.
   for (Size node = 2 * rows_ - 3; node >= rows_; --node) {
-    const Merge& merge = merges[node - rows_];
+    const ClusterMerge& merge = merges[node - rows_];
     if (!is_large(node)) places_[merge.left] = places_[merge.right] = places_[node];
   }
   if (clusters_.size() > 1) clusters_[0].size = clusters_[1].size + clusters_[2].size;

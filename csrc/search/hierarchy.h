@@ -7,7 +7,7 @@
 namespace halftile {
 
 // A step of single linkage. Of n rows, nodes below n are rows, and step i makes node n + i.
-struct Merge {
+struct ClusterMerge {
   std::int64_t left;
   std::int64_t right;
   double distance;
@@ -16,8 +16,8 @@ struct Merge {
 
 // Writes a merge for each edge of the segment's spanning tree. Equal rows merge with each other
 // before any other merge at the same distance, so that no cluster can part them.
-Counts single_linkage(const Segment& segment, const SpanningTreeRequest& request, Merge* merges,
-                      Executor& executor);
+Counts single_linkage(const Segment& segment, const SpanningTreeRequest& request,
+                      ClusterMerge* merges, Executor& executor);
 
 enum class SelectionMethod { excess_of_mass, leaves };
 
@@ -38,7 +38,7 @@ struct Membership {
 // that are selected from it. A density is an inverse distance, which the literature calls lambda.
 class CondensedTree {
  public:
-  CondensedTree(std::span<const Merge> merges, const Selection& selection);
+  CondensedTree(std::span<const ClusterMerge> merges, const Selection& selection);
 
   Size rows() const { return rows_; }
 
@@ -64,7 +64,7 @@ class CondensedTree {
     double density = 0;
   };
 
-  void condense(std::span<const Merge> merges);
+  void condense(std::span<const ClusterMerge> merges);
   void select_leaves();
   void select_by_excess_of_mass();
   void undo_close_splits();

@@ -63,12 +63,12 @@ class Linkage {
       expected.push_back(next->second);
     }
     std::ranges::sort(expected);
-    for (const Merge& merge : merges) found.push_back(merge.distance);
+    for (const ClusterMerge& merge : merges) found.push_back(merge.distance);
     REQUIRE(found == expected);
     REQUIRE(merges.back().size == rows_.size());
   }
 
-  std::vector<Merge> merges;
+  std::vector<ClusterMerge> merges;
 
  private:
   double cost(Size i, Size j) const {
