@@ -89,11 +89,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _buffer_output() -> None:
     """Under ``PYTHONUNBUFFERED``, Python would not notice a write that a full disk cuts short."""
-    if isinstance(getattr(sys.stdout, "buffer", None), io.FileIO) and sys.stdout is sys.__stdout__:
-        raw = io.FileIO(sys.stdout.fileno(), "w", closefd=False)
-        sys.stdout = io.TextIOWrapper(
-            io.BufferedWriter(raw), sys.stdout.encoding, sys.stdout.errors, line_buffering=True
-        )
+    out = sys.__stdout__
+    if out is not None and out is sys.stdout and isinstance(out.buffer, io.FileIO):
+        buffer = io.BufferedWriter(io.FileIO(out.fileno(), "w", closefd=False))
+        sys.stdout = io.TextIOWrapper(buffer, out.encoding, out.errors, line_buffering=True)
 
 
 def _fail(message: str) -> int:
