@@ -23,7 +23,7 @@ on_amx = pytest.mark.skipif(not ht.machine().has_amx_bf16, reason="amx cannot ru
 
 
 @pytest.fixture(autouse=True)
-def _native():
+def _native(own_backend):
     ht.set_config(backend="native")
 
 
