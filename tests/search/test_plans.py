@@ -37,7 +37,7 @@ def shape(queries, k=10, rows=80_000):
         (SENTENCES, VECTORS, shape(1000), "flat"),
         (SENTENCES, VECTORS, shape(20_000), "tree"),  # for a screen
         (SENTENCES, VECTORS, shape(20_000, k=100), "flat"),
-        (SENTENCES, VECTORS, shape(80_000), "flat"),  # for a self-join
+        (SENTENCES, VECTORS, shape(80_000)._replace(is_own=True), "flat"),  # for a self-join
         (SENTENCES, TILES, shape(20_000), "flat"),
         (CLUSTERS, TILES, shape(100), "tree"),
         (CLUSTERS, VECTORS, shape(10), "flat"),

@@ -73,6 +73,7 @@ def _by_width(rows: np.ndarray, kernel: filters.Filter) -> dict[str, float]:
         "stream": _best(lambda: index.search_radius(queries[0], 0), **fixed) / count,
         "pair": sweep / count / _QUERIES,
         "measure": _best(lambda: blind.search_radius(queries, 0), **fixed) / len(cached) / _QUERIES,
+        # This counts the measuring too, which overlaps the wait for memory.
         "fetch": _best(lambda: ht.knn(rows[::-7], queries[0], 1)) / len(rows[::-7]),
         "copy": _best(lambda: rows[picks]) / len(picks),
         "beyond sweep": (nearest - sweep) / counts["hits"],
@@ -107,7 +108,7 @@ def _measure(values: int) -> dict[str, float]:
         measure_pair=measure_pair,
         measure_value=measure_value,
         test_pair=test_pair,
-        hit=max(narrow["beyond sweep"] - narrow["survivors"] * narrow["measure"], 0),
+        hit=max(narrow["beyond sweep"] - narrow["survivors"] * narrow["fetch"], 0),
         kernel_slowdown=product * kernel.rate,
     )
     return asdict(table)

@@ -106,7 +106,7 @@ def the_rest(run: Run, quick: bool, fashion_mnist: Path) -> None:
     """Time each other shortcut, on the work that suits it best."""
     sentences, images = Source("wordnet", 33_000, 384, 2000), Source("fashion", 30_000, 784, 2000)
     normal, plane = Source("gaussian", 100_000, 128, 1000), Source("uniform", 200_000, 3, 2000)
-    clumps = Source("clumps", 20_000, 128, 2000)
+    clumps = Source("clumps", 20_000, 128, 5000)
 
     def knn(k: int = _K, **without: Any) -> Callable[[Data], _Ways]:
         return partial(_knn_ways, k=k, without=without)
@@ -118,8 +118,8 @@ def the_rest(run: Run, quick: bool, fashion_mnist: Path) -> None:
         "The 4-bit copy": (_single_ways, [Source("wordnet", 82_000, 384, 100)]),
         "Copying out 2% of the rows": (_masked_ways, [normal]),
     }
-    for kernel in filters.candidates(normal.columns, config.current()).filters:
-        cases[f"`{kernel.name}`"] = knn(skipped_filter=kernel.name), [normal, clumps]
+    for kernel in filters.candidates(sentences.columns, config.current()).filters:
+        cases[f"`{kernel.name}`"] = knn(skipped_filter=kernel.name), [sentences, clumps]
     print_heading("The other shortcuts")
     print_paragraph(_KEY)
     for name, (ways, sources) in cases.items():

@@ -195,7 +195,8 @@ class Planner:
         sample = RowSample(kernel, self._metric, rows, work)
         layout = SegmentLayout.tree if work.needs_boxes else self.options.layout
         if layout is None and work.radius is None:
-            shape = self._shape(work, len(rows))
+            is_own = work.repeats == 1 and work.queries.resemble(rows)
+            shape = self._shape(work, len(rows))._replace(is_own=is_own)
             layout = plans.layout(shape, sample, self.costs, kernel, self._multiplier().rate)
         segment = Segment(
             kernel,

@@ -24,6 +24,7 @@ class Shape(NamedTuple):
     queries: float  # that meet each row, which are infinitely many for an index
     k: int
     threads: int
+    is_own: bool = False  # the queries seem to be these very rows
 
 
 class Trial(NamedTuple):
@@ -153,7 +154,7 @@ def _spared_by_screen(
     """Of a pair's time. A screen needs the tree, which gathers a query's marks in a few panels."""
     columns, width = shape.columns, _COLUMNS_PER_DIRECTION * survey.directions
     # A self-join halves the time of a flat segment, and gains much less under a screen.
-    if width > _WIDEST_SCREEN * columns or shape.queries == shape.rows:
+    if width > _WIDEST_SCREEN * columns or shape.is_own:
         return 0
     pair, marked = costs.pair(kernel, columns), _MARKED_ROWS_PER_K * shape.k / shape.rows
     making = columns * (costs.round_value + width / float_rate) / max(shape.queries, 1)

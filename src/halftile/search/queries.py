@@ -55,6 +55,10 @@ class Queries:
             first += len(array)
         return True
 
+    def resemble(self, rows: Array) -> bool:
+        """A quick guess at `equal`."""
+        return len(self) == len(rows) and np.array_equal(self._arrays[0][:1], rows[:1])
+
     def checked(self, metric: str) -> AbstractContextManager[None]:
         """For a search of rows that were checked before."""
         named = {} if self.own else {"queries": self._arrays[0]}
