@@ -187,7 +187,8 @@ class TestTheChoice:
     def test_few_queries(self, nearly_flat):
         assert "screen" not in chosen(nearly_flat, queries=50).reason
 
-    def test_gaussian_rows(self):
+    def test_gaussian_rows(self, override):
+        override(layout=ht._core.SegmentLayout.tree)
         assert "no screen: the rows vary in too many" in chosen(normal((8000, 512))).reason
 
     def test_clusters(self):

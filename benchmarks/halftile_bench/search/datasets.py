@@ -124,7 +124,9 @@ def _generate(name: str, count: int, columns: int, rng: np.random.Generator) -> 
         values *= 2.0 if name == "blobs" else 0.02
         values += centres[rng.integers(10, size=count)]
     elif name == "clumps":  # too many to have a scaler each, and too tight for the coarsest codes
-        values = values[rng.integers(100, size=count)] + values / 60
+        centres = values[rng.integers(100, size=count)]
+        values /= 60
+        values += centres
     elif name == "duplicates":
         values = values[rng.integers(100, size=count)]
     elif name == "scales":

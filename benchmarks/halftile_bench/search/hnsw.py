@@ -67,7 +67,11 @@ def crossover(run: Run, quick: bool, fashion_mnist: Path) -> None:
                 table.add(
                     [source.label, f"{recall:.0%}", *map(figure, times), where, graph.setting]
                 )
-                facts = {"exact": asdict(exact), "hnsw": asdict(graph), "overtakes": queries}
+                facts: dict[str, Any] = {
+                    "exact": asdict(exact),
+                    "hnsw": asdict(graph),
+                    "overtakes": queries,
+                }
                 run.record("hnsw", work=source.label, recall=recall, **facts)
     return None
 
