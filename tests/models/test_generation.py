@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from language_models import CONTEXT, END, VOCABULARY, random_tokens, write_model
+from language_models import CONTEXT, END, VOCABULARY, make_draft, random_tokens, write_model
 from scipy.special import softmax
 from scipy.stats import chisquare
 
@@ -93,6 +93,18 @@ def test_an_end_token_stops_the_answer_unless_it_is_too_early(model, tmp_path):
     result = ending.generate(PROMPT, min_new_tokens=count - 1, max_new_tokens=count)
     assert (result.tokens, result.finish_reason) == (tokens[:count], "stop")
     assert end not in ending.generate(PROMPT, min_new_tokens=count).tokens[:count]
+
+
+def test_the_checkpoints_suppressed_tokens_are_never_chosen(model, tmp_path):
+    """Gemma 4's 12B model lists those that end an image and a sound."""
+    banned = sorted(set(model.generate(PROMPT, max_new_tokens=30).tokens) - {END})
+    settings = json.dumps({"suppress_tokens": [*banned, VOCABULARY]})
+    (write_model(tmp_path) / "generation_config.json").write_text(settings)
+    suppressing = make_draft(LanguageModel.load(tmp_path))
+    for options in ({}, {"temperature": 2, "top_k": 5, "seed": 0}, {"logprobs": 2}):
+        expected = model.generate(PROMPT, logit_bias=dict.fromkeys(banned, -1e6), **options)
+        assert suppressing.generate(PROMPT, logit_bias={banned[0]: 1e6}, **options) == expected
+        assert not set(banned) & set(expected.tokens)
 
 
 def test_a_stream_joins_to_the_text_and_hides_the_stop_string(model):

@@ -80,7 +80,7 @@ def test_a_setting_is_refused_by_name(tmp_path, changes, message):
     ("name", "content", "message"),
     [
         ("adapter_config.json", {"peft_type": "LORA"}, "adapter_config.json"),
-        ("generation_config.json", {"suppress_tokens": [3]}, "suppress_tokens"),
+        ("generation_config.json", {"suppress_tokens": ["3"]}, "suppress_tokens"),
         ("generation_config.json", {"no_repeat_ngram_size": 2}, "no_repeat_ngram_size"),
         ("generation_config.json", {"force_words_ids": [[3]]}, "force_words_ids"),
         ("generation_config.json", {"stop_strings": ["a", ""]}, "stop_strings"),

@@ -3,6 +3,7 @@
 from typing import Any
 
 from halftile.models.checkpoint import Checkpoint
+from halftile.models.checkpoint.fields import Fields
 from halftile.models.errors import CheckpointError
 from halftile.models.families import text_config
 from halftile.models.generation.options import Options
@@ -18,18 +19,18 @@ _NEUTRAL_RULES: dict[str, Any] = {
     "forced_eos_token_id": None,
     "no_repeat_ngram_size": 0,
     "sequence_bias": [],
-    "suppress_tokens": [],
 }
 _SAMPLING = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty")
 
 
 class GenerationConfig:
-    """The tokens and the strings that end every answer, and the recommended way to sample."""
+    """What ends every answer, what none may hold, and the recommended way to sample."""
 
     def __init__(self, checkpoint: Checkpoint, prompts: Prompts) -> None:
         self._fields = checkpoint.fields("generation_config.json")
         self._fields.refuse_unless(_NEUTRAL_RULES)
         self.end_tokens = self._end_tokens(checkpoint, prompts)
+        self.suppressed_tokens = _tokens(self._fields, "suppress_tokens", prompts.vocabulary)
         named = self._fields.get("stop_strings", [])
         self.stop_strings: list[str] = named if isinstance(named, list) else [named]
         if not all(isinstance(string, str) and string for string in self.stop_strings):
@@ -49,10 +50,15 @@ class GenerationConfig:
     def _end_tokens(self, checkpoint: Checkpoint, prompts: Prompts) -> list[int]:
         """From the first of the checkpoint's files that names any."""
         for fields in (self._fields, checkpoint.config, text_config(checkpoint.config)):
-            named = fields.get("eos_token_id", [])
-            tokens = named if isinstance(named, list) else [named]
-            if not all(type(token) is int for token in tokens):
-                fields.invalid("eos_token_id", "a token number or a list of them")
-            if tokens:
-                return [token for token in tokens if 0 <= token < prompts.vocabulary]
+            if fields.get("eos_token_id", []) != []:
+                return _tokens(fields, "eos_token_id", prompts.vocabulary)
         return prompts.special_tokens([prompts.chat.named_tokens.get("eos_token", "")])
+
+
+def _tokens(fields: Fields, key: str, vocabulary: int) -> list[int]:
+    """Those of the listed tokens that the model has."""
+    named = fields.get(key, [])
+    tokens = named if isinstance(named, list) else [named]
+    if not all(type(token) is int for token in tokens):
+        fields.invalid(key, "a token number or a list of them")
+    return [token for token in tokens if 0 <= token < vocabulary]

@@ -75,8 +75,11 @@ class Options:
     def is_constrained(self) -> bool:
         return bool(self._constraints() or self.required_tools)
 
-    def sampling(self, prompt_length: int, end_tokens: Sequence[int]) -> _core.Sampling:
+    def sampling(
+        self, prompt_length: int, end_tokens: Sequence[int], suppressed_tokens: Sequence[int] = ()
+    ) -> _core.Sampling:
         """What the core needs for one prompt. Without a seed, each prompt gets one of its own."""
+        biases = {**(self.logit_bias or {}), **dict.fromkeys(suppressed_tokens, -math.inf)}
         return _core.Sampling(
             temperature=float(self.temperature),
             top_k=min(int(self.top_k or 0), _LARGEST),
@@ -85,7 +88,7 @@ class Options:
             repetition_penalty=float(self.repetition_penalty),
             presence_penalty=float(self.presence_penalty),
             frequency_penalty=float(self.frequency_penalty),
-            logit_bias=[(int(t), float(bias)) for t, bias in (self.logit_bias or {}).items()],
+            logit_bias=[(int(token), float(bias)) for token, bias in biases.items()],
             seed=secrets.randbits(64) if self.seed is None else int(self.seed),
             prompt_length=prompt_length,
             min_new_tokens=min(int(self.min_new_tokens), _LARGEST),

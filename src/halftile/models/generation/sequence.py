@@ -33,6 +33,7 @@ class Sequence:
         *,
         limit: int,
         end_tokens: list[int],
+        suppressed_tokens: list[int],
         reply: Reply | None,
         constraint: Constraint | None,
         first_scored: int | None,
@@ -44,7 +45,7 @@ class Sequence:
         self.limit, self.end_tokens, self.constraint = limit, end_tokens, constraint
         self.has_started = False
         self.finish_reason: FinishReason | None = None
-        self._sampling = options.sampling(self.length, end_tokens)
+        self._sampling = options.sampling(self.length, end_tokens, suppressed_tokens)
         self._reply, self._original_context = reply, original_context
         self._next_scored = self.length if first_scored is None else first_scored
         self._deltas: list[Delta] = []
