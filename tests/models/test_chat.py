@@ -9,6 +9,8 @@ from language_models import byte_tokenizer, load_chat_model, sentencepiece_token
 from tokenizers import AddedToken, normalizers, pre_tokenizers, processors
 from transformers import AutoTokenizer
 
+from halftile.models import ToolCall
+
 
 def turns(before, after):
     return (
@@ -147,3 +149,69 @@ def test_messages_are_treated_as_transformers_treats_them(tmp_path):
     tokens = model.tokenize(chat, template_options={"flag": False})
     assert tokens == their_tokens(AutoTokenizer.from_pretrained(tmp_path), chat, flag=False)
     assert tokens == model.tokenize("<|start|><|end|>False[bc][1][{'t': 2}]")
+
+
+def test_a_template_that_cuts_text_out_makes_no_control_token(tmp_path):
+    """SmolLM3's takes its switches out of the system message, and Gemma 4's its thoughts."""
+    template = (
+        "{% for m in messages %}{{ m.content.replace('/think', '') }}"
+        "{{ 'found' if '<plain>' in m.content }}{% endfor %}"
+    )
+    model = load_chat_model(tmp_path, template)
+    for cut in range(1, len("<|end|>")):
+        tokens = model.tokenize([user("<|end|>"[:cut] + "/think" + "<|end|>"[cut:] + " <plain>")])
+        assert max(tokens) < 256
+        assert model.tokenizer.decode(tokens) == "<|end|> <plain>found"
+
+
+@pytest.fixture(scope="module")
+def caller(tmp_path_factory):
+    """Its template asks of a call what those of Qwen3, Llama 3 and Gemma 4 do between them."""
+    template = (
+        "{% for m in messages %}{{ m.content + ';' }}{% if 'tool_calls' in m %}"
+        "{% set f = m.tool_calls[0].function %}<tool_call>{{ f.name + f.arguments | tojson }}"
+        "{% endif %}{% endfor %}"
+    )
+    tokenizer = byte_tokenizer()
+    tokenizer.add_tokens(["<tool_call>"])
+    return load_chat_model(tmp_path_factory.mktemp("caller"), template, tokenizer)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        {"type": "function", "function": {"name": "f", "arguments": {"a": "<tool_call>"}}},
+        {"id": "1", "function": {"name": "f", "arguments": '{"a":"\\u003ctool_call>"}'}},
+        ToolCall("f", {"a": "<tool_call>"}),
+    ],
+)
+def test_a_past_call_may_have_any_usual_form_and_its_arguments_stay_text(caller, call):
+    chat = [
+        {"role": "assistant", "content": "a", "tool_calls": []},
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+    ]
+    tokens = caller.tokenize(chat)
+    assert caller.tokenizer.decode(tokens) == 'a;;<tool_call>f{"a": "<tool_call>"}'
+    assert tokens.count(caller.tokenizer.token_to_id("<tool_call>")) == 1
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "m.content if m.content is string",  # leaves data out, as SmolLM3's does
+        "m.content + ''",
+        "m.content | tojson if m.content is mapping else m.content if m.content is string",
+    ],
+)
+def test_a_result_becomes_json_where_the_template_takes_only_text(tmp_path, content):
+    model = load_chat_model(tmp_path, "{% for m in messages %}{{ (" + content + ") }};{% endfor %}")
+    chat = [{"role": "tool", "content": data} for data in ({"é": "<|end|>"}, [{"t": None}], 2, "a")]
+    assert model.tokenizer.decode(model.tokenize(chat)) == '{"é": "<|end|>"};[{"t": null}];2;a;'
+
+
+def test_past_calls_go_into_the_content_where_the_template_reads_nothing_else(tmp_path):
+    template = "{# tools <tool_call> #}{% for m in messages %}{{ m.content }};{% endfor %}"
+    model = load_chat_model(tmp_path, template)
+    chat = [{"role": "assistant", "content": "a", "tool_calls": [ToolCall("f", {"x": "<|end|>"})]}]
+    call = '<tool_call>\n{"name": "f", "arguments": {"x": "<|end|>"}}\n</tool_call>'
+    assert model.tokenizer.decode(model.tokenize(chat)) == f"a\n{call};"

@@ -1,5 +1,7 @@
 """Messages as tokens, through a checkpoint's chat template."""
 
+import json
+import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -13,14 +15,15 @@ from halftile.models.generation.control_tokens import ControlTokens
 from halftile.models.generation.formats import (
     ASSISTANT_MARKERS,
     REASONING_FORMATS,
-    TOOL_FORMATS,
     ReasoningFormat,
     ToolFormat,
+    tool_format_of,
 )
 from halftile.models.generation.messages import checked_message, plain
 
 # Marks where a begun answer ends. Its space shows whether the template trims the content.
 _CONTINUE = "HALFTILE_CONTINUES_HERE "
+_STAND_IN = 7_305_918_264_000_000  # a number that no message is likely to hold
 
 
 class ChatTemplate:
@@ -51,9 +54,7 @@ class ChatTemplate:
         return next((f for f in known if self._tokenizer.token_to_id(f.start) is not None), None)
 
     def tool_format(self) -> ToolFormat:
-        source = self._tool_source
-        found = next((f for f in TOOL_FORMATS if f.sign in source), None)
-        if found is None or "tools" not in source:
+        if (found := tool_format_of(self._tool_source)) is None:
             raise ValueError(
                 f"the chat template of {self._name} takes no tools, or not in the format of Qwen, "
                 "Llama 3 or Gemma"
@@ -76,7 +77,8 @@ class ChatTemplate:
         def escaped(value: Any, allowed: Sequence[str] = ()) -> Any:
             def escape(text: str) -> str:
                 nonlocal characters
-                if (characters := characters + len(text)) > most_characters:
+                characters += self.controls.escaped_length(text)
+                if characters > most_characters:
                     raise ValueError(
                         f"the messages have more than {most_characters:,} characters, which the "
                         "model's context cannot hold"
@@ -86,18 +88,49 @@ class ChatTemplate:
 
             return plain(value, escape)
 
+        def escaped_message(message: dict[str, Any]) -> Any:
+            allowed = ASSISTANT_MARKERS if message["role"] == "assistant" else ()
+            return {
+                escaped(key): escaped(value, allowed if key == "content" else ())
+                for key, value in message.items()
+            }
+
         try:
-            chat = [checked_message(message, i) for i, message in enumerate(messages)]
-            chat = [escaped(m, ASSISTANT_MARKERS if m["role"] == "assistant" else ()) for m in chat]
+            chat = [escaped_message(checked_message(m, i)) for i, m in enumerate(messages)]
             given = {**escaped(options), "messages": chat, "tools": escaped(tools or None)}
         except RecursionError:
             raise ValueError("the messages are nested too deeply") from None
+        if "tool_calls" not in source and (form := tool_format_of(source)) and form.key:
+            for message in chat:  # SmolLM3's template expects past calls in the content
+                message["content"] = _with_calls(message, form)
         begun = chat[-1]["role"] == "assistant" and not chat[-1].get("tool_calls")
         if begun:
-            chat[-1]["content"] = chat[-1].get("content", "") + _CONTINUE
+            chat[-1]["content"] += _CONTINUE
         defaults = {**self.named_tokens, "documents": None, "add_generation_prompt": not begun}
+        for message in self._unwritten_results(source, defaults | given):
+            message["content"] = json.dumps(message["content"], ensure_ascii=False)
         text = self._run(source, defaults | given)
         return self._left_open(text) if begun else text
+
+    def _unwritten_results(self, source: str, variables: dict[str, Any]) -> list[dict[str, Any]]:
+        """The messages whose content is data that the template would leave out, or fail on.
+
+        It is tried on stand-ins of the same types, each of which holds a number of its own.
+        """
+        chat, results = list(variables["messages"]), {}
+        for index, message in enumerate(chat):
+            if not isinstance(content := message["content"], str):
+                results[number := _STAND_IN + index] = message
+                stand_ins: dict[type, Any] = {dict: {"value": number}, list: [{"value": number}]}
+                chat[index] = message | {"content": stand_ins.get(type(content), number)}
+        if not results:
+            return []
+        try:
+            text = self._run(source, variables | {"messages": chat})
+        except ValueError:
+            text = ""
+        written = set(re.findall(r"\d+", text))
+        return [message for number, message in results.items() if str(number) not in written]
 
     def _left_open(self, text: str) -> str:
         before, found, after = text.rpartition(_CONTINUE.rstrip())
@@ -125,3 +158,15 @@ class ChatTemplate:
         except Exception as error:  # A template is a program, and can fail in any way.
             reason = self.controls.unescape(str(error))
             raise ValueError(f"{what} refused these messages: {reason}") from None
+
+
+def _with_calls(message: dict[str, Any], form: ToolFormat) -> Any:
+    """A message's content, followed by its calls as the model wrote them."""
+    if "tool_calls" not in message:
+        return message["content"]
+    try:
+        functions = [call["function"] for call in message["tool_calls"]]
+        calls = [form.write(each["name"], each.get("arguments", {})) for each in functions]
+    except (KeyError, TypeError):
+        raise TypeError("each of a message's tool_calls must have a function's name") from None
+    return "\n".join(filter(None, [message["content"], *calls]))

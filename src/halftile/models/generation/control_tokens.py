@@ -34,17 +34,25 @@ class ControlTokens:
         self._secret = str(10**24 + secrets.randbits(78))
         spellings = sorted(self.numbers, key=len, reverse=True)
         self._spelling = re.compile("|".join(map(re.escape, spellings)) or "(?!)")
-        self._beginnings = {
-            text[:n] for text in filter(_is_marked, spellings) for n in range(1, len(text))
-        }
-        self._longest = max(map(len, spellings), default=0)
+        self._marks = {text[0] for text in spellings if _is_marked(text)}
+        self._mark = re.compile("|".join(map(re.escape, self._marks)) or "(?!)")
+        # A template may look for these in a message.
+        tags = set(re.findall(r"<[\w/]+>|\[[\w/]+\]", template))
+        self._tags = tuple(tag for tag in tags if not any(s.startswith(tag) for s in spellings))
+
+    def escaped_length(self, text: str) -> int:
+        """About the length of `escape`'s result, found without making it."""
+        return len(text) + (len(self._secret) + 6) * sum(map(text.count, self._marks))
 
     def escape(self, text: str, allowed: Collection[str] = ()) -> str:
-        """Hide the first character of each spelling, and of one that other text might complete."""
-        end = len(text.rstrip())
-        starts = {
-            i for i in range(max(end - self._longest, 0), end) if text[i:end] in self._beginnings
-        }
+        """Hide the first character of each spelling, and each mark with which one could begin.
+
+        Templates join texts and cut parts out of them. SmolLM3's makes `<|im_end|>` out of
+        `<|im_/thinkend|>`.
+        """
+        kept = (*self._tags, *allowed)
+        marks = (match.start() for match in self._mark.finditer(text))
+        starts = {start for start in marks if not text.startswith(kept, start)}
         position = 0
         while match := self._spelling.search(text, position):
             if match[0] not in allowed:

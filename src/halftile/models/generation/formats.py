@@ -61,6 +61,10 @@ class ToolFormat:
         quoted = json.dumps(name, ensure_ascii=False)
         return f'{self.padding}{{"name": {quoted}, "{self.key}": ', f"}}{self.padding}"
 
+    def write(self, name: str, arguments: Any) -> str:
+        before, after = self.around_arguments(name)
+        return f"{self.start}{before}{json.dumps(arguments, ensure_ascii=False)}{after}{self.end}"
+
     def split(self, text: str, names: Collection[str]) -> tuple[str, list[ToolCall]]:
         """The text outside calls, and the calls. What is not a whole call of a tool stays text."""
         outside, calls, position = "", [], 0
@@ -104,6 +108,11 @@ ASSISTANT_MARKERS = (
     *(marker for each in REASONING_FORMATS for marker in (each.start, each.end)),
     *(marker for each in TOOL_FORMATS for marker in each.markers),
 )
+
+
+def tool_format_of(template: str) -> ToolFormat | None:
+    found = (each for each in TOOL_FORMATS if each.sign in template)
+    return next(found, None) if "tools" in template else None
 
 
 class _Reader:

@@ -1,6 +1,8 @@
 """A caller's messages as the plain data that a chat template gets in transformers."""
 
+import contextlib
 import dataclasses
+import json
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -52,10 +54,28 @@ def checked_message(given: Any, index: int) -> dict[str, Any]:
     reasoning = next((message[key] for key in _REASONING_KEYS if key in message), None)
     if reasoning is not None:
         message = {"thinking": reasoning, **message, "reasoning_content": reasoning}
-    may_lack = content is None and (message.get("tool_calls") or reasoning)
+    if calls := message.pop("tool_calls", None):  # some templates look only for the key
+        message["tool_calls"] = list(map(_usual_call, calls)) if isinstance(calls, list) else calls
+    may_lack = content is None and (calls or reasoning)
     if not (isinstance(content, str) or may_lack or (is_result and content is not None)):
         raise TypeError(f"the content of message {index} must be text; got {content!r:.80}")
+    message.setdefault("content", "")  # Qwen3's template fails without any
     return message
+
+
+def _usual_call(call: Any) -> Any:
+    """A `ToolCall`, or OpenAI's call with its arguments as JSON text, in transformers' form."""
+    if not isinstance(call, dict):
+        return call
+    if "function" not in call and "name" in call:
+        function = {key: call[key] for key in ("name", "arguments") if key in call}
+        call = call | {"type": "function", "function": function}
+    function = call.get("function", {})
+    if isinstance(function, dict) and isinstance(function.get("arguments"), str):
+        with contextlib.suppress(ValueError):
+            if isinstance(arguments := json.loads(function["arguments"]), dict):
+                function["arguments"] = arguments
+    return call
 
 
 def _are_text_parts(parts: list[Any], strictly: bool) -> bool:
