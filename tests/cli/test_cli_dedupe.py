@@ -226,6 +226,19 @@ def test_a_file_of_vectors_keeps_its_format(ending, cli):
     assert_array_equal(dropped, [[1, 0, 1], [3, 2, 1]])
 
 
+@pytest.mark.parametrize(
+    ("prefix", "options", "tests"), [("", "", 4), ("", "--carry n", 5), ("x_", "--key x_train", 5)]
+)
+def test_a_training_sets_labels_go_with_it_and_its_test_set_stays(prefix, options, tests, cli):
+    train = {f"{prefix}train": CHAIN, "y_train": np.arange(5)}
+    if not prefix:
+        train["n"] = np.arange(5)
+    test = {f"{prefix}test": CHAIN[:tests], "y_test": np.arange(tests), "neighbors": CHAIN[:tests]}
+    np.savez("a.npz", **train, **test)
+    cli(f"dedupe a.npz {options} --radius 1 -o out.npz")
+    np.testing.assert_equal(dict(np.load("out.npz")), {k: a[::2] for k, a in train.items()} | test)
+
+
 def test_rows_near_a_test_set_go_first(cli):
     Path("shards").mkdir()
     np.save("shards/0.npy", CHAIN[:2])
@@ -275,6 +288,16 @@ def test_refusals_come_before_the_model_is_loaded(line, message, cli):
     Path("b.csv").write_bytes(b"by,text\n\xe9,one\n")
     np.save("a.npy", [[0], [np.nan]])
     assert message in cli.error(f"dedupe {line}")
+
+
+@pytest.mark.parametrize("ending", ["csv", "jsonl", "parquet"])
+def test_a_forgotten_model_does_not_compare_the_labels(ending, cli):
+    posts = pd.DataFrame({"label": [1, 1], "body": ["a cat on a mat", "the law of tax"]})
+    posts.to_csv("a.csv", index=False)
+    posts.to_json("a.jsonl", orient="records", lines=True)
+    posts.to_parquet("a.parquet")
+    assert "has a column of texts; give --model" in cli.error(f"dedupe a.{ending} --radius 0.1")
+    assert "tax" not in cli(f"dedupe a.{ending} --radius 0.1 --columns label")
 
 
 def test_a_file_that_changes_meanwhile_is_refused(cli, folder, monkeypatch):

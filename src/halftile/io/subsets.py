@@ -131,8 +131,12 @@ class SubsetDestination:
     def _subsets(self, stored: Mapping[str, Array], keep: Array) -> dict[str, Array]:
         """An array with an entry for each row is a further column, but a test set is not."""
         own = [key for key, array in stored.items() if array.shape[:1] == keep.shape]
-        if {"train", "test"} <= stored.keys():
-            own = [self._request.key or "train"]
+        rows = self._request.key or "train"
+        split, other = ("train", "test") if "train" in rows else ("test", "train")
+        if split in rows and {rows, rows.replace(split, other)} <= set(own):
+            # The two sets are equally long, so only an array's name shows whose it is.
+            labels = self._request.id_column, *(self._request.carry or ())
+            own = [key for key in own if split in key or key in labels]
         if others := [key for key in stored if key not in own]:
             say(f"{self._source}: shortened {listed(own)}, and copied {listed(others)} whole")
         return {key: array[keep] if key in own else array for key, array in stored.items()}

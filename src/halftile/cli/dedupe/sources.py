@@ -31,6 +31,7 @@ from halftile.system import require_memory
 Writer = Callable[[Array], None]  # takes whether to keep each row
 
 _BLOCK_ROWS = 4096
+_PROSE_WORDS = 3  # in a cell, on average. Names have fewer.
 
 
 class TextFiles:
@@ -104,7 +105,7 @@ class VectorFiles:
         copy = stack.enter_context(rereadable(args.data))
         self._args, self._request = args, replace(inputs.request_of(args), copy=copy)
         self._data = data = inputs.in_radians(read_vectors(args.data, self._request), args)
-        _check_not_texts(data, args)
+        _check_not_texts(data, self._request)
         sizes.check_filter(data)
         like, width, model = data.choice, data.rows.shape[1], (data.path, data.model)
         self._others = [
@@ -169,13 +170,22 @@ def _some_labels(labels: Labels, rows: Array) -> Labels:
     return Labels(names, {title: cells[rows] for title, cells in labels.carried.items()})
 
 
-def _check_not_texts(data: Vectors, args: argparse.Namespace) -> None:
+def _check_not_texts(data: Vectors, request: Request) -> None:
     """Without this, a forgotten --model would compare the ids or labels beside the texts."""
     choice = data.choice
-    unused_titles = (t for place, t in enumerate(choice.titles) if place not in choice.labelled)
-    has_texts = USUAL_TITLE in map(comparable, unused_titles)
-    if has_texts and args.columns is None and len(choice.features) == data.rows.shape[1]:
-        raise CommandError(
-            f"{data.path} has a column of texts; give --model to compare those, or --columns to "
-            "compare numbers"
-        )
+    left_out = sorted(set(range(len(choice.titles))) - {*choice.features, *choice.labelled})
+    if request.columns is not None or len(choice.features) < data.rows.shape[1] or not left_out:
+        return
+    if (rows := rows_behind(data, request)) is None:
+        return
+    if isinstance(rows, ParquetFile):  # whose other types need not have a form in Python
+        left_out = [place for place in left_out if "string" in str(rows.schema.types[place])]
+    first = next(rows.batches(left_out or choice.features))
+    for place in left_out:
+        words = [len(cell.split()) for cell in first.cells(place) if isinstance(cell, str)]
+        is_prose = sum(words) >= _PROSE_WORDS * len(first)
+        if is_prose or comparable(choice.titles[place]) == USUAL_TITLE:
+            raise CommandError(
+                f"{data.path} has a column of texts; give --model to compare those, or --columns "
+                "to compare numbers"
+            )
