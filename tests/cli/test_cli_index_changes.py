@@ -175,6 +175,15 @@ def test_text_from_a_csv_widens_a_column_of_numbers(typed, cli):
     assert cells["lang"].tolist() == ["en", "de", "en", None, "fr"]
 
 
+def test_names_that_mix_integers_and_floats_keep_their_spelling(cli):
+    Path("a.jsonl").write_text('{"id": 1, "v": [0]}\n{"id": 1.5, "v": [1]}\n')
+    cli("index build a.jsonl --id-column id -o a.index")
+    cli("index add a.index a.jsonl --replace")
+    assert cli.table("index search a.index -k 1")["query_id"] == ["1", "1.5"]
+    cli("index remove a.index 1")
+    assert len(ht.Index.load("a.index")) == 1
+
+
 def test_metadata_from_python_is_carried_and_can_name_the_rows(cli):
     ht.Index([[0.0], [1.0]], metadata={"source": ["a", "b"], "page": [1, None]}).save("a.index")
     pd.DataFrame({"page": [7], "source": ["a"], "x": [5.0]}).to_parquet("new.parquet")

@@ -64,8 +64,10 @@ def test_cells_come_in_the_shape_of_the_ids():
     assert (lists(index, [8, 5, 8]), lists(index, 6)) == ({"a": ["z", "w", "z"]}, {"a": ["x"]})
     found = index.search([[0], [3]], 2).indices
     assert index.metadata(found)["a"].tolist() == [["w", "x"], ["z", "y"]]
+    padded = index.search([0], 2, where={"a": "x"}, pad=True).indices
+    assert index.metadata(padded)["a"].tolist() == [["x", None]]
     with pytest.raises(KeyError, match="ids has 0, which is not in the index"):
-        index.metadata([0])
+        index.metadata([-1, 0])
     assert ht.Index(ROWS).metadata() == {}
 
 

@@ -12,6 +12,7 @@ an earlier row, whose rank it then takes. A merge sorts its rows by rank, so wit
 two orders are the same.
 """
 
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -29,6 +30,7 @@ from halftile.search.parts import Part, joined
 _GROWTH = 3
 _MOST_TOMBSTONES = 1 / 16  # of the rows. Beyond that share comes a compaction.
 _TAIL_ROWS = 16, 1024  # between these, an eighth of the index
+_TOMBSTONES = operator.attrgetter("tombstones")
 
 
 class _Room(NamedTuple):
@@ -56,7 +58,7 @@ class Contents:
     ) -> None:
         self.like, self.types, self.next_id, self.parts = like, types, next_id, parts
         self._versions, self._room = versions, room
-        self.tombstones = sum([version.tombstones for version in versions])
+        self.tombstones = sum(map(_TOMBSTONES, versions))
         self.numbered = parts[-1].first + len(parts[-1].rows) if parts else 0  # tombstones too
         # Made on first use. A fork could leave the lock of Python 3.11's `cached_property` held.
         self._present: Array | None = None
@@ -158,12 +160,13 @@ class Contents:
         numbers, present = self.find(ids)
         if not present:
             return self.extended(rows, ids, columns)
-        ranks, last = numbers.copy(), _highest(numbers)
+        ranks, last = numbers, _highest(numbers)
+        if ranked := [p for p in self.parts if p.ranks is not None and p.first <= last]:
+            for part, picks, places in _shares(ranked, numbers):
+                ranks[places] = part.all_ranks()[picks]
         if present < len(ids):
-            ranks[numbers < 0] = self.numbered + np.flatnonzero(numbers < 0)
-        ranked = [part for part in self.parts if part.ranks is not None and part.first <= last]
-        for part, picks, places in _shares(ranked, numbers):
-            ranks[places] = part.all_ranks()[picks]
+            (new,) = np.nonzero(ranks < 0)
+            ranks[new] = self.numbered + new
         return self.without(ids).extended(rows, ids, columns, ranks)
 
     def extended(
@@ -175,15 +178,18 @@ class Contents:
             return self
         if ids is None:
             next_id, are_numbers = self.next_id + count, self.next_id == self.numbered
-            ids = np.arange(count) + self.next_id
+            ids = np.arange(self.next_id, next_id, dtype=I64)
         else:
             next_id, are_numbers = max(self.next_id, _highest(ids) + 1), False
 
         tail, room = self.tail, self._room
         held = 0 if tail is None else len(tail.rows)
-        capacity = min(max(len(self) // 8, _TAIL_ROWS[0]), _TAIL_ROWS[1])
+        if room is None:
+            capacity = min(max(len(self) // 8, _TAIL_ROWS[0]), _TAIL_ROWS[1])
+        else:
+            capacity = len(room.ids)
         end, first = held + count, self.numbered - held
-        if end > (capacity if room is None else len(room.ids)):
+        if end > capacity:
             new = Part(rows, self.numbered, ids.copy(), ranks, columns)
             return self._merged(self._absorbed_by(count), new, next_id)
 

@@ -12,6 +12,7 @@ from halftile.system import require_memory
 
 I64 = np.dtype(np.int64)
 LOWEST, HIGHEST = -(2**63), 2**63 - 1
+PADDING_ID = -1  # in the places of a result that have no row
 
 _UNCHECKED_IDS = 1 << 20  # so few that asking for the free memory would cost more than they do
 

@@ -161,7 +161,8 @@ class Index:
         -------
         dict of ndarray
             Each column in the shape of `ids`, so the indices of a search may be passed as they are.
-            A missing float is NaN. Any other missing cell is None, in an array of objects.
+            A missing float is NaN. Any other missing cell is None, in an array of objects. The -1
+            that pads a search has only missing cells, unless it is an id of the index.
         """
         op, contents = "Index.metadata", self._contents
         require_order(ids, op, "ids")
@@ -169,7 +170,8 @@ class Index:
         if ids is None:
             numbers = contents.numbers
         else:
-            numbers = numbers_of(op, "ids", ids if len(shape) == 1 else ids.ravel(), contents)
+            listed = ids if len(shape) == 1 else ids.ravel()
+            numbers = numbers_of(op, "ids", listed, contents, may_pad=True)
         return {
             name: (np.full(len(numbers), None) if cells is None else cells.to_array()).reshape(
                 shape

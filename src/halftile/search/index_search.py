@@ -15,6 +15,7 @@ from halftile.arrays import Array
 from halftile.search import inputs
 from halftile.search.call import SearchCall
 from halftile.search.contents import Contents
+from halftile.search.ids import PADDING_ID
 from halftile.search.nearest import NearestSearch
 from halftile.search.parts import Part, joined
 from halftile.search.planner import Planner
@@ -22,7 +23,6 @@ from halftile.search.plans import UNFILTERED_QUERIES
 from halftile.search.results import Neighbors, Pairs, RadiusNeighbors, empty_neighbors
 from halftile.search.segments import Segment, Work
 
-_PADDING_ID = -1
 _NO_ROW = np.iinfo(np.int64).max  # the core's id for an empty place, which loses every tie
 
 
@@ -175,7 +175,7 @@ def padded(found: Neighbors, k: int, metric: str) -> Neighbors:
     worst = -np.inf if metric == "dot" else np.inf
     return Neighbors(
         np.pad(found.distances, widths, constant_values=worst),
-        np.pad(found.indices, widths, constant_values=_PADDING_ID),
+        np.pad(found.indices, widths, constant_values=PADDING_ID),
     )
 
 

@@ -163,7 +163,7 @@ def check_values(op: str, name: str, rows: Array, metric: str, first_row: int = 
     check_width(op, metric, rows.shape[1])
     is_limited = metric == "haversine" or (metric == "dot" and rows.itemsize == 8)
     is_short = rows.size <= _VALUES_AT_ONCE and rows.itemsize <= 8
-    if is_short and not is_limited and np.isfinite(rows).all():
+    if is_short and not is_limited and np.count_nonzero(np.isfinite(rows)) == rows.size:
         return  # as is usual for a few new rows, whose time this would otherwise double
     limit = largest_values(metric)
     for start, block in blocks(rows):

@@ -9,7 +9,7 @@ import numpy as np
 from halftile.arrays import Array
 from halftile.search import inputs
 from halftile.search.contents import Contents
-from halftile.search.ids import as_ids
+from halftile.search.ids import PADDING_ID, as_ids
 from halftile.search.metadata import as_conditions
 
 Where = Mapping[str, Any]
@@ -32,11 +32,14 @@ class Limits(NamedTuple):
 NO_LIMITS = Limits()
 
 
-def numbers_of(op: str, name: str, ids: Any, contents: Contents) -> Array:
+def numbers_of(op: str, name: str, ids: Any, contents: Contents, *, may_pad: bool = False) -> Array:
+    """With `may_pad`, a search's padding is no error, and gets the number -1."""
     wanted = as_ids(op, name, ids)
     numbers, present = contents.find(wanted)
     if present < len(wanted):
-        raise KeyError(f"{op}: {name} has {wanted[numbers < 0][0]}, which is not in the index")
+        unknown = wanted[numbers < 0]
+        for id_ in (unknown[unknown != PADDING_ID] if may_pad else unknown)[:1]:
+            raise KeyError(f"{op}: {name} has {id_}, which is not in the index")
     return numbers
 
 

@@ -42,8 +42,7 @@ def from_table(entry: str, rows: int) -> tuple[Columns, dict[str, Any]]:
 
 def _column(dtype: np.dtype[Any], cells: list[Any]) -> Column | None:
     if dtype.kind in "iuf":  # Names are text, whatever their type.
-        number = float if dtype.kind == "f" else int
-        cells = [None if cell is None else number(cell) for cell in cells]
+        cells = [None if cell is None else dtype.type(cell).item() for cell in cells]
     try:
         return as_column("Index.load", "a column", cells)
     except (TypeError, ValueError):  # as for integers beyond int64

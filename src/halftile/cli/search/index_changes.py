@@ -146,7 +146,7 @@ def _cells(saved: SavedIndex, data: Vectors) -> dict[str, Array]:
     titles = held if set(held) == set(given) else given
     cells = {own: given[title] for own, title in zip(held, titles, strict=True)}
     if saved.names is not None and data.labels.names is not None:
-        cells[saved.names] = data.labels.names
+        cells[saved.names] = index_files.as_names(data.labels.names)
     return cells
 
 

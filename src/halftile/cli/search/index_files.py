@@ -54,7 +54,7 @@ class SavedIndex:
         if data.labels.names is not None:
             title = choice.id_array if choice.id_column is None else choice.label(choice.id_column)
             names = unused(title or "name", set(cells))
-            cells = {names: data.labels.names, **cells}
+            cells = {names: as_names(data.labels.names), **cells}
         metadata = {title: _storable(column) for title, column in cells.items()}
         index = ht.Index(data.rows, metadata=metadata, metric=metric, copy=False)
         dtypes = {title: a.dtype.name for title, a in cells.items() if a.dtype != object}
@@ -153,6 +153,11 @@ def load(path: Path) -> SavedIndex:
         if has_columns and max(*choice.features, *choice.labelled, 0) < len(choice.titles):
             return SavedIndex(index, choice, names, dtypes, model)
     raise CommandError(f"{path} is damaged: its notes do not fit its columns; build it again")
+
+
+def as_names(cells: Array) -> Array:
+    """Names of several types become text, since among floats the name 1 would become 1.0."""
+    return np.array(list(map(as_text, cells)), object) if cells.dtype == object else cells
 
 
 def _frame_columns(titles: Titles | None, width: int) -> Choice:
