@@ -182,13 +182,14 @@ def test_one_bad_prompt_ends_the_others_of_its_request(lm):
     assert lm.scheduler.stats().new_tokens - before <= 2
 
 
-def test_a_stream_that_is_not_read_pauses_and_holds_up_nobody(folder, lm):
+def test_a_stream_that_is_not_read_pauses_and_holds_up_nobody(folder, lm, monkeypatch):
+    monkeypatch.setattr("halftile.server.limits.UNREAD_TOKENS", 50)
     model = LanguageModel.load(folder)
     body = {"messages": user(""), "stream": True, "logprobs": True, "top_logprobs": 20}
     body |= {"max_tokens": 680, "min_tokens": 680}
     with serving({"lm": model}) as client, client.connect() as slow:
         slow.sendall(raw_request("/v1/chat/completions", body))
-        until(lambda: client.metric("new_tokens_total") > 256)
+        until(lambda: client.metric("new_tokens_total") > 50)
         other = client.post("completions", **LONG).json["choices"][0]["text"]
         assert other == lm.generate("a", max_new_tokens=690, min_new_tokens=690).text
         assert model.scheduler.stats().new_tokens < 690 + 680
@@ -202,7 +203,7 @@ def test_a_client_that_stalls_is_dropped(lm):
     large = LONG | {"logprobs": 20, "n": 2}
     requests = [b"", b"POST /v1/comp", raw_request("/v1/completions", {}, length=9)]
     requests += [raw_request("/v1/completions", large | {"stream": s}) for s in (False, True)]
-    with contextlib.ExitStack() as connections, serving({"lm": lm}, patience=0.5) as client:
+    with contextlib.ExitStack() as connections, serving({"lm": lm}, patience=1) as client:
         stalled = [connections.enter_context(client.connect()) for _ in requests]
         for connection, request in zip(stalled, requests, strict=True):
             connection.sendall(request)
