@@ -58,7 +58,7 @@ def logits(model):
 
 
 def traced(function, *args):
-    """The result of a call without gradients, and the (op, ran on the engine) of its records."""
+    """The result of a call without gradients, and the (op, ran on halftile) of its records."""
     with torch.no_grad(), ht.profile() as profile:
         result = function(*args)
     return result, [(call.op, call.backend != "torch") for call in profile.calls]
@@ -81,11 +81,11 @@ def assert_product(result, x, weight, bias=None):
 
 
 def assert_right(layer, x):
-    """An nn.Linear runs on the engine with the weights that it has now."""
+    """An nn.Linear runs on halftile with the weights that it has now."""
     result, calls = traced(layer, x)
     assert calls[-1] == LINEAR
     assert_product(result, x, layer.weight, layer.bias)
-    with torch.no_grad():  # a profile keeps a call off the engine's own short path
+    with torch.no_grad():  # a profile keeps a call off halftile's own short path
         assert_product(layer(x), x, layer.weight, layer.bias)
 
 

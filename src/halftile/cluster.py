@@ -1,4 +1,4 @@
-"""scikit-learn's clustering on the exact search engine. Only the import changes."""
+"""scikit-learn's clustering on exact search. Only the import changes."""
 
 from halftile._integrations.sklearn import routing, validation
 
@@ -27,7 +27,7 @@ _SEARCH_PARAMETERS = ("algorithm", "leaf_size", "metric", "metric_params", "p", 
 class DBSCAN(Versioned, _sklearn.DBSCAN):  # type: ignore[misc]
     """Cluster by density, with exact distances and in memory that is linear in the rows.
 
-    The parameters, attributes and labels are those of `sklearn.cluster.DBSCAN`. The engine takes
+    The parameters, attributes and labels are those of `sklearn.cluster.DBSCAN`. halftile takes
     dense data under the euclidean, sqeuclidean, cosine and haversine metrics. It ignores
     `algorithm` and `leaf_size`, and uses every thread unless `n_jobs` asks for fewer. Everything
     else goes to scikit-learn, and `halftile.profile` says why.
@@ -55,11 +55,11 @@ class DBSCAN(Versioned, _sklearn.DBSCAN):  # type: ignore[misc]
         -------
         self
         """
-        metric = routing.engine_metric(self.metric, self.p, self.metric_params)
+        metric = routing.native_metric(self.metric, self.p, self.metric_params)
         if isinstance(metric, Fallback):
             return self._fit_in_sklearn(X, sample_weight, metric)
         data = validation.checked(self, X)
-        rows = routing.engine_rows(data, "data", metric)
+        rows = routing.native_rows(data, "data", metric)
         if isinstance(rows, Fallback):
             return self._fit_in_sklearn(X, sample_weight, rows)
         weights = None if sample_weight is None else _check_sample_weight(sample_weight, data)

@@ -1,6 +1,6 @@
-"""scikit-learn's neighbours estimators on the exact search engine. Only the import changes.
+"""scikit-learn's neighbours estimators on exact search. Only the import changes.
 
-The engine takes dense data under the euclidean, sqeuclidean, cosine and haversine metrics.
+halftile takes dense data under the euclidean, sqeuclidean, cosine and haversine metrics.
 Everything else goes to scikit-learn, and `halftile.profile` says why.
 """
 
@@ -33,7 +33,7 @@ __all__ = [
 class NearestNeighbors(KNeighborsSearch, RadiusSearch, _sklearn.NearestNeighbors):  # type: ignore[misc]
     """Exact searches for the k nearest rows, or for the rows within a radius.
 
-    The parameters and attributes are those of `sklearn.neighbors.NearestNeighbors`. The engine
+    The parameters and attributes are those of `sklearn.neighbors.NearestNeighbors`. halftile
     ignores `algorithm` and `leaf_size`, and uses every thread unless `n_jobs` asks for fewer.
     `fit` keeps a copy of the rows, unless they lie in a file that is mapped for reading.
 
@@ -52,7 +52,7 @@ class KNeighborsClassifier(KNeighborsSearch, _sklearn.KNeighborsClassifier):  # 
     """Classify by the vote of the k nearest rows.
 
     The parameters and attributes are those of `sklearn.neighbors.KNeighborsClassifier`. See
-    `NearestNeighbors` for what the engine makes of them.
+    `NearestNeighbors` for what halftile makes of them.
 
     Examples
     --------
@@ -118,7 +118,7 @@ class KNeighborsRegressor(KNeighborsSearch, _sklearn.KNeighborsRegressor):  # ty
     """Predict the mean target of the k nearest rows.
 
     The parameters and attributes are those of `sklearn.neighbors.KNeighborsRegressor`. See
-    `NearestNeighbors` for what the engine makes of them.
+    `NearestNeighbors` for what halftile makes of them.
 
     Examples
     --------
@@ -132,7 +132,7 @@ class KNeighborsTransformer(KNeighborsSearch, _sklearn.KNeighborsTransformer):  
     """Turn rows into the sparse graph of their k nearest fitted rows.
 
     The parameters and attributes are those of `sklearn.neighbors.KNeighborsTransformer`. See
-    `NearestNeighbors` for what the engine makes of them.
+    `NearestNeighbors` for what halftile makes of them.
 
     Examples
     --------
@@ -148,7 +148,7 @@ class RadiusNeighborsClassifier(RadiusSearch, _sklearn.RadiusNeighborsClassifier
     """Classify by the vote of the rows within a radius.
 
     The parameters and attributes are those of `sklearn.neighbors.RadiusNeighborsClassifier`. See
-    `NearestNeighbors` for what the engine makes of them.
+    `NearestNeighbors` for what halftile makes of them.
 
     Examples
     --------
@@ -184,7 +184,7 @@ class RadiusNeighborsRegressor(RadiusSearch, _sklearn.RadiusNeighborsRegressor):
     """Predict the mean target of the rows within a radius.
 
     The parameters and attributes are those of `sklearn.neighbors.RadiusNeighborsRegressor`. See
-    `NearestNeighbors` for what the engine makes of them.
+    `NearestNeighbors` for what halftile makes of them.
 
     Examples
     --------
@@ -198,7 +198,7 @@ class RadiusNeighborsTransformer(RadiusSearch, _sklearn.RadiusNeighborsTransform
     """Turn rows into the sparse graph of the fitted rows within a radius of them.
 
     The parameters and attributes are those of `sklearn.neighbors.RadiusNeighborsTransformer`. See
-    `NearestNeighbors` for what the engine makes of them.
+    `NearestNeighbors` for what halftile makes of them.
 
     Examples
     --------
@@ -214,7 +214,7 @@ class LocalOutlierFactor(KNeighborsSearch, _sklearn.LocalOutlierFactor):  # type
     """Find the rows that lie in sparser places than their neighbours do.
 
     The parameters and attributes are those of `sklearn.neighbors.LocalOutlierFactor`. See
-    `NearestNeighbors` for what the engine makes of them.
+    `NearestNeighbors` for what halftile makes of them.
 
     Examples
     --------

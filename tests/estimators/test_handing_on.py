@@ -1,4 +1,4 @@
-"""What the engine does not cover goes to scikit-learn, and the profile says why."""
+"""What halftile does not cover goes to scikit-learn, and the profile says why."""
 
 import copy
 import pickle

@@ -90,9 +90,13 @@ def test_all_rows_equal(single):
 def test_copies_of_a_row_share_its_label():
     labels = HDBSCAN(3, copy=True).fit_predict(np.c_[[6, 0, 6, 12, 0, 15, 15]])
     assert labels.tolist() == [0, 0, 0, 1, 0, 1, 1]
+    handed_on = HDBSCAN(3, copy=True).fit_predict(
+        sparse.csr_array(np.c_[[6.0, 0, 6, 12, 0, 15, 15]])
+    )
+    assert (handed_on[[0, 1, 5]] == handed_on[[2, 4, 6]]).all()
 
 
-@pytest.mark.parametrize("metric", ["euclidean", "cosine", "haversine"])
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "haversine", "manhattan"])
 @pytest.mark.parametrize("method", ["eom", "leaf"])
 def test_equal_rows_are_never_parted(metric, method):
     random = np.random.default_rng(0)

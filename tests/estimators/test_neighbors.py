@@ -1,4 +1,4 @@
-"""On the engine, the neighbours estimators answer as scikit-learn's do."""
+"""On halftile, the neighbours estimators answer as scikit-learn's do."""
 
 import inspect
 
@@ -23,7 +23,7 @@ METRICS = ["minkowski", "l2", "sqeuclidean", "cosine"]
 
 
 @pytest.fixture(autouse=True)
-def on_the_engine():
+def on_halftile():
     with ht.profile() as profile:
         yield profile
     assert all(call.backend == "native" for call in profile.calls)
@@ -72,13 +72,13 @@ def test_searches_and_graphs(metric, queries):
 @pytest.mark.parametrize("weights", ["uniform", "distance", None, np.reciprocal])
 @pytest.mark.parametrize("y", [Y[:, 0], Y], ids=["one", "two"])
 @pytest.mark.parametrize("k", [1, 6])
-def test_predictions(name, weights, y, k, on_the_engine):
+def test_predictions(name, weights, y, k, on_halftile):
     ours, theirs = (model.fit(X, y) for model in both(name, n_neighbors=k, weights=weights))
     for method in {"predict", "predict_proba"} & set(dir(theirs)):
         for queries in (QUERIES, None):
-            on_the_engine.calls.clear()
+            on_halftile.calls.clear()
             found, expected = getattr(ours, method)(queries), getattr(theirs, method)(queries)
-            assert [call.op for call in on_the_engine.calls] == ["Index.search"]
+            assert [call.op for call in on_halftile.calls] == ["Index.search"]
             assert type(found) is type(expected)
             assert_allclose(found, expected, strict=True)
 
@@ -86,13 +86,13 @@ def test_predictions(name, weights, y, k, on_the_engine):
 @pytest.mark.parametrize("name", ["RadiusNeighborsClassifier", "RadiusNeighborsRegressor"])
 @pytest.mark.parametrize("weights", ["uniform", "distance", None])
 @pytest.mark.parametrize("y", [Y[:, 0], Y], ids=["one", "two"])
-def test_predictions_within_a_radius(name, weights, y, on_the_engine):
+def test_predictions_within_a_radius(name, weights, y, on_halftile):
     ours, theirs = (model.fit(X, 1.0 * y) for model in both(name, radius=6.5, weights=weights))
     for method in {"predict", "predict_proba"} & set(dir(theirs)):
         for queries in (QUERIES, None):
-            on_the_engine.calls.clear()
+            on_halftile.calls.clear()
             found, expected = getattr(ours, method)(queries), getattr(theirs, method)(queries)
-            assert [call.op for call in on_the_engine.calls] == ["Index.search_radius"]
+            assert [call.op for call in on_halftile.calls] == ["Index.search_radius"]
             assert_allclose(found, expected, strict=True)
     assert ours.weights == weights
 

@@ -39,7 +39,7 @@ FILES = [
     "cluster/tests/test_k_means.py",
 ]
 
-ENGINE_ONLY = [
+NATIVE_ONLY = [
     "test_kneighbors_classifier",
     "test_KNeighborsRegressor_multioutput_uniform_weight",
     "test_KNeighborsClassifier_multioutput",
@@ -78,7 +78,7 @@ def test_estimator_checks(estimator):
         estimator_checks.check_dataframe_column_names_consistency(name, estimator)
 
 
-def test_its_own_tests_pass_on_the_engine(tmp_path):
+def test_its_own_tests_pass_on_halftile(tmp_path):
     root, report, ini = Path(sklearn.__file__).parent, tmp_path / "report", tmp_path / "pytest.ini"
     ini.write_text("[pytest]\n")
     paths = filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
@@ -105,6 +105,6 @@ def test_its_own_tests_pass_on_the_engine(tmp_path):
     assert run.returncode == 0
 
     used = json.loads(report.read_text())
-    assert {name: used[name] for name in ENGINE_ONLY} == {name: ["native"] for name in ENGINE_ONLY}
+    assert {name: used[name] for name in NATIVE_ONLY} == {name: ["native"] for name in NATIVE_ONLY}
     assert all(used[name] == ["sklearn"] for name in SKLEARN_ONLY)
     assert sum("native" in backends for backends in used.values()) >= 60

@@ -1,4 +1,4 @@
-"""The screen on principal columns: that it loses nothing, and when the engine takes it."""
+"""The screen on principal columns: that it loses nothing, and when halftile takes it."""
 
 import functools
 import re

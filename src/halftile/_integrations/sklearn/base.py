@@ -1,4 +1,4 @@
-"""Fitting on the engine, which all the neighbours estimators share."""
+"""Fitting on halftile, which all the neighbours estimators share."""
 
 import functools
 from collections.abc import Callable
@@ -18,17 +18,17 @@ from halftile.arrays import Array
 from halftile.search.index import Index
 
 
-class EngineNeighbors(Versioned, NeighborsBase):  # type: ignore[misc]
+class NativeNeighbors(Versioned, NeighborsBase):  # type: ignore[misc]
     """Goes before scikit-learn's class among an estimator's bases."""
 
     _index: Index | None
-    _engine_metric: str | None
+    _engine_metric: str | None  # pickles store it under this name
     _declined: str  # the fallback reason if there is no index, under the name that pickles hold
     _tree_options: dict[str, Any] | None
 
     @functools.cached_property
     def _tree(self) -> Any:
-        """Built when scikit-learn's code first reads it, which the engine's calls never do."""
+        """Built when scikit-learn's code first reads it, which halftile's calls never do."""
         if self._tree_options is None:
             return None
         rows = validation.for_sklearn(self._fit_X)
@@ -41,7 +41,7 @@ class EngineNeighbors(Versioned, NeighborsBase):  # type: ignore[misc]
         return self
 
     def _fit_rows(self, X: Any, y: Any) -> Self:
-        metric = routing.engine_metric(self.metric, self.p, self.metric_params)
+        metric = routing.native_metric(self.metric, self.p, self.metric_params)
         if isinstance(X, fitted.SOURCES):
             return self._fit_on_source(X, y, metric)
         if isinstance(metric, Fallback):
@@ -59,13 +59,13 @@ class EngineNeighbors(Versioned, NeighborsBase):  # type: ignore[misc]
 
     def _fit_on_source(self, source: Any, y: Any, metric: str | Fallback) -> Self:
         found = fitted.from_source(source)
-        if not isinstance(source, EngineNeighbors):
+        if not isinstance(source, NativeNeighbors):
             _own_rows(found, source)
         if found.tree_options is not None and self.metric != "precomputed":
             # As in scikit-learn, a tree searches by its own metric, whatever this estimator's is.
             params = dict(found.tree_options)
             del params["leaf_size"]
-            metric = routing.engine_metric(params.pop("metric"), 2, params)
+            metric = routing.native_metric(params.pop("metric"), 2, params)
         if isinstance(metric, Fallback):
             return self._adopt(found, y, metric)
         if getattr(source, "_engine_metric", None) == metric:
@@ -94,7 +94,7 @@ class EngineNeighbors(Versioned, NeighborsBase):  # type: ignore[misc]
 
     def _build(self, data: Any, metric: str, *, copy: bool = False) -> tuple[Any, Index | Fallback]:
         """The data or its `copy`, and an index of it. The index copies rows as it rounds them."""
-        rows = routing.engine_rows(data, "data", metric)
+        rows = routing.native_rows(data, "data", metric)
         if isinstance(rows, Fallback):
             return data, rows
         is_converted = not np.may_share_memory(rows, data)
@@ -122,7 +122,7 @@ class EngineNeighbors(Versioned, NeighborsBase):  # type: ignore[misc]
             return Fallback(self._declined)
         if X is None:
             return None
-        queries = routing.engine_rows(validation.checked(self, X), "queries", self._engine_metric)
+        queries = routing.native_rows(validation.checked(self, X), "queries", self._engine_metric)
         if not isinstance(queries, Fallback):
             validation.compare_features(self, X)
         return queries

@@ -33,7 +33,7 @@ class Fitted(NeighborsBase):  # type: ignore[misc]
 
 
 def from_rows(estimator: Any, rows: Any, metric: str) -> Fitted:
-    """Dense rows under one of the engine's metrics, with the method scikit-learn would choose."""
+    """Dense rows under one of halftile's metrics, with the method scikit-learn would choose."""
     method, k = estimator.algorithm, estimator.n_neighbors
     if method == "auto":
         narrow = rows.shape[1] <= _WIDEST_FOR_A_TREE

@@ -1,4 +1,4 @@
-"""scikit-learn's HDBSCAN on the engine."""
+"""scikit-learn's HDBSCAN on halftile."""
 
 import functools
 import warnings
@@ -34,7 +34,7 @@ class HDBSCAN(Versioned, cluster.HDBSCAN):  # type: ignore[misc]
     """Cluster by a hierarchy of densities, exactly and in memory that is linear in the rows.
 
     The parameters and attributes are those of `sklearn.cluster.HDBSCAN`, and so are the labels,
-    except where edges of equal weight decide them. The engine takes dense data under the euclidean,
+    except where edges of equal weight decide them. halftile takes dense data under the euclidean,
     sqeuclidean, cosine and haversine metrics. It ignores `leaf_size`, never writes to the data, and
     uses every thread unless `n_jobs` asks for fewer. Everything else goes to scikit-learn, and
     `halftile.profile` says why.
@@ -115,11 +115,11 @@ class HDBSCAN(Versioned, cluster.HDBSCAN):  # type: ignore[misc]
         """
         if self.prediction_data and self.metric == "precomputed":
             raise ValueError("prediction_data needs the rows, and a precomputed metric has none")
-        metric = self._engine_metric()
+        metric = self._native_metric()
         if isinstance(metric, Fallback):
             return self._fit_in_sklearn(X, metric)
         data = validation.checked(self, X)
-        rows = routing.engine_rows(data, "data", metric)
+        rows = routing.native_rows(data, "data", metric)
         if isinstance(rows, Fallback):
             return self._fit_in_sklearn(X, rows)
         if self.copy == "warn":
@@ -226,14 +226,14 @@ class HDBSCAN(Versioned, cluster.HDBSCAN):  # type: ignore[misc]
         has_tree = self.metric in BallTree.valid_metrics and not issparse(rows)
         return bool(self.algorithm == "brute" or (self.algorithm == "auto" and not has_tree))
 
-    def _engine_metric(self) -> str | Fallback:
+    def _native_metric(self) -> str | Fallback:
         params = dict(self.metric_params or {})
         p = params.pop("p", 2) if self.metric == "minkowski" else 2
-        metric = routing.engine_metric(self.metric, p, params)
+        metric = routing.native_metric(self.metric, p, params)
         if metric in ("cosine", "sqeuclidean") and self.algorithm.endswith("tree"):
             return Fallback(f"a {self.algorithm} has no {metric} metric")  # which is an error there
         if metric == "haversine" and (self.algorithm == "kd_tree" or self.store_centers):
-            return Fallback("the engine has neither a kd_tree nor centres under haversine")
+            return Fallback("halftile has neither a kd_tree nor centres under haversine")
         return metric
 
     def _cluster(self, rows: Array, metric: str, core_distances: Array | None) -> None:
@@ -294,8 +294,25 @@ class HDBSCAN(Versioned, cluster.HDBSCAN):  # type: ignore[misc]
         with routing.handed_on(self, "fit", why.reason) as shape:
             super().fit(validation.for_sklearn(X))
             shape += (len(self.labels_), len(self.labels_), self.n_features_in_)
+        if self.metric != "precomputed":
+            strongest = _strongest_copies(validation.checked(self, X), self.probabilities_)
+            self.labels_ = self.labels_[strongest]
+            self.probabilities_ = self.probabilities_[strongest]
         self._prepare_to_predict(X)
         return self
+
+
+def _strongest_copies(rows: Any, probabilities: Array) -> Array:
+    """For each row, the equal row that is most firmly in a cluster. scikit-learn may part them."""
+    if issparse(rows):
+        lists = (rows + 0 * rows).tolil()  # the sum has no stored zeros
+        keys: list[Any] = [
+            (*at, *values) for at, values in zip(lists.rows, lists.data, strict=True)
+        ]
+    else:
+        keys = [(row + 0).tobytes() for row in rows]  # -0 + 0 is 0
+    strongest = {keys[row]: row for row in np.argsort(probabilities, kind="stable")}
+    return np.array([strongest[key] for key in keys])
 
 
 def _are_finite(rows: Array) -> Array:

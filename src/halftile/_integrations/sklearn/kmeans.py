@@ -1,4 +1,4 @@
-"""scikit-learn's KMeans on the engine."""
+"""scikit-learn's KMeans on halftile."""
 
 import warnings
 from collections.abc import Callable
@@ -23,7 +23,7 @@ from halftile.search.pairwise import pairwise_distances
 class KMeans(Versioned, cluster.KMeans):  # type: ignore[misc]
     """Cluster around means, giving each row exactly its nearest centre.
 
-    The parameters and attributes are those of `sklearn.cluster.KMeans`. The engine takes dense
+    The parameters and attributes are those of `sklearn.cluster.KMeans`. halftile takes dense
     data, and never copies it to centre it. Both values of `algorithm` run Lloyd's iterations, which
     Elkan's only shorten. Sparse data goes to scikit-learn, and `halftile.profile` says so.
 
@@ -52,7 +52,7 @@ class KMeans(Versioned, cluster.KMeans):  # type: ignore[misc]
         self
         """
         data = validation.checked(self, X)
-        rows = routing.engine_rows(data, "data")
+        rows = routing.native_rows(data, "data")
         if isinstance(rows, Fallback):
             self._hand_on(super().fit, rows, X, sample_weight=sample_weight)
             return self
@@ -131,7 +131,7 @@ class KMeans(Versioned, cluster.KMeans):  # type: ignore[misc]
 
     def _rows(self, X: Any) -> Array | Fallback:
         check_is_fitted(self, "cluster_centers_")
-        rows = routing.engine_rows(validation.checked(self, X), "data")
+        rows = routing.native_rows(validation.checked(self, X), "data")
         validation.compare_features(self, X)
         return rows
 

@@ -1,4 +1,4 @@
-"""The engine's results in the forms that scikit-learn's methods return."""
+"""halftile's results in the forms that scikit-learn's methods return."""
 
 import itertools
 

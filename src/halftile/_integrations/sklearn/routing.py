@@ -1,4 +1,4 @@
-"""Which work the engine takes, on how many threads, and the record of what it does not take."""
+"""Which work halftile takes, on how many threads, and the record of what it does not take."""
 
 import contextlib
 import time
@@ -37,8 +37,8 @@ class Fallback:
     reason: str
 
 
-def engine_metric(metric: Any, p: Any, params: dict[str, Any] | None) -> str | Fallback:
-    """The engine's name for a metric as scikit-learn spells it."""
+def native_metric(metric: Any, p: Any, params: dict[str, Any] | None) -> str | Fallback:
+    """halftile's name for a metric as scikit-learn spells it."""
     params = dict(params or {})
     if not isinstance(metric, str):
         kind = "a callable" if callable(metric) else f"a {type(metric).__name__}"
@@ -48,23 +48,23 @@ def engine_metric(metric: Any, p: Any, params: dict[str, Any] | None) -> str | F
     if metric == "minkowski":
         p = params.pop("p", p)
         if params.pop("w", None) is not None:
-            return Fallback("the engine has no minkowski metric with weights")
+            return Fallback("halftile has no minkowski metric with weights")
         if p != 2:
-            return Fallback(f"the engine has no minkowski metric with p={p}")
+            return Fallback(f"halftile has no minkowski metric with p={p}")
         metric = "euclidean"
     if metric not in _METRICS:
-        return Fallback(f"the engine has no {metric} metric")
+        return Fallback(f"halftile has no {metric} metric")
     if params:
-        return Fallback(f"the engine takes no metric_params ({', '.join(map(str, params))})")
+        return Fallback(f"halftile takes no metric_params ({', '.join(map(str, params))})")
     return _METRICS[metric]
 
 
-def engine_rows(rows: Any, name: str, metric: str | None = None) -> Array | Fallback:
-    """Validated rows in a form that the engine reads, with every value unchanged."""
+def native_rows(rows: Any, name: str, metric: str | None = None) -> Array | Fallback:
+    """Validated rows in a form that halftile reads, with every value unchanged."""
     if issparse(rows):
-        return Fallback(f"the engine does not take sparse {name}")
+        return Fallback(f"halftile does not take sparse {name}")
     if rows.dtype.kind not in "biuf" and rows.dtype != BF16:
-        return Fallback(f"the engine does not take {name} of dtype {rows.dtype}")
+        return Fallback(f"halftile does not take {name} of dtype {rows.dtype}")
     dense: Array = rows
     if metric == "haversine" and not _is_on_the_globe(dense):
         return Fallback(f"the {name} are not latitudes and longitudes in radians")
@@ -80,13 +80,13 @@ def engine_rows(rows: Any, name: str, metric: str | None = None) -> Array | Fall
 
 
 def _is_on_the_globe(rows: Array) -> bool:
-    """NaN passes, since the engine names its place."""
+    """NaN passes, since halftile names its place."""
     limits = inputs.largest_values("haversine")
     return rows.shape[1] == 2 and not (np.abs(rows.astype(F64)) > limits).any()
 
 
 def threads(n_jobs: int | None) -> contextlib.AbstractContextManager[None]:
-    """Keep the engine to `n_jobs` of the threads that the settings allow."""
+    """Keep halftile to `n_jobs` of the threads that the settings allow."""
     if n_jobs is None or n_jobs == -1:
         return contextlib.nullcontext()
     if n_jobs == 0:

@@ -1,4 +1,4 @@
-"""`kneighbors` and `radius_neighbors` on the engine. The inherited methods are built on these."""
+"""`kneighbors` and `radius_neighbors` on halftile. The inherited methods are built on these."""
 
 from numbers import Integral
 from typing import Any
@@ -7,13 +7,13 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from halftile._integrations.sklearn import results, routing, validation
-from halftile._integrations.sklearn.base import EngineNeighbors
+from halftile._integrations.sklearn.base import NativeNeighbors
 from halftile._integrations.sklearn.routing import Fallback
 from halftile.arrays import Array
 from halftile.search.inputs import checked_radius
 
 
-class KNeighborsSearch(EngineNeighbors):
+class KNeighborsSearch(NativeNeighbors):
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
     ) -> Any:
@@ -32,7 +32,7 @@ class KNeighborsSearch(EngineNeighbors):
         distances : ndarray of shape (queries, n_neighbors)
             Only with `return_distance`.
         indices : ndarray of shape (queries, n_neighbors)
-            Nearest first. On the engine, the lower row comes first among equal distances.
+            Nearest first. On halftile, the lower row comes first among equal distances.
         """
         check_is_fitted(self, "_fit_method")
         k: Any = self.n_neighbors if n_neighbors is None else n_neighbors
@@ -49,7 +49,7 @@ class KNeighborsSearch(EngineNeighbors):
         return (distances, indices) if return_distance else indices
 
 
-class RadiusSearch(EngineNeighbors):
+class RadiusSearch(NativeNeighbors):
     def radius_neighbors(
         self,
         X: Any = None,
@@ -67,7 +67,7 @@ class RadiusSearch(EngineNeighbors):
             By default the estimator's own.
         return_distance : bool
         sort_results : bool
-            Whether to put the nearest first, which needs `return_distance`. Otherwise the engine
+            Whether to put the nearest first, which needs `return_distance`. Otherwise halftile
             gives them by row number.
 
         Returns

@@ -1,4 +1,4 @@
-"""scikit-learn's checks on input, less its pass for NaN: the engine finds those as it reads."""
+"""scikit-learn's checks on input, less its pass for NaN: halftile finds those as it reads."""
 
 import contextlib
 import re
@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_array, check_X_y, validate_data
 
 from halftile.arrays import BF16, F32, is_torch, view_of
 
-# As scikit-learn says it of anything but the targets and the weights, and as the engine does.
+# As scikit-learn says it of anything but the targets and the weights, and as halftile does.
 _NOT_FINITE = re.compile(r"(?:^Input (?!y |sample_weight ).*?contains|: \w+ has) (NaN|infinity)")
 
 
