@@ -15,16 +15,18 @@ pytestmark = [pytest.mark.usefixtures("own_backend"), pytest.mark.filterwarnings
 
 XEON = "linux", "Intel(R) Xeon(R) Platinum 8480+"
 EPYC = "linux", "AMD EPYC 7763 64-Core Processor"
+ZEN4 = "linux", "AMD EPYC 9654 96-Core Processor", "avx512f"
 APPLE = "darwin", "arm"
 
 
 @pytest.fixture
 def pretend(monkeypatch):
-    def pretend(platform, cpu):
+    def pretend(platform, cpu, *features):
         ht.set_config(max_isa=None)
         with monkeypatch.context() as patch:
             patch.setattr("sys.platform", platform)
             patch.setattr("halftile.system.cpu_model", lambda: cpu)
+            patch.setattr("halftile._core.cpu_features", lambda: features)
             rows = {packed: sizes._rows_for_blas.__wrapped__(packed) for packed in (False, True)}
         monkeypatch.setattr(sizes, "_rows_for_blas", rows.get)
 
@@ -46,7 +48,9 @@ def test_the_same_call_always_has_the_same_bits(pack):
         (XEON, 512, {}, {"backend": "native"}, LINEAR),
         (XEON, 512, {}, {"precision": "allow_bf16"}, LINEAR),
         (XEON, 512, {}, {"max_isa": "portable"}, LINEAR),
-        (EPYC, 4096, {}, {}, LINEAR),
+        (EPYC, 1023, {}, {}, LINEAR),
+        (EPYC, 1024, {}, {}, HANDED_ON),
+        (ZEN4, 4096, {}, {}, LINEAR),
         (APPLE, 31, {}, {}, LINEAR),
         (APPLE, 32, {"pack": True}, {}, HANDED_ON),
         (APPLE, 32, {"dtype": bfloat16}, {}, LINEAR),

@@ -10,7 +10,7 @@ import sys
 
 from torch import Tensor, float32
 
-from halftile import config, cpu, system
+from halftile import _core, config, cpu, system
 
 FEWEST_ROWS = 32  # that `is_pytorchs` can say yes to, outside autocast
 
@@ -38,9 +38,13 @@ def _rows_for_blas(packed: bool) -> float:
     name = system.cpu_model()
     if sys.platform == "darwin" and name.startswith("arm"):
         return FEWEST_ROWS  # only Apple's BLAS can use the matrix unit of Apple's CPUs
-    if packed or "AMD" in name:
-        return math.inf  # PyTorch's is MKL, which is not at its best on AMD's CPUs
-    return 512  # both pack the weight at each call, and then run near the CPU's ceiling
+    if packed:
+        return math.inf
+    # Both now pack the weight at each call, and then run near the CPU's ceiling. But PyTorch's BLAS
+    # is MKL, which takes longer to get there on AMD's CPUs, and is not tuned for their AVX-512.
+    if "AMD" in name:
+        return math.inf if "avx512f" in _core.cpu_features() else 1024
+    return 512
 
 
 @functools.cache
