@@ -47,9 +47,10 @@ Grid::Grid(const Problem& p, const MatmulKernel& kernel, const GemmConfig& limit
   const double shares = thread_shares(p);
   threads_ = threads_for(p, executor);
 
-  // Streaming kernels want several panels at once.
-  col_unit_ =
-      row_tiles_ == 1 && !loads_tiles(kernel) ? round_up(64, kernel.nr) : kernel.panels * kernel.nr;
+  // Streaming kernels want several panels at once, unless that leaves threads without a second
+  // task.
+  const Size streamed = round_up(threads_ > 1 && p.n() < 2 * 64 * threads_ ? 32 : 64, kernel.nr);
+  col_unit_ = row_tiles_ == 1 && !loads_tiles(kernel) ? streamed : kernel.panels * kernel.nr;
   col_units_ = ceil_div(p.n(), col_unit_);
   row_blocks_ = ceil_div(row_tiles_, ceil_div(limits.mc, kernel.mr));
 

@@ -38,7 +38,7 @@ class Sizes:
 
 GEMMA3_4B = Sizes(2560, 10_240, 8, 4, 256, 262_144, 34)
 MINILM = Sizes(384, 1536, 12, 12, 32, 30_522, 6)
-TINY = Sizes(64, 128, 2, 2, 32, 512, 2)
+TINY = Sizes(64, 128, 2, 2, 32, 512, 4)
 
 
 def write_gemma(folder: Path, sizes: Sizes, layers: int) -> Path:

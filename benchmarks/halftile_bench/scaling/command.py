@@ -56,11 +56,14 @@ def _cell(run: Run, suite: str, work: str, loops_of: Callable[[], list[Loop]], t
 
 
 def _gemma(folder: Path, quick: bool, rounds: int) -> Iterator[_Work]:
-    """Models of one layer and of two tell which loops are a layer's, and those are repeated."""
+    """Models of one layer and of three tell which loops are the middle layer's, which are repeated.
+
+    The first layer also pays for fresh memory, and the last computes only the rows that are wanted.
+    """
     sizes = checkpoints.TINY if quick else checkpoints.GEMMA3_4B
     models = [
         LanguageModel.load(checkpoints.write_gemma(folder / f"gemma{layers}", sizes, layers))
-        for layers in (1, 2)
+        for layers in (1, 3)
     ]
     fresh = itertools.cycle(range(2, sizes.vocabulary))
 
@@ -68,8 +71,9 @@ def _gemma(folder: Path, quick: bool, rounds: int) -> Iterator[_Work]:
         model.generate([1] * context + [next(fresh)] * rows, max_new_tokens=1, temperature=0)
 
     def loops_of(context: int, rows: int) -> list[Loop]:
-        one, two = (shares.rehearse(partial(step, m, context, rows), rounds) for m in models)
-        return two + (sizes.layers - 2) * two[1 : 1 + len(two) - len(one)]
+        one, three = (shares.rehearse(partial(step, m, context, rows), rounds) for m in models)
+        count = (len(three) - len(one)) // 2
+        return three + (sizes.layers - 3) * three[1 + count : 1 + 2 * count]
 
     for model in models:
         step(model, _CONTEXT, 1)  # which leaves the context in its cache
