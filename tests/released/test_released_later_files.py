@@ -99,3 +99,27 @@ def test_an_indexs_names_and_columns_are_its_metadata(way):
 def test_names_open_in_python(version):
     index = ht.Index.load(SAVED / f"named-index-format{version}.safetensors")
     assert index.metadata()["town"].tolist() == ["Åby", "007", "Cay, N"]
+
+
+@pytest.mark.parametrize("way", ["pickle", "read", "mmap"])
+def test_an_index_with_metadata(way):
+    """The id 4 had been removed, and the id -2 replaced."""
+    if way == "pickle":
+        index = unpickle("index-format3")
+    else:
+        index = ht.Index.load(SAVED / "index-format3.safetensors", mmap=way == "mmap")
+    assert index.ids.tolist() == [7, -2, 9]
+    assert index.get([7, -2, 9]).tolist() == [[1, 0, 0, 0], [2, 2, 2, 2], [0, 0, 1, 0]]
+    cells = index.metadata()
+    assert_array_equal(cells.pop("score"), [0.1, np.nan, 2.5])
+    assert {title: column.tolist() for title, column in cells.items()} == {
+        "text": ["één", "", None],
+        "year": [2023, None, 2**60 + 1],
+        "ok": [True, None, None],
+    }
+    assert list(index.add(np.ones(4, np.float32))) == [10]
+
+
+def test_hdbscan_that_predicts():
+    model = unpickle("estimator-hdbscan-predicting-format1")
+    assert model.predict([[0.5], [7], [12]]).tolist() == [0, 1, -1]
