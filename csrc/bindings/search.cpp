@@ -113,21 +113,20 @@ Counts nearest(const SegmentList& segments, const BoundRequest& bound, int threa
   return run(threads, progress, [&](auto& e) { return find_nearest(segments, request, e); });
 }
 
-Counts join_with_itself(const Segment& segment, const BoundRequest& own_rows,
-                        const BoundRequest* earlier_rows, int threads, nb::handle progress) {
-  require(segment.metric.type() != MetricType::dot && !segment.margins.true_norms(),
-          "a distance, and eight bits or more");
-  const NearestRequest own = own_rows.of(segment.metric, 0);
-  require(own.queries.rows == segment.rows.rows && own.first_query_id == segment.first_id &&
-              !own.mask && !own.resume,
-          "the segment's own rows as queries");
-  if (!earlier_rows)
-    return run(threads, progress, [&](auto& e) { return self_join(segment, own, e); });
-  const NearestRequest others = earlier_rows->of(segment.metric, 0);
-  require(others.k == own.k && !others.mask && others.first_query_id >= 0 &&
-              others.first_query_id + others.queries.rows <= segment.first_id,
-          "rows before the segment's");
-  return run(threads, progress, [&](auto& e) { return self_join(segment, own, others, e); });
+Counts join_with_itself(const Filter& filter, MetricType type, const BoundRequest& bound,
+                        Size piece_rows, OptionalArray ids, double margin_width, int threads,
+                        nb::handle progress) {
+  const Matrix& rows = bound.request.queries;
+  const Metric metric(type, rows.cols, *usable(filter).routines);
+  const JoinRequest request{bound.of(metric, 0), piece_rows,
+                            items_of<const std::int64_t>(ids, rows.rows), margin_width};
+  require(
+      type != MetricType::dot && request.first_query_id == 0 && !request.mask && !request.resume,
+      "a distance, and the data as its own queries");
+  require(piece_rows > 0 && rows.rows > 0 && rows.rows <= Tree::kMaxRows &&
+              (filter.b != Dtype::int8 || rows.cols <= kMaxIntegerColumns),
+          "rows that the filter takes");
+  return run(threads, progress, [&](auto& e) { return self_join(metric, filter, request, e); });
 }
 
 Counts nearest_directly(const Filter& filter, MetricType type, Array data,
@@ -384,8 +383,8 @@ void bind_search(nb::module_& module) {
   module.def("nearest_directly", nearest_directly, "filter"_a, "metric"_a, "rows"_a, "request"_a,
              nb::kw_only(), "first_id"_a, "ids"_a = none, "filtered"_a = false, "threads"_a,
              "progress"_a = none);
-  module.def("self_join", join_with_itself, "segment"_a, "own"_a, "earlier"_a = none, nb::kw_only(),
-             "threads"_a, "progress"_a = none);
+  module.def("self_join", join_with_itself, "filter"_a, "metric"_a, "request"_a, nb::kw_only(),
+             "piece_rows"_a, "ids"_a.none(), "margin_width"_a, "threads"_a, "progress"_a = none);
   module.def("within", within, "segments"_a, "queries"_a, "radius"_a, nb::kw_only(),
              "first_query_id"_a = -1, "on_sum"_a = false, "mask"_a = none, "threads"_a,
              "progress"_a = none);

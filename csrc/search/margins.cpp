@@ -112,20 +112,4 @@ QueryTerms Margins::round_query(const Point& query, const Scaler& scaler, float*
   return terms;
 }
 
-void Margins::widen(const ReachingRows& rows, double shared, float* __restrict errors,
-                    float* __restrict offsets) const {
-  // As in row_terms, but in float32 so that it vectorises. The wider step outwards covers that.
-  constexpr float kStep = 1 + 0x1p-18f;
-  const float covered = std::min(shared, kEverywhere) / kOutwards;
-  const float shrink = (1 - relative_) / (2 * kStep);
-  for (Size i = 0; i < rows.count; ++i) {
-    const float beyond = std::max(rows.reaches[i], covered) - covered;
-    const float error = (rows.errors[i] + beyond) * kStep;
-    errors[i] = error;
-    offsets[i] = shrink * rows.squares[i] - (error * error * (kStep / 2) + FLT_MIN);
-  }
-  for (Size i = 0; i < rows.count; ++i)
-    offsets[i] = offsets[i] == HUGE_VALF ? -HUGE_VALF : offsets[i];
-}
-
 }  // namespace halftile

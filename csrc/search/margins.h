@@ -104,22 +104,6 @@ class Margins {
     return {codes, query.bias, query.scale, up(true_norms() ? query.norm : reach), down(floor)};
   }
 
-  // Rows that each want the queries within a reach of their own.
-  struct ReachingRows {
-    const float* errors;
-    const float* squares;
-    const float* reaches;
-    Size count;
-  };
-
-  // From a distance in scaled units.
-  static float reach(double distance) { return up(std::min(distance, kEverywhere)); }
-
-  // Writes the rows' terms for queries that all reach `shared` or more, in scaled units. What
-  // a row wants beyond that is added to its error, so R + ey covers the larger of the two reaches.
-  // Not with `true_norms`.
-  void widen(const ReachingRows& rows, double shared, float* errors, float* offsets) const;
-
   // Bounds on the exact cost of a hit.
   Bounds bounds(const QueryTerms& query, float product, float error, float square) const {
     const double squares = query.square + square, p = double{product} * query.scale;

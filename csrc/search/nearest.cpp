@@ -27,7 +27,7 @@ Counts search(Segments segments, const NearestRequest& request, std::span<const 
               std::vector<Routed>& unproven, Executor& executor) {
   const Metric& metric = segments[0]->metric;
   const Size count = std::ssize(routed);
-  TopK::Context context(metric, request, count, executor.threads(), segments[0]->tree.is_flat());
+  TopK::Context context(*segments[0], request, count, executor.threads());
   const auto shards = shards_for(segments, count, context.capacity, executor.threads());
   Sweepers<TopK, TopK::Context> sweepers(metric, context.capacity, context, executor);
 
@@ -49,7 +49,7 @@ Counts search(Segments segments, const NearestRequest& request, std::span<const 
       enter(s, segment, true);
       s.sweep.run();
     }
-    s.reducer.finish(false);
+    s.reducer.finish();
   });
   for (Size at = 0; !shards.empty() && at < count; at += context.capacity) {
     sweepers.for_shards(
@@ -59,9 +59,9 @@ Counts search(Segments segments, const NearestRequest& request, std::span<const 
           enter(s, shard.segment, true);
           s.sweep.run(shard.node);
         },
-        [](Sweeper<TopK>& s) { s.reducer.finish(true); });
+        [](Sweeper<TopK>& s) { s.reducer.finish(); });
   }
-  for (const TopK::Doubt& doubt : context.doubts) unproven.push_back(doubt.query);
+  unproven.insert(unproven.end(), context.unproven.begin(), context.unproven.end());
   return sweepers.counts();
 }
 
@@ -76,18 +76,16 @@ Counts find_nearest(Segments segments, const NearestRequest& request, Executor& 
     const auto routed = route(*segments[0], queries, first, last, 2 * request.k, executor);
     counts += search(segments, request, routed, unproven, executor);
   }
-  return counts += find_nearest_again(segments, request, unproven, executor);
+  counts.repeated = std::ssize(unproven);
+  executor.stage(1, 1);
+  return counts += find_nearest_for(segments, request, unproven, executor);
 }
 
-Counts find_nearest_again(Segments segments, NearestRequest request,
-                          std::span<const Routed> queries, Executor& executor) {
-  if (queries.empty()) return {};
+Counts find_nearest_for(Segments segments, NearestRequest request, std::span<const Routed> queries,
+                        Executor& executor) {
   request.caution = kInfinity;
-  executor.stage(1, 1);
   std::vector<Routed> none;
-  Counts counts = search(segments, request, queries, none, executor);
-  counts.repeated = std::ssize(queries);
-  return counts;
+  return queries.empty() ? Counts{} : search(segments, request, queries, none, executor);
 }
 
 }  // namespace halftile

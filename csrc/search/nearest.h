@@ -32,16 +32,21 @@ struct NearestRequest {
 Counts find_nearest(Segments segments, const NearestRequest& request, Executor& executor);
 
 // The same for only some of the queries, and with no guesses.
-Counts find_nearest_again(Segments segments, NearestRequest request,
-                          std::span<const Routed> queries, Executor& executor);
+Counts find_nearest_for(Segments segments, NearestRequest request, std::span<const Routed> queries,
+                        Executor& executor);
 
-// A search of the data against itself, in which each product serves both of its rows. Not under
-// dot. `own` has the segment's rows as its queries, and gets their nearest among each other.
-Counts self_join(const Segment& segment, const NearestRequest& own, Executor& executor);
+// The queries are the data too, and `first_query_id` is 0. There is no mask, and no resuming.
+struct JoinRequest : NearestRequest {
+  Size piece_rows;                        // the most that are rounded at a time
+  const std::int64_t* row_ids = nullptr;  // as a segment's
+  double margin_width = 1;
 
-// Goes on from there with some `others` of the data's rows, and from their results so far. They
-// meet the segment's rows, and those meet them. Their ids are their numbers.
-Counts self_join(const Segment& segment, const NearestRequest& own, const NearestRequest& others,
+  std::int64_t id(Size row) const { return row_ids ? row_ids[row] : row; }
+};
+
+// A search of some rows against themselves, in which each product serves both of its rows. Not
+// under dot.
+Counts self_join(const Metric& metric, const Filter& filter, const JoinRequest& request,
                  Executor& executor);
 
 // Searches rows as they are, which for a few queries is cheaper than building a segment. It

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <mutex>
 
 #include "search/nearest.h"
@@ -18,6 +19,20 @@ struct Neighbour {
 };
 
 inline constexpr Neighbour kNobody{kInfinity, kNoRow};
+
+// A hit in a segment, in bits that sort by its lower bound and then by its row. The
+// bound is rounded down to 20 bits of mantissa, so that a batch's lists fit in the cache.
+using Waiting = std::uint64_t;
+
+inline Waiting waiting_at(double low, std::uint32_t row) {
+  const auto bits = std::bit_cast<std::int64_t>(std::max(-DBL_MAX, low + 0.0));
+  return ((bits ^ (bits >> 63 | INT64_MIN)) & -(std::int64_t{1} << 32)) | row;
+}
+inline double low_of(Waiting hit) {
+  const std::int64_t bits = hit >> 32 << 32;
+  return std::bit_cast<double>(bits ^ (~bits >> 63 | INT64_MIN));
+}
+inline int row_of(Waiting hit) { return static_cast<std::int32_t>(hit); }
 
 // The caller's arrays, which any thread may add to.
 class Results {

@@ -2,17 +2,9 @@
 // or its screen's.
 #pragma once
 
-#include <span>
-
 #include "search/quantized_rows.h"
 
 namespace halftile {
-
-// The arrays that the kernel tests a run of rows with.
-struct Thresholds {
-  const float* errors;
-  const float* offsets;
-};
 
 class Operands {
  public:
@@ -60,39 +52,12 @@ class Operands {
     return query.tested = make(query.terms, codes_.data() + q * stride_);
   }
 
-  // Says how far a leaf's rows reach on their own account, as distances between embeddings.
-  void set_reaches(const Node& leaf, std::span<const double> distances, double unit) {
-    leaf_ = &leaf;
-    inverse_unit_ = 1 / unit;
-    reaches_.resize(leaf.rows);
-    for (Size i = 0; i < leaf.rows; ++i) reaches_[i] = Margins::reach(distances[i] * inverse_unit_);
-  }
-
-  // For `count` positions in that leaf. A query that reaches `distance` or more then keeps the rows
-  // within its own reach, and also those that have it within theirs.
-  Thresholds widened(Size position, Size count, double distance) {
-    const Size real = std::min(count, leaf_->end - position);
-    widened_.resize(2 * count);
-    float *const errors = widened_.data(), *const offsets = errors + count;
-    margins_->widen({&rows_->errors[position], &rows_->squares[position],
-                     &reaches_[position - leaf_->begin], real},
-                    distance * inverse_unit_, errors, offsets);
-    std::fill(errors + real, errors + count, 0.f);
-    std::fill(offsets + real, offsets + count, HUGE_VALF);
-    return {errors, offsets};
-  }
-
  private:
   const QuantizedRows* rows_ = nullptr;
   const Margins* margins_ = nullptr;
   Size stride_ = 0;
   Buffer codes_;
   std::vector<Query> queries_;
-
-  const Node* leaf_ = nullptr;
-  double inverse_unit_ = 1;
-  std::vector<float> reaches_;
-  AlignedVector<float> widened_;
 };
 
 }  // namespace halftile

@@ -30,24 +30,19 @@ concept Reducer =
       { reducer.wants(q, node, low) } -> std::same_as<bool>;
     };
 
-// In a flat segment, the rows that a query has met are a sample of them all. A reducer may guess
-// its limits from that.
+// A reducer may promise that for now its limits stay as they are during a scan.
 template <class R>
-concept GuessesLimits = Reducer<R> && requires(R reducer, int q, Size rows) {
-  // Whether it does so at present. The limits then stay as they are during a scan.
-  { reducer.guesses() } -> std::same_as<bool>;
+concept FixesLimits = Reducer<R> && requires(const R reducer) {
+  { reducer.has_fixed_limits() } -> std::same_as<bool>;
+};
+
+// In a flat segment, the rows that a query has met are a sample of them all. A reducer may guess
+// its limits from that, and they are fixed while it does.
+template <class R>
+concept GuessesLimits = FixesLimits<R> && requires(R reducer, int q, Size rows) {
   // How many more rows the query should meet before its next guess.
   { reducer.rows_before_guess(q) } -> std::same_as<Size>;
   reducer.has_met(q, rows);
-};
-
-// In a self-join the rows want neighbours too, and a pair is a hit if either end wants it.
-template <class R>
-concept ServesRows = Reducer<R> && requires(const R reducer, int position) {
-  // Whether the rows are served at present.
-  { reducer.serves_rows() } -> std::same_as<bool>;
-  // The highest cost that a row still wants.
-  { reducer.row_limit(position) } -> std::same_as<double>;
 };
 
 // A reducer that needs no pair within one cluster may say which clusters it knows of. The screen

@@ -31,18 +31,12 @@ class Scanner {
     if (screen_) project_queries();
   }
 
-  // Puts queries in the order in which they are best scanned.
-  void arrange(std::span<int> queries) const {
-    if (serves_rows()) std::ranges::sort(queries, {}, [&](int q) { return reducer_.limit(q); });
-  }
-
   // `next` is the leaf that will probably follow, whose rows are fetched meanwhile.
   void scan(const Node& leaf, const Node& next, std::span<const int> queries) {
     leaf_ = &leaf;
     next_leaf_ = &next;
     scaler_ = &segment_->scaler(leaf);
     if (std::ssize(queries) > kMaxFilterRows) segment_->prefetch_terms(next);
-    if (serves_rows()) read_row_limits();
     if (screen_ && screen(queries)) return filter_marked(queries);
     queries = queries.subspan(stream(queries));
     if (!queries.empty()) for_runs(whole_, [&](const Run& run) { filter(queries, run); });
@@ -58,11 +52,6 @@ class Scanner {
     Size panels;
     Size next;  // the position of the run after it
   };
-
-  bool serves_rows() const {
-    if constexpr (ServesRows<R>) return reducer_.serves_rows();
-    return false;
-  }
 
   Size leaf_panels() const { return ceil_div(leaf_->rows, segment_->filter.nr); }
 
@@ -92,17 +81,6 @@ class Scanner {
         images_.set_query(first + i, nullptr,
                           [&](char* to) { return projector.round_query(i, to); });
       }
-    }
-  }
-
-  void read_row_limits() {
-    if constexpr (ServesRows<R>) {
-      distances_.resize(leaf_->rows);
-      for (int i = 0; i < leaf_->rows; ++i) {
-        distances_[i] = margins_->distance_at(reducer_.row_limit(leaf_->begin + i));
-      }
-      whole_.set_reaches(*leaf_, distances_, 1 / scaler_->scale);
-      if (screen_) images_.set_reaches(*leaf_, distances_, screen_->projection.unit());
     }
   }
 
@@ -202,9 +180,9 @@ class Scanner {
   Size stream(std::span<const int> queries) {
     const Filter& kernel = segment_->filter;
     const Size count = std::ssize(queries) / kernel.mr * kernel.mr;
-    if constexpr (GuessesLimits<R>) {
+    if constexpr (FixesLimits<R>) {
       const auto is_gap = [](int q, int next) { return next != q + 1; };
-      if (!kernel.stream || !reducer_.guesses() || serves_rows() || count < kFewestStreamed ||
+      if (!kernel.stream || !reducer_.has_fixed_limits() || count < kFewestStreamed ||
           std::ranges::adjacent_find(queries, is_gap) != queries.end())
         return 0;
       streamed_.clear();
@@ -270,23 +248,13 @@ class Scanner {
     const bool streams = tiles == 1 && run.panels > 1;
     const Size lead = streams ? 4096 : rows.panel_at(run.next) - rows.panel_at(run.position);
     const Size share = bytes / tiles, step = ceil_div(kCacheLine, tiles);
-    // Tiles enough to repay widening the rows' thresholds for them.
-    const Size group = std::max<Size>(2, 4096 / (rows.depth * kernel.mr));
     const float* const offsets = &operands == &whole_ ? offsets_ : rows.offsets.data();
-    Thresholds thresholds{&rows.errors[run.position], offsets + run.position};
-    double shared = -kInfinity;
     Size hits = 0;
 
     batch_.checkpoint(count * bytes);
     const Entered entered(kernel);
     for (Size tile = 0, from = 0, to; tile < tiles; ++tile, from = to) {
       to = first_of(tile + 1);
-      if (serves_rows() && tile % group == 0) {
-        shared = typical_limit(queries.subspan(from, first_of(tile + group) - from));
-        thresholds =
-            operands.widened(run.position, run.panels * kernel.nr, margins_->distance_at(shared));
-      }
-
       // A batch's codes and a long run do not both stay in L2.
       if (bytes >= kernel.run_bytes / 4) {
         for (Size i = to; i < first_of(tile + 2); ++i) operands.prefetch(queries[i]);
@@ -294,15 +262,11 @@ class Scanner {
 
       FilterQuery tile_queries[kMaxFilterRows];
       for (Size done = 0; done < run.panels;) {
-        for (Size i = from; i < to; ++i) {
-          const double limit = reducer_.limit(queries[i]);
-          tile_queries[i - from] =
-              query_of(queries[i], ServesRows<R> ? std::max(limit, shared) : limit);
-        }
-        const Size skipped = done * kernel.nr, position = run.position + skipped;
+        for (Size i = from; i < to; ++i)
+          tile_queries[i - from] = query_of(queries[i], reducer_.limit(queries[i]));
+        const Size position = run.position + done * kernel.nr;
         FilterRun rest = rows.run(std::span(tile_queries, to - from), position, run.panels - done);
-        rest.errors = thresholds.errors + skipped;
-        rest.offsets = thresholds.offsets + skipped;
+        rest.offsets = offsets + position;
         rest.ahead = reinterpret_cast<std::uintptr_t>(rows.panel_at(run.position)) + lead +
                      tile * share + done * rows.panel_stride / kCacheLine * step;
         rest.ahead_step = step;
@@ -313,13 +277,6 @@ class Scanner {
       }
     }
     return hits;
-  }
-
-  // The kernel adds a query's reach to a row's, where the larger of the two would do. So a group of
-  // queries all reach at least this far, and a row adds only what it wants beyond it.
-  double typical_limit(std::span<const int> queries) const {
-    return median_of(reducer_.limit(queries.front()), reducer_.limit(queries[queries.size() / 2]),
-                     reducer_.limit(queries.back()));
   }
 
   QueryBatch& batch_;
@@ -343,7 +300,6 @@ class Scanner {
   int resting_ = 0;  // leaves until the screen is tried again
 
   AlignedVector<float> z_;
-  std::vector<double> distances_;
   Hit hits_[kMaxHits];
   BoundedHit bounded_[TakesBounds<R> ? kMaxHits : 1];
 };

@@ -70,19 +70,6 @@ class Sweepers {
                          });
   }
 
-  // The same, but the batches are begun in their order.
-  template <class Body>
-  void for_batches_in_order(const Matrix& matrix, std::span<const Routed> queries,
-                            const Body& body) {
-    std::atomic<Size> next = 0;
-    executor_.run(ceil_div(queries.size(), capacity_), [&](Size, const Worker& worker) {
-      const auto rest = queries.subspan(next.fetch_add(capacity_, std::memory_order_relaxed));
-      Sweeper<R>& sweeper = member(worker);
-      sweeper.batch.load(matrix, rest.first(std::min(capacity_, std::ssize(rest))), worker);
-      body(sweeper);
-    });
-  }
-
   // For one batch. Each thread loads it and calls `start` once, then `body` for its shards, and at
   // the end `finish`.
   template <class Start, class Body, class Finish>
@@ -112,26 +99,19 @@ class Sweepers {
     }
   }
 
-  // Frees the threads' memory too.
-  Counts dismiss() {
-    const Counts total = counts();
-    for (auto& sweeper : members_) sweeper.reset();
-    return total;
-  }
-
   Counts counts() {
     Counts total;
     for_members([&](const Sweeper<R>& sweeper) { total += sweeper.batch.counts; });
     return total;
   }
 
- private:
   Sweeper<R>& member(const Worker& worker) {
     auto& sweeper = members_[worker.slot()];
     if (!sweeper) sweeper = std::make_unique<Sweeper<R>>(metric_, capacity_, context_);
     return *sweeper;
   }
 
+ private:
   Metric metric_;
   Size capacity_;
   Context& context_;

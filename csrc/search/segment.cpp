@@ -14,8 +14,8 @@ Segment::Segment(const Matrix& rows, MetricType type, const Filter& filter, Exec
       filter(filter),
       metric(type, rows.cols, *filter.routines),
       margins(metric, filter, options.margin_width),
-      tree(metric, options.copy_from ? *options.copy_from : rows, options.layout, filter.nr,
-           executor),
+      tree(metric, options.copy_from ? *options.copy_from : rows, options.layout, options.picks,
+           filter.nr, executor),
       quantized(filter, metric, positions()),
       scalers_(tree.regions.size()),
       boxes_(tree.is_flat() ? 0 : tree.nodes.size() * 2 * metric.columns()) {

@@ -21,6 +21,9 @@ struct SegmentOptions {
   // If given, the segment's rows are writable memory, and get these values in the pass that rounds
   // them. The shape and the type are the same.
   const Matrix* copy_from = nullptr;
+
+  // If given, the segment is flat and holds only these rows, in this order.
+  std::span<const int> picks{};
 };
 
 class Segment {

@@ -1,250 +1,245 @@
-// A query's hits can wait with their bounds, since a batch has few queries. All the rows' hits
-// could not, so a hit that a row wants is soon measured and goes straight to its results. That
-// is cheap when the row's limit is tight already. So a row first searches those before it, as a
-// query, and is then served by those after it. In a flat segment it guesses its limit on the way,
-// and the guess is proven when every row has served it.
-#include "search/top_k.h"
+// Every row first guesses its limit from a sample, and the rows are sorted by that. A row then
+// meets only those before it. Their limits are no higher than its own, so the filter's usual test
+// keeps each pair that either end wants, and one exact cost goes into both their lists. At the end
+// a row whose k-th cost is beyond its guess is searched again.
+#include <numbers>
+
+#include "search/neighbours.h"
 
 namespace halftile {
 namespace {
 
-// The segment's rows, as receivers of neighbours. Any thread may serve any of them at any time.
-class Served {
+// A larger sample would take longer, and a smaller one would let more hits through. For many rows,
+// the two balance at a multiple of the square root.
+Size sample_size(Size rows) { return std::min<Size>(ceil_div(rows, 16), 16 * std::sqrt(rows)); }
+
+// The rows' lists. Any thread may add to any of them at any time.
+class Lists {
  public:
-  // Their results must be valid, even if empty.
-  Served(const Segment& segment, Results& results)
-      : segment_(segment), results_(results), limits_(segment.positions()) {
-    for (int at = 0; at < segment.positions(); ++at) {
-      const int row = segment.tree.order[at];
-      if (row >= 0) limits_[at].store(results.worst(row).cost, kRelaxed);
-    }
+  Lists(const Metric& metric, const NearestRequest& request, std::span<const double> guesses)
+      : results(metric, request), limits_(guesses.begin(), guesses.end()) {
+    for (Size row = 0; row < request.queries.rows; ++row) results.write(row, {});
   }
 
-  double limit(int position) const { return limits_[position].load(kRelaxed); }
+  double limit(int row) const { return limits_[row].load(std::memory_order_relaxed); }
 
   // A race may keep the higher of two limits, which is still a limit.
-  void tighten(int position, double cost) {
-    if (cost < limit(position)) limits_[position].store(cost, kRelaxed);
+  void tighten(int row, double cost) {
+    if (cost < limit(row)) limits_[row].store(cost, std::memory_order_relaxed);
   }
 
   // Among equal costs the lower id wins, so later duplicates need no measuring.
-  bool wants(int position, Neighbour lowest) const {
-    const double most = limit(position);
-    return lowest.cost < most || (lowest.cost == most && lowest < results_.worst(row(position)));
+  bool wants(int row, Neighbour lowest) {
+    const double most = limit(row);
+    return lowest.cost < most || (lowest.cost == most && lowest < results.worst(row));
   }
 
-  void offer(int position, Neighbour found) {
-    if (wants(position, found)) tighten(position, results_.insert(row(position), found).cost);
-  }
-
-  [[gnu::always_inline]] void prefetch(int position) const { results_.prefetch(row(position)); }
-  int row(int position) const { return segment_.tree.order[position]; }
+  Results results;
 
  private:
-  static constexpr auto kRelaxed = std::memory_order_relaxed;
-
-  const Segment& segment_;
-  Results& results_;
   std::vector<std::atomic<double>> limits_;
 };
 
 class SelfJoin {
  public:
   struct Context {
-    TopK::Context& queries;
+    const JoinRequest& request;
+    std::span<const double> guesses;
     const Segment& segment;
-    Served& served;
+    Lists& lists;
   };
+
+  static Size room(Size k) { return 12 * k + 384; }  // for a query's hits
 
   SelfJoin(QueryBatch& batch, Context& context)
       : batch_(batch),
         context_(context),
-        top_k_(batch, context.queries),
-        pending_(context.queries.capacity) {}
+        k_(context.request.k),
+        best_(Lowest<Neighbour>::room(k_)) {}
 
-  // Rows that go on from results have limits already.
-  void start(bool from_results) {
-    top_k_.start(from_results, from_results ? nullptr : &context_.segment);
+  // The batch's queries are the rows from this position on, which may be past the segment's end.
+  void start(Size position) {
+    first_end_ = position + context_.request.finds_self;
+    waiting_.resize(batch_.size());
   }
 
-  // The next sweep is through the queries' homes, which they search for themselves only or else
-  // `serving`.
-  void enter_homes(bool serving) {
-    top_k_.enter(context_.segment, false);
-    serving_ = serving;
-    window_ = {};
-  }
-
-  // The leaves from one position up to another. With `before_home`, each query stops at its home.
-  struct Window {
-    int begin = 0;
-    int end = INT32_MAX;
-    bool before_home = false;
-  };
-
-  // The next sweep is through the rest of a window.
-  void enter(Window window) {
-    top_k_.enter(context_.segment, true);
-    serving_ = true;
-    window_ = window;
-  }
-
-  void finish() {
-    for (int q = 0; q < batch_.size(); ++q) {
-      batch_.checkpoint();
-      measure_pending(q);
-    }
-    top_k_.finish(true);
-  }
-
-  double limit(int q) const { return top_k_.limit(q); }
-  bool guesses() const { return top_k_.guesses(); }
-  Size rows_before_guess(int q) const { return top_k_.rows_before_guess(q); }
-  void has_met(int q, Size rows) { top_k_.has_met(q, rows); }
-  bool serves_rows() const { return serving_; }
-  double row_limit(int position) const { return context_.served.limit(position); }
-
-  bool wants(int q, int index) const {
-    const std::vector<Node>& nodes = context_.segment.tree.nodes;
-    const Node &node = nodes[index], &home = nodes[batch_.queries[q].home];
-    return node.end > window_.begin && node.begin < window_.end &&
-           (window_.before_home ? node.begin < home.begin : top_k_.wants(q, index));
-  }
-
-  // A box that is beyond the query's limit may be within its own rows'.
-  bool wants(int q, int index, double low) const { return serving_ || top_k_.wants(q, index, low); }
+  double limit(int q) const { return context_.guesses[batch_.queries[q].row]; }
+  bool has_fixed_limits() const { return true; }
+  bool wants(int q, int node) const { return context_.segment.tree.nodes[node].begin < end_of(q); }
+  bool wants(int, int, double) const { return true; }
 
   void take(std::span<const BoundedHit> hits) {
-    top_k_.take(hits);
-    if (!serving_) return;
+    const std::int32_t* const order = context_.segment.tree.order.data();
     for (const auto& [bounds, q, position] : hits) {
-      Pending& pending = pending_[q];
-      pending.hits[pending.count] = {bounds.low, position};
-      pending.count += bounds.low <= row_limit(position);
-      if (pending.count == std::ssize(pending.hits)) measure_pending(q);
+      if (position < end_of(q)) waiting_[q].push_back(waiting_at(bounds.low, order[position]));
+      if (std::ssize(waiting_[q]) == room(k_)) measure(q);
     }
+  }
+
+  // The most promising hits go first, in doubling rounds, and rule out many of the rest. The rows
+  // that they name have had their turn as queries, so those want few more.
+  void measure(int q) {
+    Lists& lists = context_.lists;
+    const Matrix& rows = context_.segment.rows;
+    const int own = batch_.queries[q].row;
+    const auto id = [&](int row) { return context_.request.id(row); };
+    Lowest<Neighbour> best(best_.data(), k_, kNobody);
+    lists.results.for_held(own, [&](Neighbour held) { best.offer(held); });
+    const auto is_needless = [&](Waiting hit) {
+      return !(Neighbour{low_of(hit), id(row_of(hit))} < best.bound()) &&
+             !lists.wants(row_of(hit), {low_of(hit), id(own)});
+    };
+
+    std::span<Waiting> rest = waiting_[q];
+    for (Size round = k_; !rest.empty(); round *= 2) {
+      const Size count = std::min(round, std::ssize(rest));
+      if (count < std::ssize(rest)) select_nth(rest, count);
+      for_fetched(rows, rest.first(count), row_of, [&](Waiting hit) {
+        if (is_needless(hit)) return;
+        const int row = row_of(hit);
+        if (low_of(hit) <= lists.limit(row)) lists.results.prefetch(row);
+        const double cost = batch_.exact_cost(q, rows, row);  // the same bits from either end
+        best.offer({cost, id(row)});
+        if (lists.wants(row, {cost, id(own)}))
+          lists.tighten(row, lists.results.insert(row, {cost, id(own)}).cost);
+      });
+      best.settle();
+      rest = {rest.begin() + count, std::remove_if(rest.begin() + count, rest.end(), is_needless)};
+    }
+    waiting_[q].clear();
+    lists.tighten(own, lists.results.merge(own, best.sorted()).back().cost);
   }
 
  private:
-  // Hits that rows want. A few are measured together, so that their query is fetched once.
-  struct Pending {
-    struct Hit {
-      double low;
-      int position;
-    };
-    std::array<Hit, 16> hits;
-    Size count = 0;
-  };
-
-  Size id_of(int q) const {
-    const Segment& segment = context_.segment;
-    const Size number = context_.queries.request.first_query_id + batch_.queries[q].row;
-    return number < segment.first_id ? number : segment.id(number - segment.first_id);
-  }
-
-  // The exact cost has the same bits from either end.
-  void measure_pending(int q) {
-    Served& served = context_.served;
-    const Matrix& rows = context_.segment.rows;
-    const std::span all(pending_[q].hits.data(), std::exchange(pending_[q].count, 0));
-    const auto unwanted = [&](const Pending::Hit& hit) {
-      return !served.wants(hit.position, {hit.low, id_of(q)});
-    };
-    const std::span wanted(all.begin(), std::remove_if(all.begin(), all.end(), unwanted));
-    for_fetched(
-        rows, wanted, [&](const Pending::Hit& hit) { return served.row(hit.position); },
-        [&](Pending::Hit& hit) {
-          hit.low = batch_.exact_cost(q, rows, served.row(hit.position));
-          if (hit.low <= served.limit(hit.position)) served.prefetch(hit.position);
-        });
-    for (const auto [cost, position] : wanted) served.offer(position, {cost, id_of(q)});
-  }
+  Size end_of(int q) const { return first_end_ + q; }
 
   QueryBatch& batch_;
   Context& context_;
-  TopK top_k_;
-  std::vector<Pending> pending_;
-  bool serving_ = false;
-  Window window_;
+  Size k_;
+  Size first_end_ = 0;
+  std::vector<Neighbour> best_;
+  std::vector<std::vector<Waiting>> waiting_;
 };
 
-static_assert(ServesRows<SelfJoin> && GuessesLimits<SelfJoin>);
+static_assert(FixesLimits<SelfJoin>);
+
+class Joiner {
+ public:
+  Joiner(const Metric& metric, const Filter& filter, const JoinRequest& request, Executor& executor)
+      : metric_(metric), filter_(filter), request_(request), executor_(executor), order_(rows_) {}
+
+  Counts run() {
+    guess();
+    std::iota(order_.begin(), order_.end(), 0);
+    std::ranges::sort(order_, std::less(),
+                      [&](int row) { return Neighbour{guesses_[row], request_.id(row)}; });
+    join();
+    prove();
+    return counts_;
+  }
+
+ private:
+  Segment segment_of(std::span<const int> picks) const {
+    return {request_.queries,
+            metric_.type(),
+            filter_,
+            executor_,
+            {.margin_width = request_.margin_width, .picks = picks}};
+  }
+
+  Segment piece_from(Size first) const {
+    return segment_of(
+        std::span(order_).subspan(first, std::min(request_.piece_rows, rows_ - first)));
+  }
+
+  // As in TopK, the guess is the cost whose rank in the sample is some deviations beyond its share
+  // of k. Steps of the golden ratio make the sample even.
+  void guess() {
+    std::vector<int> sample(std::min(sample_size(rows_), request_.piece_rows));
+    for (Size i = 0; i < std::ssize(sample); ++i)
+      sample[i] = std::fmod(i / std::numbers::phi, 1) * rows_;
+    const double share = 1.0 * sample.size() / rows_, mean = request_.k * share;
+    NearestRequest sampling = request_;
+    sampling.finds_self = false;
+    const double rank = mean + request_.caution * std::sqrt(mean) + kRankSkew;
+    sampling.k = std::clamp<double>(rank, 1, request_.k);
+
+    std::vector<Routed> everyone(rows_);
+    for (Size row = 0; row < rows_; ++row) everyone[row].row = row;
+    executor_.stage(0, 0);
+    const Segment segment = segment_of(sample), *const only[] = {&segment};
+    executor_.stage(0, kGuessing);
+    counts_ += find_nearest_for(only, sampling, everyone, executor_);
+    for (Size row = 0; row < rows_; ++row)
+      guesses_.push_back(request_.values[(row + 1) * sampling.k - 1]);
+  }
+
+  void join() {
+    Lists lists(metric_, request_, guesses_);
+    const auto done_at = [&](Size first) {
+      return 1 - (1 - kGuessing) * std::pow(1.0 * std::max<Size>(rows_ - first, 0) / rows_, 2);
+    };
+    for (Size first = 0; first < rows_; first += request_.piece_rows) {
+      executor_.stage(done_at(first), done_at(first));
+      const Segment segment = piece_from(first);
+      executor_.stage(done_at(first), done_at(first + request_.piece_rows));
+      const Size bytes = SelfJoin::room(request_.k) * sizeof(Waiting);
+      const Size capacity = batch_size(metric_, rows_ - first, bytes, executor_.threads());
+      SelfJoin::Context context{request_, guesses_, segment, lists};
+      Sweepers<SelfJoin, SelfJoin::Context> sweepers(metric_, capacity, context, executor_);
+
+      std::atomic<Size> next = first;  // the batches begin in their order
+      executor_.run(ceil_div(rows_ - first, capacity), [&](Size, const Worker& worker) {
+        const Size begin = next.fetch_add(capacity, std::memory_order_relaxed);
+        std::vector<Routed> queries;
+        for (Size i = begin; i < std::min(begin + capacity, rows_); ++i)
+          queries.push_back({order_[i], 0});
+        Sweeper<SelfJoin>& s = sweepers.member(worker);
+        s.batch.load(request_.queries, queries, worker);
+        s.reducer.start(begin - first);
+        s.sweep.enter(segment);
+        s.sweep.run();
+        for (int q = 0; q < s.batch.size(); ++q) s.batch.checkpoint(), s.reducer.measure(q);
+      });
+      counts_ += sweepers.counts();
+    }
+  }
+
+  void prove() {
+    std::vector<Routed> unproven;
+    for (Size row = 0; row < rows_; ++row) {
+      if (request_.values[(row + 1) * request_.k - 1] > guesses_[row]) unproven.push_back({row, 0});
+    }
+    counts_.repeated = std::ssize(unproven);
+    executor_.stage(1, 1);
+    NearestRequest again = request_;
+    for (Size first = 0; first < rows_ && !unproven.empty(); first += request_.piece_rows) {
+      Segment segment = piece_from(first);
+      if (request_.row_ids) segment.set_ids(request_.row_ids);
+      const Segment* const only[] = {&segment};
+      again.resume = first > 0;
+      counts_ += find_nearest_for(only, again, unproven, executor_);
+    }
+  }
+
+  static constexpr double kRankSkew = 1.5;  // as in TopK
+  static constexpr double kGuessing = 0.1;  // its share of the work, for the progress bar
+
+  const Metric& metric_;
+  const Filter& filter_;
+  const JoinRequest& request_;
+  Executor& executor_;
+  const Size rows_ = request_.queries.rows;
+  std::vector<double> guesses_;  // by row
+  std::vector<int> order_;       // the rows, by rising guess
+  Counts counts_;
+};
 
 }  // namespace
 
-Counts self_join(const Segment& segment, const NearestRequest& own, Executor& executor) {
-  TopK::Context queries(segment.metric, own, segment.rows.rows, executor.threads());
-  for (Size row = 0; row < segment.rows.rows; ++row) queries.results.write(row, {});
-  Served served(segment, queries.results);
-  SelfJoin::Context context{queries, segment, served};
-  Sweepers<SelfJoin, SelfJoin::Context> sweepers(segment.metric, queries.capacity, context,
-                                                 executor);
-
-  const std::vector<Routed> rows = own_rows(segment);
-  const auto home_of = [&](Size i) -> const Node& { return segment.tree.nodes[rows[i].home]; };
-  sweepers.for_batches_in_order(segment.rows, rows, [&](Sweeper<SelfJoin>& s) {
-    const Size first = s.batch.queries.data() - rows.data();
-    const std::vector<std::int32_t>& order = segment.tree.order;
-    const auto start =
-        std::find(order.begin() + home_of(first).begin, order.end(), rows[first].row);
-    const auto publish = [&](const auto& limit_of) {
-      for (int q = 0, at = start - order.begin(); q < s.batch.size(); ++q, ++at) {
-        at = std::max(at, home_of(first + q).begin);
-        served.tighten(at, limit_of(q));
-      }
-    };
-    s.sweep.enter(segment);
-    s.reducer.start(false);
-    s.reducer.enter_homes(false);
-    s.sweep.run_homes();
-    // Rows that other threads still have in hand come last, by when their limits are tight.
-    const Size in_hand = (executor.threads() - 1) * queries.capacity;
-    const int recent = home_of(std::max<Size>(first - in_hand, 0)).begin;
-    for (const SelfJoin::Window window :
-         {SelfJoin::Window{0, recent, true}, {recent, INT32_MAX, true}}) {
-      publish([&](int q) { return s.reducer.limit(q); });
-      s.reducer.enter(window);
-      s.sweep.run();
-    }
-    s.reducer.finish();
-    publish([&](int q) {
-      return std::min(s.reducer.limit(q), queries.results.worst(s.batch.queries[q].row).cost);
-    });
-  });
-
-  std::vector<Routed> unproven;
-  for (const auto& [query, guess] : queries.doubts) {
-    if (queries.results.worst(query.row).cost > guess) unproven.push_back(query);
-  }
-  const Segment* const only[] = {&segment};
-  Counts counts = sweepers.dismiss();
-  return counts += find_nearest_again(only, own, unproven, executor);
-}
-
-Counts self_join(const Segment& segment, const NearestRequest& own, const NearestRequest& others,
+Counts self_join(const Metric& metric, const Filter& filter, const JoinRequest& request,
                  Executor& executor) {
-  Results results(segment.metric, own);
-  Served served(segment, results);
-  TopK::Context queries(segment.metric, others, others.queries.rows, executor.threads());
-  SelfJoin::Context context{queries, segment, served};
-  Sweepers<SelfJoin, SelfJoin::Context> sweepers(segment.metric, queries.capacity, context,
-                                                 executor);
-
-  const Size count = others.queries.rows;
-  for (Size first = 0; first < count; first += kRoutedAtOnce) {
-    const Size last = std::min(count, first + kRoutedAtOnce);
-    const auto routed = route(segment, others.queries, first, last, 1, executor);
-    sweepers.for_batches(others.queries, routed, [&](Sweeper<SelfJoin>& s) {
-      s.sweep.enter(segment);
-      s.reducer.start(true);
-      s.reducer.enter_homes(true);
-      s.sweep.run_homes();
-      s.reducer.enter({});
-      s.sweep.run();
-      s.reducer.finish();
-    });
-  }
-  return sweepers.counts();
+  return Joiner(metric, filter, request, executor).run();
 }
 
 }  // namespace halftile

@@ -26,7 +26,6 @@ class Sweep {
   void run(int node, int first, int last) {
     active_.resize(last - first);
     std::iota(active_.begin(), active_.end(), first);
-    scanner_.arrange(active_);
     visit(node, node, 0);
   }
 
@@ -81,7 +80,7 @@ class Sweep {
   // The first guesses come after only a few panels, so they cut a leaf into slices.
   void scan(Node leaf, const Node& next, std::span<const int> queries) {
     if constexpr (GuessesLimits<R>) {
-      while (reducer_.guesses()) {
+      while (reducer_.has_fixed_limits()) {
         const Size wanted = round_up(reducer_.rows_before_guess(queries[0]), segment_->filter.nr);
         Node slice = leaf;
         slice.rows = std::min<Size>(leaf.rows, wanted);

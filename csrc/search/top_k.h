@@ -18,26 +18,21 @@ namespace halftile {
 // sample, so of the k nearest, a share f of the rows holds kf, give or take sqrt(kf(1 - f)). Each
 // time the share has tripled, the limit is guessed: it becomes the cost of the hit whose rank is
 // some deviations beyond kf. Between guesses, hits are only appended. If the k-th cost at the end
-// is within the guess, no row was lost. Otherwise the query is in doubt, and is searched again.
+// is within the guess, no row was lost. Otherwise the query is searched again.
 class TopK {
  public:
-  struct Doubt {
-    Routed query;
-    double guess;
-  };
-
   struct Context {
-    Context(const Metric& metric, const NearestRequest& request, Size queries, int threads,
-            bool equal_time = false)
+    Context(const Segment& first, const NearestRequest& request, Size queries, int threads)
         : request(request),
-          results(metric, request),
-          capacity(batch_size(metric, queries, bytes_per_query(request.k), threads, equal_time)) {}
+          results(first.metric, request),
+          capacity(batch_size(first.metric, queries, bytes_per_query(request.k), threads,
+                              first.tree.is_flat())) {}
 
     const NearestRequest& request;
     Results results;
     Size capacity;  // of a batch
-    std::vector<Doubt> doubts;
-    std::mutex doubts_mutex;
+    std::vector<Routed> unproven;
+    std::mutex unproven_mutex;
   };
 
   static Size bytes_per_query(Size k) {
@@ -93,9 +88,8 @@ class TopK {
     homes_done_ = homes_done;
   }
 
-  // With `shared`, other threads add to the same results. Otherwise a query in doubt leaves its
-  // results as they were.
-  void finish(bool shared) {
+  // A query whose guess was too low leaves its results as they were.
+  void finish() {
     stop_guessing();
     for (int q = 0; q < batch_.size(); ++q) {
       batch_.checkpoint();
@@ -103,21 +97,20 @@ class TopK {
       measure_waiting(q, 0);
       State& state = states_[q];
       const std::span<Neighbour> best = state.best.sorted();
-      const bool proven = state.best.bound().cost <= state.guess;
-      if (shared) {
+      if (sharded_) {
         context_.results.merge(batch_.queries[q].row, best);
-      } else if (proven) {
+      } else if (state.best.bound().cost <= state.guess) {
         context_.results.write(batch_.queries[q].row, best);
+      } else {
+        const std::lock_guard lock(context_.unproven_mutex);
+        context_.unproven.push_back(batch_.queries[q]);
       }
-      if (proven) continue;
-      const std::lock_guard lock(context_.doubts_mutex);
-      context_.doubts.push_back({batch_.queries[q], state.guess});
     }
   }
 
   double limit(int q) const { return std::min(states_[q].highs.bound(), states_[q].guess); }
 
-  bool guesses() const { return guessing_; }
+  bool has_fixed_limits() const { return guessing_; }
   Size rows_before_guess(int q) const { return states_[q].next_guess - states_[q].met; }
 
   void has_met(int q, Size rows) {
@@ -175,20 +168,6 @@ class TopK {
   }
 
  private:
-  // A hit in the current segment, in bits that sort by its lower bound and then by its row. The
-  // bound is rounded down to 20 bits of mantissa, so that a batch's lists fit in the cache.
-  using Waiting = std::uint64_t;
-
-  static Waiting waiting_at(double low, std::uint32_t row) {
-    const auto bits = std::bit_cast<std::int64_t>(std::max(-DBL_MAX, low + 0.0));
-    return ((bits ^ (bits >> 63 | INT64_MIN)) & -(std::int64_t{1} << 32)) | row;
-  }
-  static double low_of(Waiting hit) {
-    const std::int64_t bits = hit >> 32 << 32;
-    return std::bit_cast<double>(bits ^ (~bits >> 63 | INT64_MIN));
-  }
-  static int row_of(Waiting hit) { return static_cast<std::int32_t>(hit); }
-
   struct State {
     KthLowest highs{};  // upper bounds, on measured and waiting rows
     double guess = kInfinity;

@@ -259,11 +259,12 @@ class Tree::Builder {
   Buffer items_;
 };
 
-Tree::Tree(const Metric& metric, const Matrix& rows, SegmentLayout layout, int panel,
-           Executor& executor)
+Tree::Tree(const Metric& metric, const Matrix& rows, SegmentLayout layout,
+           std::span<const int> picks, int panel, Executor& executor)
     : scaler(Scaler::fit(metric, rows, rows.rows, std::identity())) {
-  if (layout == SegmentLayout::flat) {
-    shuffle(rows.rows, panel);
+  if (layout == SegmentLayout::flat || !picks.empty()) {
+    picks.empty() ? shuffle(rows.rows) : order.assign(picks.begin(), picks.end());
+    halve(panel);
     return;
   }
   sketcher.emplace(metric, rows, scaler);
@@ -272,15 +273,19 @@ Tree::Tree(const Metric& metric, const Matrix& rows, SegmentLayout layout, int p
   builder.divide_regions(executor);
 }
 
-// Steps of the golden ratio spread any run of positions evenly over the rows, even sorted ones. The
-// nodes only halve the positions, for threads to share.
-void Tree::shuffle(int rows, int panel) {
+// Steps of the golden ratio spread any run of positions evenly over the rows, even sorted ones.
+void Tree::shuffle(int rows) {
   int step = rows / std::numbers::phi;
   while (std::gcd(step, rows) > 1) ++step;
-  order.assign(round_up(rows, panel), -1);
+  order.resize(rows);
   for (int at = 0, row = 0; at < rows; ++at, row += row + step < rows ? step : step - rows)
     order[at] = row;
+}
 
+// The nodes of a flat tree only halve the positions, for threads to share.
+void Tree::halve(int panel) {
+  const int rows = order.size();
+  order.resize(round_up(rows, panel), -1);
   regions = {0};
   nodes = {{.region = 0, .end = rows, .rows = rows}};
   for (Size i = 0; i < std::ssize(nodes); ++i) {

@@ -14,6 +14,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "base/executor.h"
@@ -53,9 +54,10 @@ class Tree {
  public:
   static constexpr Size kMaxRows = 1 << 30;
 
-  // Leaves start on multiples of `panel`. Throws BadValue.
-  Tree(const Metric& metric, const Matrix& rows, SegmentLayout layout, int panel,
-       Executor& executor);
+  // Leaves start on multiples of `panel`. Any `picks` are the order of a flat tree. Throws
+  // BadValue.
+  Tree(const Metric& metric, const Matrix& rows, SegmentLayout layout, std::span<const int> picks,
+       int panel, Executor& executor);
 
   bool is_flat() const { return !sketcher; }
 
@@ -74,7 +76,8 @@ class Tree {
  private:
   class Builder;
 
-  void shuffle(int rows, int panel);
+  void shuffle(int rows);
+  void halve(int panel);
 
   std::vector<Plane> splits_;  // by node
 };

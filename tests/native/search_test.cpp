@@ -98,13 +98,10 @@ class Scene {
   void require_self_join(Size k) {
     std::vector<double> values(rows_.size() * k);
     std::vector<std::int64_t> ids(rows_.size() * k);
-    const auto request = [&](const Segment& segment) -> NearestRequest {
-      const Size first = segment.first_id;
-      return {segment.rows, k,       &values[first * k], &ids[first * k], false, first, nullptr,
-              false,        caution_};
-    };
-    for (const Segment* segment : both_) self_join(*segment, request(*segment), executor_);
-    self_join(tail_, request(tail_), request(head_), executor_);
+    const JoinRequest request{
+        {data(), k, values.data(), ids.data(), false, 0, nullptr, false, caution_},
+        head_.rows.rows};
+    self_join(whole_.metric, whole_.filter, request, executor_);
     for (Size q = 0; q < rows_.size(); q += 1 + rows_.size() / 100) {
       Ranking expected = ranking(q, true);
       expected.resize(k);
@@ -235,7 +232,7 @@ TEST_CASE("every kernel finds what brute force does, for each metric and stored 
       scene.require_pairs();
       if (metric == MetricType::dot) continue;
       scene.require_clusters(5, random.coin());
-      if (filter.b_bits > 4) scene.require_self_join(random.between(1, 30));
+      scene.require_self_join(random.between(1, 30));
     }
   });
 }

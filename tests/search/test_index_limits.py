@@ -84,7 +84,7 @@ def test_ties_go_to_the_lower_id(kernel, override):
     ids = np.arange(400)[::-1]
     index = ht.Index(ROWS[:20].repeat(20, axis=0), ids=ids)
     found, call = traced(index.search, None, 3)
-    assert ("self-join" in call.reason) == (kernel.b_bits > 4)
+    assert "self-join" in call.reason
     assert_identical(
         found, Dictionary("euclidean", 24, zip(ids, index.get(ids), strict=True)).nearest(None, 3)
     )

@@ -490,9 +490,7 @@ class Index:
 
     def _scope(self, op: str, queries: Any, limits: Limits) -> _Scope:
         contents = self._contents
-        if queries is None and (
-            contents.tombstones or any(p.ids is not None for p in contents.parts[:-1])
-        ):
+        if queries is None and contents.tombstones:
             # A copy costs little beside a search for every row, and lets that be a self-join.
             contents = contents.compacted()
         allowed = allowed_by(op, limits, contents)

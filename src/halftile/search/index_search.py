@@ -57,9 +57,7 @@ class IndexSearch:
         direct = [part for part in self._parts if self._prefers_direct(part)]
         swept = [part for part in self._parts if part not in direct]
         data = [part.rows for part in self._parts]
-        # A self-join takes the queries' places for their ids, in all but the last segment.
-        may_join = not direct and all(part.ids is None for part in swept[:-1])
-        search = NearestSearch(self._planner, self._work, data, self._allowed, may_join=may_join)
+        search = NearestSearch(self._planner, self._work, data, self._allowed)
         if not swept or swept[0].first:
             self._clear(search.found, math.inf)
         if swept:
@@ -116,13 +114,13 @@ class IndexSearch:
 
     def _prefers_direct(self, *parts: Part) -> bool:
         """A part gets its segment once the lack of one has cost as much as the building will."""
-        rows = count = sum(len(part.rows) for part in parts)
-        if self._is_copy:
+        unbuilt = [part for part in parts if not part.has_segment(self._planner)]
+        if self._is_copy or (self._allowed is None and not unbuilt):
             return False
+        rows = count = sum(len(part.rows) for part in parts)
         if self._allowed is not None:
             count = int(np.count_nonzero(self._allowed[parts[0].first :][:rows]))
         loss = self._planner.loss_without_segment(self._work, count, rows)
-        unbuilt = [part for part in parts if not part.has_segment(self._planner)]
         building = self._planner.costs.building
         if loss >= sum(max(building(*part.rows.shape) - part.forgone, 0) for part in unbuilt):
             return False

@@ -86,12 +86,12 @@ def readable(op: str, name: str, rows: Array, first_row: int = 0) -> Array:
     return exact_copy(op, name, rows, stored_dtype(rows.dtype), first_row)
 
 
-def readable_blocks(op: str, name: str, rows: Array) -> Iterator[tuple[int, Array]]:
+def readable_blocks(op: str, name: str, rows: Array, first: int = 0) -> Iterator[tuple[int, Array]]:
     """At least one block, each with its first row's number. Any copy is made a block at a time."""
     row_bytes = rows.shape[1] * stored_dtype(rows.dtype).itemsize
     count = max(len(rows), 1)
     step = count if is_readable(rows) else math.ceil(_CONVERTED_BYTES / row_bytes)
-    for start in range(0, count, step):
+    for start in range(first, count, step):
         yield start, readable(op, name, rows[start : start + step], start)
 
 

@@ -84,6 +84,11 @@ def _filter_pieces(planner: Planner, rows: Array, work: Work) -> Neighbors:
         rows_for = functools.partial(_filtered_piece, planner, rows, start)
         with planner.call.zone("build"):
             segment = planner.build(rows_for, start, work)
+        if inputs.is_readable(rows) and search.joins(segment, len(rows)):
+            kernel = segment.filter
+            del segment  # a self-join rounds the rows in an order of its own
+            search.join(kernel, rows)
+            break
         search.visit([segment])
         start += segment.shape[0]
         del segment  # before the next is built

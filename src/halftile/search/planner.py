@@ -61,7 +61,7 @@ class Planner:
     def __init__(self, call: SearchCall, metric: Metric, columns: int) -> None:
         inputs.check_width(call.op, inputs.METRICS[metric], columns)
         self.call, self.options = call, _options.get()
-        self.costs, self._metric, self._columns = self.options.table, metric, columns
+        self.costs, self.metric, self._columns = self.options.table, metric, columns
         self.filters, self._note = filters.candidates(columns, call.settings)
         if self.options.filter:
             self.filters, self._note = (self.options.filter,), ""
@@ -110,7 +110,7 @@ class Planner:
         """Before a search: give each segment a screen if this work would repay it."""
         call, forced = self.call, self.options.screen
         is_open = not plans.is_single(work.count) if forced is None else forced
-        is_open = is_open and self._metric not in (Metric.dot, Metric.haversine)
+        is_open = is_open and self.metric not in (Metric.dot, Metric.haversine)
         for segment in segments:
             call.ran_on(segment.filter.name, segment.reason)
             if is_open and work.count and not segment.screen_columns:
@@ -135,17 +135,17 @@ class Planner:
         coarse, most = segment.coarse or (segment, 0)
         return coarse if work.k <= most else segment
 
-    def joins_itself(self, segment: Segment, work: Work, data: Sequence[Array]) -> bool:
-        """Whether to run a self-join of `data`, which starts with this segment."""
-        shape, forced = self._shape(work, len(segment.rows)), self.options.self_join
-        if self._metric == Metric.dot or segment.filter.b_bits == 4:
+    def joins_itself(self, segment: Segment, rows: int, work: Work, data: Sequence[Array]) -> bool:
+        """Whether the first `rows` of `data` should have a self-join, by their first segment."""
+        forced = self.options.self_join
+        is_open = plans.may_join(self._shape(work, rows)) if forced is None else forced
+        if not is_open or self.metric == Metric.dot or not work.queries.equal(data):
             return False
-        if not (plans.may_join(shape) if forced is None else forced):
-            return False
-        if not work.queries.equal(data):
-            return False
-        sample, kernel = self._sample(segment, work), segment.filter
-        return forced or plans.joins(shape, sample, self.costs, kernel, segment.screen_columns)
+        self.prepare([segment], work)
+        shape, sample = self._shape(work, len(segment.rows)), self._sample(segment, work)
+        return forced or plans.joins(
+            shape, sample, self.costs, segment.filter, segment.screen_columns
+        )
 
     def copies_out(self, work: Work, allowed: int, rows: int) -> bool:
         """Whether the few allowed rows of an index should get a segment of their own."""
@@ -192,7 +192,7 @@ class Planner:
     def _segment(
         self, kernel: Filter, rows: Array, first_id: int, work: Work, copy_to: Array | None = None
     ) -> Segment:
-        sample = RowSample(kernel, self._metric, rows, work)
+        sample = RowSample(kernel, self.metric, rows, work)
         layout = SegmentLayout.tree if work.needs_boxes else self.options.layout
         if layout is None and work.radius is None:
             is_own = work.repeats == 1 and work.queries.resemble(rows)
@@ -200,7 +200,7 @@ class Planner:
             layout = plans.layout(shape, sample, self.costs, kernel, self._multiplier().rate)
         segment = Segment(
             kernel,
-            self._metric,
+            self.metric,
             rows if copy_to is None else copy_to,
             first_id=first_id,
             layout=layout or SegmentLayout.tree,

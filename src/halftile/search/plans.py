@@ -95,10 +95,9 @@ _MARKED_PER_HIT = 10  # rows that even the best screen leaves, since a hit marks
 _MOST_BOXED_COLUMNS = 8  # up to here, the boxes rule out far more than half of the pairs
 _FEWEST_JOINED_ROWS = 4096  # with fewer, the trial is too much of the search
 _JOINED_ROWS_PER_K = 16  # with fewer, measuring is most of the search
-_MOST_JOINED_ROWS = 1 << 20  # in a segment, since each takes up to 48 bytes
-_JOINED_HITS = 0.3  # what the wider test adds to the hits, on the benchmarks' data
-_JOINED_SURVIVORS = 0.6  # and to the pairs measured, since a served row's hits cannot wait
-_JOINED_MARKS_SAVED = 0.15  # so little, since a panel is marked if any of its rows wants the query
+_MOST_JOINED_ROWS = 1 << 21  # since each takes 20 bytes
+_JOINED_PAIRS = 1 / 2 + 1 / 16  # the triangle, and at most this sample for the guesses
+_JOINED_HITS = 100  # more for a row, since its guess is made once and early
 
 # The 4-bit copy.
 _MOST_SINGLE_QUERIES = 2  # the height of its kernel's tile
@@ -153,7 +152,7 @@ def _spared_by_screen(
 ) -> float:
     """Of a pair's time. A screen needs the tree, which gathers a query's marks in a few panels."""
     columns, width = shape.columns, _COLUMNS_PER_DIRECTION * survey.directions
-    # A self-join halves the time of a flat segment, and gains much less under a screen.
+    # A self-join nearly halves the time, which is more than a screen saves.
     if width > _WIDEST_SCREEN * columns or shape.is_own:
         return 0
     pair, marked = costs.pair(kernel, columns), _MARKED_ROWS_PER_K * shape.k / shape.rows
@@ -276,15 +275,14 @@ def may_join(shape: Shape) -> bool:
 
 
 def joins(shape: Shape, sample: Sample, costs: Costs, kernel: Filter, screen_columns: int) -> bool:
-    """A self-join halves the products, but measures more rows, and no box rules any out."""
-    trial, pair = sample.trial(), costs.pair(kernel, shape.columns)
+    """A self-join nearly halves the products, but no box or screen rules any out."""
+    pair = costs.pair(kernel, shape.columns)
+    apart = sample.trial().pairs * pair
     if screen_columns:
-        screening = shape.rows * costs.pair(kernel, screen_columns)
-        saved = (sample.reached() - 1 / 2) * screening + _JOINED_MARKS_SAVED * trial.pairs * pair
-    else:
-        saved = (trial.pairs - shape.rows / 2) * pair
-    measuring = _JOINED_SURVIVORS * trial.survivors * costs.survivor(shape.columns)
-    return saved > _JOINED_HITS * trial.hits * costs.hit + measuring
+        screening = sample.reached() * shape.rows * costs.pair(kernel, screen_columns)
+        apart = MARKED_PANEL * apart + screening
+    joined = _JOINED_PAIRS * shape.rows * pair + _JOINED_HITS * costs.hit
+    return joined < _WORTHWHILE * apart
 
 
 def is_single(queries: float) -> bool:

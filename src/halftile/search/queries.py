@@ -29,15 +29,14 @@ class Queries:
     def __len__(self) -> int:
         return self._count
 
-    def blocks(self, stop: int | None = None) -> Iterator[Block]:
-        """At least one block, or with `stop` just those of the rows before it."""
+    def blocks(self, skipped: int = 0) -> Iterator[Block]:
+        """At least one block, unless the first few queries are `skipped` and none is left."""
         first = 0
         for array in self._arrays:
-            if stop is not None and first >= stop:
-                return
-            wanted = array if stop is None else array[: stop - first]
-            for start, rows in inputs.readable_blocks(self._op, self._name, wanted):
-                yield Block(first + start, rows, first + start if self.own else -1)
+            cut = min(max(skipped - first, 0), len(array))
+            if cut < len(array) or not skipped:
+                for start, rows in inputs.readable_blocks(self._op, self._name, array, cut):
+                    yield Block(first + start, rows, first + start if self.own else -1)
             first += len(array)
 
     def equal(self, arrays: Sequence[Array]) -> bool:
