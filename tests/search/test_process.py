@@ -67,11 +67,11 @@ def fork_during_an_add():
     index, inside, forked = ht.Index(data[:2000]), threading.Event(), threading.Event()
     segment = parts.Part.segment
 
-    def pause(part, call):
+    def pause(*args, **options):
         parts.Part.segment = segment
         inside.set()
         forked.wait()
-        return segment(part, call)
+        return segment(*args, **options)
 
     def child():
         assert index.add(data[2000:]) == range(2000, 3000)

@@ -139,6 +139,14 @@ def test_the_choice(force, pin_rates, data, k, pays):
     assert not pays or call.counts["pairs"] < 0.7 * len(data) ** 2
 
 
+def test_a_narrow_screen_is_preferred(force, pin_rates, override):
+    force(cpu.FILTER_KERNELS[0])
+    pin_rates(float32=1)
+    override(screen=True)
+    data = low_rank(np.random.default_rng(0), (4096, 128), rank=8, noise=1e-3)
+    assert SELF_JOIN not in traced(ht.knn, data, None, 2)[1].reason
+
+
 @linux_only
 def test_subnormal_queries_do_not_pass_for_the_data_under_flush_to_zero(override):
     override(self_join=True)

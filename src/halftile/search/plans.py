@@ -277,12 +277,12 @@ def may_join(shape: Shape) -> bool:
 def joins(shape: Shape, sample: Sample, costs: Costs, kernel: Filter, screen_columns: int) -> bool:
     """A self-join nearly halves the products, but no box or screen rules any out."""
     pair = costs.pair(kernel, shape.columns)
-    apart = sample.trial().pairs * pair
     if screen_columns:
-        screening = sample.reached() * shape.rows * costs.pair(kernel, screen_columns)
-        apart = MARKED_PANEL * apart + screening
-    joined = _JOINED_PAIRS * shape.rows * pair + _JOINED_HITS * costs.hit
-    return joined < _WORTHWHILE * apart
+        screening = sample.reached() * costs.pair(kernel, screen_columns)
+        apart = shape.rows * (screening + MARKED_PANEL * sample.marked(screen_columns) * pair)
+    else:
+        apart = sample.trial().pairs * pair
+    return _JOINED_PAIRS * shape.rows * pair + _JOINED_HITS * costs.hit < apart
 
 
 def is_single(queries: float) -> bool:
