@@ -98,6 +98,7 @@ _JOINED_ROWS_PER_K = 16  # with fewer, measuring is most of the search
 _MOST_JOINED_ROWS = 1 << 21  # since each takes 20 bytes
 _JOINED_PAIRS = 1 / 2 + 1 / 16  # the triangle, and at most this sample for the guesses
 _JOINED_HITS = 100  # more for a row, since its guess is made once and early
+_SWEPT_MARKS = 2  # of a search over those of a sample, which knows the final limits
 
 # The 4-bit copy.
 _MOST_SINGLE_QUERIES = 2  # the height of its kernel's tile
@@ -279,7 +280,8 @@ def joins(shape: Shape, sample: Sample, costs: Costs, kernel: Filter, screen_col
     pair = costs.pair(kernel, shape.columns)
     if screen_columns:
         screening = sample.reached() * costs.pair(kernel, screen_columns)
-        apart = shape.rows * (screening + MARKED_PANEL * sample.marked(screen_columns) * pair)
+        marked = _SWEPT_MARKS * sample.marked(screen_columns)
+        apart = shape.rows * (screening + MARKED_PANEL * marked * pair)
     else:
         apart = sample.trial().pairs * pair
     return _JOINED_PAIRS * shape.rows * pair + _JOINED_HITS * costs.hit < apart
