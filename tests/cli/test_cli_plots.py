@@ -91,7 +91,7 @@ def test_a_failed_result_leaves_the_old_picture(blobs, cli, figures, monkeypatch
     def refuse(*args, **options):
         raise OSError(5, os.strerror(5))
 
-    monkeypatch.setattr(np, "savez", refuse)
+    monkeypatch.setattr(np.lib.format, "write_array", refuse)
     Path("a.png").write_text("earlier picture")
     assert "cannot write a.npz" in cli.error("dbscan blobs.csv --eps 1 --plot a.png -o a.npz")
     assert Path("a.png").read_text() == "earlier picture"

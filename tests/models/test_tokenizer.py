@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers
 from transformers import AutoTokenizer
 
-from halftile.models import CheckpointError, Embedder, LanguageModel
+from halftile.models import Embedder, LanguageModel
 from halftile.models.checkpoint import Checkpoint
 from halftile.models.checkpoint.tokenizer import load_tokenizer
 
@@ -51,8 +51,8 @@ def test_an_embedder_has_them_if_its_model_does(tmp_path):
 
     settings = {"added_tokens_decoder": DECODER}
     write_json(write_embedder(tmp_path) / CONFIG, settings)
-    with pytest.raises(CheckpointError, match="has 114 tokens, and the model has 112"):
-        Embedder.load(tmp_path)
+    with pytest.raises(ValueError, match="position 1 has the token <x>, which the model lacks"):
+        Embedder.load(tmp_path).encode(["c", "c <x>"])
     write_json(write_embedder(tmp_path, vocab_size=114) / CONFIG, settings)
     change_tensors(tmp_path, grow)
     model = Embedder.load(tmp_path)
