@@ -99,7 +99,8 @@ std::string complaint(const Body& body) {
   close(ends[0]);
   CHECK((status != 0) == (text[0] != 0));
   const std::string line = text;
-  return line.empty() ? "" : line.substr(11, line.size() - 12);  // between the prefix and newline
+  const std::size_t start = line.find(": ") + 2;
+  return line.empty() ? "" : line.substr(start, line.find('\n') - start);
 }
 
 std::string complaint_under(const Configuration& configuration) {
