@@ -60,8 +60,8 @@ struct BoundRequest {
                bool finds_self, OptionalArray mask, double caution)
       : request{.queries = rows_of(queries),
                 .k = distances.matrix().cols,
-                .values = distances.items<double>(request.queries.rows * request.k),
-                .ids = ids.items<std::int64_t>(request.queries.rows * request.k),
+                .values = distances.items<double>(rows_of(queries).rows * distances.matrix().cols),
+                .ids = ids.items<std::int64_t>(rows_of(queries).rows * distances.matrix().cols),
                 .resume = resume,
                 .first_query_id = first_query_id,
                 .finds_self = finds_self,
