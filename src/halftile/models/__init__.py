@@ -6,6 +6,7 @@ from typing import Any
 from halftile.models.checkpoint import Checkpoint
 from halftile.models.embedder import Embedder
 from halftile.models.errors import CheckpointError
+from halftile.models.families import read_architecture
 from halftile.models.generation.request import Request
 from halftile.models.generation.results import Delta, Generation, TokenLogprob, ToolCall
 from halftile.models.language_model import LanguageModel
@@ -43,6 +44,7 @@ def load(
         "Embedder": Embedder,
         "Reranker": Reranker,
     }
-    kind = classes[task_of(Checkpoint(name_or_folder, revision))]
+    checkpoint = Checkpoint(name_or_folder, revision)
+    kind = classes[task_of(checkpoint, read_architecture(checkpoint.config))]
     own: dict[str, Any] = {"kv_cache": kv_cache} if kind is LanguageModel else {}
     return kind.load(name_or_folder, dtype=dtype, quantize=quantize, revision=revision, **own)

@@ -17,13 +17,13 @@ _IS = {
 }
 
 
-def task_of(checkpoint: Checkpoint) -> Task:
+def task_of(checkpoint: Checkpoint, model: Architecture) -> Task:
     """sentence-transformers' files have the last word, and then the class in config.json."""
     config = checkpoint.config
     family, classes = family_of(config), config.get("architectures", [])
     if not isinstance(classes, list):
         config.invalid("architectures", "a list of class names")
-    is_causal = read_architecture(config).mask == Mask.causal
+    is_causal = model.mask == Mask.causal
     is_classifier = any(str(name).endswith("ForSequenceClassification") for name in classes)
     # Few language models or classifiers have this file, so offline they need not prove its absence.
     if checkpoint.file("modules.json", seldom=is_causal or is_classifier):
@@ -40,8 +40,9 @@ def task_of(checkpoint: Checkpoint) -> Task:
 
 def architecture_for(task: Task, checkpoint: Checkpoint) -> Architecture:
     """Read the config.json of a checkpoint that is for this class, and refuse any other."""
-    if (own := task_of(checkpoint)) != task:
+    model = read_architecture(checkpoint.config)
+    if (own := task_of(checkpoint, model)) != task:
         raise CheckpointError(
             f"{checkpoint.name} is {_IS[own]}; load it with {own}.load, not {task}.load"
         )
-    return read_architecture(checkpoint.config)
+    return model
